@@ -1,0 +1,1 @@
+"""Tidemill keeps a neural network trained on sample files that keep arriving."""

@@ -1,0 +1,21 @@
+"""The failures that Tidemill explains in one message, without a traceback."""
+
+
+class TidemillError(Exception):
+    """A failure whose message says what happened and what to do next."""
+
+    exit_status = 1
+
+
+class InputError(TidemillError):
+    """A config, a file or an argument is wrong. Running again won't help until it is changed."""
+
+    exit_status = 2
+
+
+class DamageError(TidemillError):
+    """Something in the store is missing or fails its checksum."""
+
+
+class PassingError(TidemillError):
+    """The cluster, the network or the disk let the run down. Running again resumes it."""
