@@ -1,0 +1,42 @@
+"""Tidemill's kernels: arrays in, arrays out. `load` gives the set for a device."""
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Literal
+
+from tidemill_kernels.backend import Backend
+from tidemill_kernels.specs import Activation, Array, Call, Criterion, DeviceError, Layer, Rule, Window
+
+__all__ = [
+    "Activation",
+    "Array",
+    "Backend",
+    "Call",
+    "Criterion",
+    "DeviceError",
+    "Layer",
+    "Rule",
+    "Window",
+    "gpu_count",
+    "load",
+]
+
+
+@cache
+def load(
+    device: Literal["cpu", "cuda"] = "cpu",
+    kernels: Literal["fused", "reference"] = "fused",
+    *,
+    tf32: bool = False,
+) -> Backend:
+    """The back end for a device. Numba and CuPy are imported only by the back ends that use them."""
+    if device == "cuda":
+        backend: Backend = import_module("tidemill_kernels.cuda").load(kernels, tf32=tf32)
+        return backend
+    return Backend()
+
+
+def gpu_count() -> int:
+    """How many GPUs CuPy can use; 0 without CuPy or a driver."""
+    return int(import_module("tidemill_kernels.cuda").gpu_count()) if find_spec("cupy") else 0

@@ -1,0 +1,72 @@
+"""The plain records that describe work to a kernel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+Array: TypeAlias = Any
+"""A C-contiguous NumPy or CuPy array."""
+
+Call: TypeAlias = Callable[[], object]
+"""A kernel bound to its buffers."""
+
+Activation: TypeAlias = Literal["identity", "relu", "tanh", "sigmoid", "softplus"]
+Pair: TypeAlias = tuple[int, int]
+
+
+class DeviceError(RuntimeError):
+    """A device is missing, out of memory or gives wrong results."""
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a filter or a pool slides over an image; each pair is (down, across)."""
+
+    size: Pair
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+
+    def positions(self, height: int, width: int) -> Pair:
+        """The height and width of the result."""
+        return (
+            (height + 2 * self.padding[0] - self.size[0]) // self.stride[0] + 1,
+            (width + 2 * self.padding[1] - self.size[1]) // self.stride[1] + 1,
+        )
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One link of a dense chain: `dropout(activation(x @ weight + bias))`, and where its gradients go."""
+
+    weight: Array
+    bias: Array | None
+    activation: Activation
+    d_weight: Array
+    d_bias: Array | None
+    dropout: float = 0.0
+    stream: int = 0
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """A loss, summed over the rows and multiplied by `scale`.
+
+    A row's cross-entropy is `class_weights[label] * -log(softmax(outputs)[label])`, and its squared error
+    is `sum((outputs - targets) ** 2)`.
+    """
+
+    kind: Literal["cross_entropy", "squared_error"]
+    class_weights: Array | None = None
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An optimiser's constants. `momentum` is also Adam's first decay rate."""
+
+    kind: Literal["sgd", "momentum", "nesterov", "adam"]
+    momentum: float = 0.9
+    l2: float = 0.0
+    clip_norm: float | None = None
+    square_decay: float = 0.999
+    epsilon: float = 1e-8
