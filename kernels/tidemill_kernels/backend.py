@@ -43,6 +43,7 @@ class Backend:
     activate_backward = activations.activate_backward
     dropout = masks.dropout
     loss = losses.loss
+    matmul = dense_layers.matmul
     dense = dense_layers.dense
     dense_backward = dense_layers.dense_backward
     dense_chain = dense_layers.dense_chain

@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from tidemill_kernels.backend import Backend
 
 
+def matmul(backend: Backend, a: Array, b: Array, out: Array) -> Call:
+    """`out = a @ b` for matrices. Here alone an input may also be the `.T` of a contiguous array."""
+    return lambda: backend.xp.matmul(a, b, out=out)
+
+
 def dense(
     backend: Backend, x: Array, weight: Array, bias: Array | None, activation: Activation, out: Array
 ) -> Call:
