@@ -1,0 +1,1 @@
+"""Settings, as pydantic models, read from TOML or from a task file."""

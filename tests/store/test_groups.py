@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+from tidemill.errors import DamageError
+from tidemill.store.groups import Group, write_group
+from tidemill.store.objects import Store
+
+ARRAYS = {
+    "numbers": np.random.default_rng(0).normal(size=(25, 3)),
+    "pixels": np.arange(25 * 6, dtype=np.uint8).reshape(25, 2, 3),
+    "0.bias": np.arange(7, dtype=np.float32),
+    "no_rows": np.zeros((0, 3), np.int32),
+    "no_columns": np.zeros((25, 0), np.int32),
+    "scalar": np.array(2.5, np.float32),
+}
+
+
+@pytest.fixture
+def store(tmp_path):
+    store = Store(str(tmp_path / "a #1 100%.store"))
+    write_group(store, "segments/one", ARRAYS, {"mean": 0.125, "names": ["é", "=1"]}, chunk_rows=10)
+    return store
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_we_and_plain_zarr_read_what_was_written(store, name):
+    np.testing.assert_array_equal(Group(store, "segments/one").read(name), ARRAYS[name], strict=True)
+    plain = zarr.open(Path(store.path("segments/one")), mode="r")
+    np.testing.assert_array_equal(plain[name][...], ARRAYS[name], strict=True)
+    assert plain.attrs["names"] == ["é", "=1"]
+
+
+def test_the_last_chunk_is_short(store):
+    np.testing.assert_array_equal(
+        Group(store, "segments/one").read_chunk("numbers", 2), ARRAYS["numbers"][20:]
+    )
+
+
+def test_a_flip_of_any_byte_of_an_array_is_an_error_that_names_it(store):
+    file = Path(store.path("segments/one/numbers/c.0.0"))
+    whole = file.read_bytes()
+    for position in range(len(whole)):
+        file.write_bytes(whole[:position] + bytes([whole[position] ^ 4]) + whole[position + 1 :])
+        with pytest.raises(DamageError, match=r"numbers/c\.0\.0"):
+            Group(store, "segments/one").read("numbers")
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[:50])])
+def test_a_deleted_or_truncated_array_is_an_error_that_names_it(store, harm):
+    harm(Path(store.path("segments/one/numbers/c.0.0")))
+    with pytest.raises(DamageError, match=r"numbers/c\.0\.0"):
+        Group(store, "segments/one").read("numbers")
+
+
+def test_an_altered_attribute_is_an_error(store):
+    file = Path(store.path("segments/one/zarr.json"))
+    file.write_text(file.read_text().replace("0.125", "0.126"))
+    with pytest.raises(DamageError, match=r"one/zarr\.json"):
+        Group(store, "segments/one")
