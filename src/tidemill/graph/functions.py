@@ -1,0 +1,154 @@
+"""Compiled functions of symbols, with defaults, updates and givens. They run on the reference kernels."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+import tidemill_kernels
+from tidemill.graph.leaves import INPUT, Shared, as_symbol, converted, input
+from tidemill.graph.ops.broadcasting import cast
+from tidemill.graph.plan import Plan, keep
+from tidemill.graph.randomness import generator
+from tidemill.graph.shapes import ShapeError, agree
+from tidemill.graph.symbol import Operand, Symbol
+from tidemill.graph.traversal import ordered, simplified, substitute
+from tidemill_kernels import Array, Call
+
+PLANS_KEPT = 4
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+Pairs = Mapping[Key, Value] | Iterable[tuple[Key, Value]]
+
+
+class Function:
+    """Call it with a value for each input, by position or by name. It compiles once for each set of shapes."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Symbol],
+        outputs: Operand | Sequence[Operand] = (),
+        updates: Pairs[Shared, Operand] = (),
+        givens: Pairs[Symbol, Operand] = (),
+        defaults: Pairs[Symbol | str, ArrayLike] = (),
+    ) -> None:
+        """`outputs` is one expression or a list, and the result is likewise.
+
+        `updates` gives shared variables new values after each call, all computed from the old ones.
+        `givens` replaces symbols in the outputs and updates. `defaults` makes inputs optional.
+        """
+        if isinstance(inputs, Symbol):
+            raise TypeError(f"inputs must be a list: write [{inputs.name or 'x'}]")
+        self.inputs = list(inputs)
+        self._check_inputs()
+        self._defaults = {
+            (position := self._position(key)): self._argument(position, value).copy()
+            for key, value in _unique(defaults, "defaults").items()
+        }
+        self._single = not isinstance(outputs, list | tuple)
+        listed = outputs if isinstance(outputs, list | tuple) else [outputs]
+        changes = {old: _standing_for(old, new, "update") for old, new in _unique(updates, "updates").items()}
+        self._updated = list(changes)
+        for variable in self._updated:
+            if not isinstance(variable, Shared):
+                raise TypeError(f"only a shared variable can be updated, not {variable!r}")
+        self._results = self._given([*map(as_symbol, listed), *changes.values()], _unique(givens, "givens"))
+        for node in ordered(self._results):
+            if node.op is INPUT and node not in set(self.inputs):
+                raise ValueError(f"the outputs or updates need {node!r}: add it to the inputs or the givens")
+        self._plans: dict[tuple[tuple[int, ...], ...], tuple[Plan, list[Array], Call, list[Array]]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, /, *arguments: ArrayLike, **named: ArrayLike) -> Any:
+        values = self._values(arguments, named)
+        shapes = tuple(value.shape for value in values)
+        with self._lock:
+            plan, buffers, call, arrays = self._plans.get(shapes) or keep(
+                self._plans, shapes, self._compile(shapes), PLANS_KEPT
+            )
+            for buffer, value in zip(buffers, values, strict=True):
+                buffer[...] = value
+            if plan.streams:
+                plan.noise[...] = generator().integers(2**64, dtype=np.uint64)
+            call()
+            # A result may be a view of a variable that is about to change.
+            results = [array.copy() for array in arrays]
+            for variable in reversed(self._updated):
+                variable.set_value(results.pop())
+        return results[0] if self._single else results
+
+    def _compile(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Plan, list[Array], Call, list[Array]]:
+        known = [input(old.name, shape, old.dtype) for old, shape in zip(self.inputs, shapes, strict=True)]
+        results = simplified(substitute(self._results, dict(zip(self.inputs, known, strict=True))))
+        for variable, new in zip(reversed(self._updated), reversed(results), strict=False):
+            _standing_for(variable, new, "update")
+        plan = Plan(results, tidemill_kernels.load("cpu", "reference"))
+        buffers = [np.empty(symbol.lengths, symbol.dtype) for symbol in known]
+        variables: dict[Symbol, Array] = {node: node.data for node in plan.nodes if isinstance(node, Shared)}
+        return plan, buffers, *plan.bind(variables | dict(zip(known, buffers, strict=True)))
+
+    def _check_inputs(self) -> None:
+        for symbol in self.inputs:
+            if not isinstance(symbol, Symbol) or symbol.op is not INPUT:
+                raise TypeError(f"{symbol!r} isn't an input: make one, and let `givens` put it in that place")
+        if len(set(self.inputs)) < len(self.inputs):
+            raise ValueError(f"an input is listed twice in {self.inputs}")
+
+    def _given(self, results: list[Symbol], givens: dict[Symbol, Operand]) -> list[Symbol]:
+        nodes = set(ordered(results))
+        for symbol in givens:
+            if symbol not in nodes:
+                raise ValueError(f"givens replaces {symbol!r}, which no output or update uses")
+        return substitute(results, {old: _standing_for(old, new, "given") for old, new in givens.items()})
+
+    def _position(self, key: Symbol | str) -> int:
+        name = key if isinstance(key, str) else ""
+        found = [n for n, symbol in enumerate(self.inputs) if symbol is key or symbol.name == name]
+        if len(found) != 1:
+            raise TypeError(f"{key!r} must stand for exactly one of the inputs {self.inputs}")
+        return found[0]
+
+    def _argument(self, position: int, value: ArrayLike) -> NDArray[Any]:
+        symbol = self.inputs[position]
+        what = f"input {symbol.name or position}"
+        array = converted(value, symbol.dtype, what)
+        if not agree(array.shape, symbol.shape):
+            raise ShapeError(f"{what} has shape {symbol.shape}, but its value has shape {array.shape}")
+        return array
+
+    def _values(self, arguments: Sequence[ArrayLike], named: dict[str, ArrayLike]) -> list[NDArray[Any]]:
+        if len(arguments) > len(self.inputs):
+            raise TypeError(f"got {len(arguments)} values for the inputs {self.inputs}")
+        given = dict(enumerate(arguments))
+        for name, value in named.items():
+            if (position := self._position(name)) in given:
+                raise TypeError(f"got two values for input {name}")
+            given[position] = value
+        values = self._defaults | {position: self._argument(position, v) for position, v in given.items()}
+        if missing := [symbol for position, symbol in enumerate(self.inputs) if position not in values]:
+            raise TypeError(f"got no value for {missing}")
+        return [values[position] for position in range(len(self.inputs))]
+
+
+def _unique(pairs: Pairs[Key, Value], what: str) -> dict[Key, Value]:
+    listed = list(pairs.items() if isinstance(pairs, Mapping) else pairs)
+    if len(result := dict(listed)) < len(listed):
+        raise ValueError(f"{what} names one symbol twice")
+    return result
+
+
+def _standing_for(old: Symbol, new: Operand, what: str) -> Symbol:
+    """`new` in the dtype of `old`, whose shape it must have."""
+    if not isinstance(new, Symbol):
+        new = as_symbol(converted(new, old.dtype, f"{old!r}"))
+    if not agree(old.shape, new.shape):
+        raise ShapeError(f"the {what} for {old!r} has shape {new.shape}, not {old.shape}")
+    if not np.can_cast(new.dtype, old.dtype, "same_kind"):
+        raise TypeError(f"the {what} for {old!r} is of type {new.dtype}: cast it, or make {old!r} a float")
+    return cast(new, old.dtype)
+
+
+function = Function

@@ -1,0 +1,140 @@
+"""A network's two compiled uses: the summed gradient of a loss, and the outputs for prediction."""
+
+import math
+import threading
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemill.graph.derivatives import backpropagate
+from tidemill.graph.fusion import fuse, fuse_loss
+from tidemill.graph.leaves import input
+from tidemill.graph.network import Network
+from tidemill.graph.ops.batches import GATHER
+from tidemill.graph.plan import Plan, keep
+from tidemill.graph.shapes import ShapeError
+from tidemill.graph.symbol import Symbol
+from tidemill.graph.traversal import ordered, simplified
+from tidemill_kernels import Array, Backend, Call
+
+PLANS_KEPT = 8
+BINDINGS_KEPT = 128
+BLOCK_FLOATS = 1 << 20
+"""Prediction takes as many rows at a time as keep the widest array within this, and at most BLOCK_ROWS."""
+BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A row's cross-entropy, times its class's weight; or its squared error, averaged over the outputs."""
+
+    kind: Literal["cross_entropy", "squared_error"]
+    class_weights: tuple[float, ...] | None = None
+
+
+@dataclass
+class _Step:
+    """The plan for one number of rows, and its calls by the identities of the arrays that they are bound to."""
+
+    plan: Plan
+    leaves: list[Symbol]
+    rows: Array
+    bindings: dict[tuple[int, int, int], tuple[Call, tuple[Array, ...]]] = field(default_factory=dict)
+
+
+class Gradient:
+    """The loss's gradient at `weights`, a flat device array that the caller updates in place. For one thread.
+
+    A call is quick when it has seen the very same `x`, `y` and `out` objects before. It keeps them alive.
+    """
+
+    def __init__(self, network: Network, loss: Loss, backend: Backend, weights: Array) -> None:
+        if loss.class_weights is not None and len(loss.class_weights) != network.outputs:
+            raise ShapeError(f"{len(loss.class_weights)} class weights don't fit {network.outputs} outputs")
+        self.network, self.loss, self.backend, self.weights = network, loss, backend, weights
+        self._steps: dict[int, _Step] = {}
+
+    def __call__(self, x: Array, y: Array, rows: Array, noise: int, out: Array) -> None:
+        """Write the gradient, summed over `x[rows]` and `y[rows]`, to `out[:size]`, and the loss to `out[size]`.
+
+        `x` is float32 (N, features); `y` is int32 (N,) or float32 (N, outputs); `noise` seeds dropout.
+        """
+        step = self._steps.get(len(rows)) or self._compile(len(rows))
+        call, _ = step.bindings.get((id(x), id(y), id(out))) or self._bind(step, x, y, out)
+        step.rows[...] = rows
+        if step.plan.streams:
+            step.plan.noise.fill(np.uint64(noise % 2**64))
+        call()
+
+    def _compile(self, count: int) -> _Step:
+        network, features = self.network, math.prod(self.network.input_shape)
+        x, rows = input("x", (None, features)), input("rows", (count,), np.int32)
+        if self.loss.kind == "cross_entropy":
+            y = input("y", (None,), np.int32)
+        else:
+            y = input("y", (None, network.outputs))
+        output, parameters = network.laid_out(Symbol(GATHER, x, rows, row_shape=(features,)), training=True)
+        total, seeds = fuse_loss(
+            fuse(output), y, rows, kind=self.loss.kind, class_weights=self.loss.class_weights
+        )
+        plan = Plan(simplified([*backpropagate(seeds, parameters), total]), self.backend)
+        step = _Step(plan, [x, y, rows, *parameters], self.backend.upload(np.zeros(count, np.int32)))
+        return keep(self._steps, count, step, PLANS_KEPT)
+
+    def _bind(self, step: _Step, x: Array, y: Array, out: Array) -> tuple[Call, tuple[Array, ...]]:
+        entries, size = self.network.entries, self.network.size
+        for leaf, array in zip(step.leaves, (x, y), strict=False):
+            # Compiled kernels trust their arguments.
+            if array.dtype != leaf.dtype or array.shape[1:] != leaf.shape[1:] or not array.flags.c_contiguous:
+                raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
+        arrays = [x, y, step.rows, *(entry.within(self.weights) for entry in entries)]
+        destinations = [*(entry.within(out) for entry in entries), out[size : size + 1]]
+        call, _ = step.plan.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
+        # Holding the arrays stops their identities from passing to others.
+        return keep(step.bindings, (id(x), id(y), id(out)), (call, (x, y, out)), BINDINGS_KEPT)
+
+
+class Forward:
+    """The network's outputs at `weights`, without dropout. Threads may share it.
+
+    Rows go through in blocks, so memory stays bounded, unless the network mixes rows: then one call is one batch.
+    """
+
+    def __init__(self, network: Network, backend: Backend, weights: Array) -> None:
+        self.network, self.backend, self.weights = network, backend, weights
+        self._features = math.prod(network.input_shape)
+        output, _ = network.graph(input(shape=(None, *network.input_shape)), training=False)
+        widths = [math.prod(n or 1 for n in node.shape) for node in ordered([output]) if None in node.shape]
+        self._block = min(BLOCK_ROWS, max(1, BLOCK_FLOATS // max(widths)))
+        self._plans: dict[int, tuple[Array, Call, Array]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, x: NDArray[Any]) -> NDArray[np.float32]:
+        """(rows, features) on the host -> (rows, outputs) on the host."""
+        if x.shape[1:] != (self._features,):
+            raise ShapeError(f"the network takes shape (None, {self._features}), not {x.shape}")
+        outputs = np.empty((len(x), self.network.outputs), np.float32)
+        block = max(1, len(x)) if self.network.mixes_rows else self._block
+        with self._lock:
+            for start in range(0, len(x), block):
+                rows = np.ascontiguousarray(x[start : start + block], np.float32)
+                batch, call, result = self._plans.get(len(rows)) or self._compile(len(rows))
+                batch[...] = rows if self.backend.device == "cpu" else self.backend.upload(rows)
+                call()
+                outputs[start : start + block] = self.backend.download(result)
+        return outputs
+
+    def _compile(self, count: int) -> tuple[Array, Call, Array]:
+        x, batch = (
+            input("x", (count, self._features)),
+            self.backend.upload(np.zeros((count, self._features), np.float32)),
+        )
+        output, parameters = self.network.laid_out(x, training=False)
+        arrays = [batch, *(entry.within(self.weights) for entry in self.network.entries)]
+        result = self.backend.empty((count, self.network.outputs))
+        call, _ = Plan([fuse(output)], self.backend).bind(
+            dict(zip([x, *parameters], arrays, strict=True)), [result]
+        )
+        return keep(self._plans, count, (batch, call, result), PLANS_KEPT)

@@ -1,0 +1,107 @@
+"""Choosing by class label, and the cross-entropy that rests on it."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tidemill.graph.leaves import as_symbol, constant
+from tidemill.graph.op import MIXED, Op, RowAxis
+from tidemill.graph.ops.activations import log_softmax, softmax
+from tidemill.graph.ops.broadcasting import as_float, cast
+from tidemill.graph.ops.elementwise import equal, log, where
+from tidemill.graph.plan import Plan
+from tidemill.graph.shapes import Shape, ShapeError, agree
+from tidemill.graph.symbol import Operand, Symbol
+from tidemill_kernels import Array
+
+
+class OneHot(Op):
+    """True where the position along the second input's last axis is the first input's label."""
+
+    def shape(self, node: Symbol) -> Shape:
+        return (*node.inputs[0].shape, node.inputs[1].shape[-1])
+
+    def dtype(self, node: Symbol) -> np.dtype[Any]:
+        return np.dtype(bool)
+
+    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+        labels, classes = arrays[0], node.lengths[-1]
+        if plan.backend.device == "cpu":
+            plan.add(partial(_check, labels, classes))
+        return plan.call(
+            plan.xp.equal, labels[..., None], plan.constant(np.arange(classes)), out=plan.buffer(node)
+        )
+
+    def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
+        return MIXED if axes[0] is None or axes[1] == node.inputs[1].ndim - 1 else axes[0]
+
+
+class Paired(Op):
+    """The first input, once its shape is known to be the second's without the last `dropped` axes.
+
+    Left to broadcasting, one label would silently stand for every row.
+    """
+
+    def shape(self, node: Symbol) -> Shape:
+        targets, outputs = (source.shape for source in node.inputs)
+        expected = outputs[: len(outputs) - node.settings["dropped"]]
+        if not agree(targets, expected):
+            raise ShapeError(f"outputs of shape {outputs} need targets of shape {expected}, not {targets}")
+        return targets
+
+    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return arrays[0]
+
+    def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
+        return [upstream]
+
+    def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
+        return MIXED if axes[0] is None else axes[0]
+
+
+ONE_HOT, PAIRED = OneHot("one_hot"), Paired("paired")
+
+
+def _check(labels: Array, classes: int) -> None:
+    wrong = labels[(labels < 0) | (labels >= classes) | (labels % 1 != 0)]
+    if wrong.size:
+        raise ValueError(f"label {wrong.flat[0]} isn't one of the classes 0 to {classes - 1}")
+
+
+def paired(targets: Operand, outputs: Symbol, dropped: int = 0) -> Symbol:
+    return Symbol(PAIRED, as_symbol(targets), outputs, dropped=dropped)
+
+
+def one_hot(labels: Operand, classes: int) -> Symbol:
+    """float32, with a new last axis of that length."""
+    return cast(Symbol(ONE_HOT, as_symbol(labels), constant(np.zeros(classes, bool))), np.float32)
+
+
+def pick(x: Operand, labels: Operand) -> Symbol:
+    """`x[i, labels[i]]` for each i: one element along the last axis."""
+    x = as_symbol(x)
+    picked: Symbol = where(Symbol(ONE_HOT, paired(labels, x, dropped=1), x), x, 0).sum(-1)
+    return picked
+
+
+def surprise(log_probabilities: Symbol, targets: Operand) -> Symbol:
+    """Each row's cross-entropy. Targets are labels, or have the same shape and hold probabilities."""
+    targets = as_symbol(targets)
+    if targets.ndim != log_probabilities.ndim:
+        losses: Symbol = -pick(log_probabilities, targets)
+    else:
+        targets = paired(targets, log_probabilities)
+        losses = -(targets * where(equal(targets, 0), 0, log_probabilities)).sum(-1)
+    return losses
+
+
+def categorical_crossentropy(probabilities: Operand, targets: Operand) -> Symbol:
+    """Each row's cross-entropy. Straight after `softmax` it works from the logits, and so stays finite."""
+    probabilities = as_float(probabilities)
+    if probabilities.op is softmax:
+        return surprise(log_softmax(*probabilities.inputs, **probabilities.settings), targets)
+    return surprise(
+        log(where(equal(probabilities, 0), np.finfo(probabilities.dtype).tiny, probabilities)), targets
+    )

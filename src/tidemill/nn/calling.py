@@ -1,0 +1,56 @@
+"""Lets code that is written for symbols take arrays too: an array gives an array, a symbol gives a symbol."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tidemill import graph as g
+
+_inside_forward: ContextVar[bool] = ContextVar("inside_forward", default=False)
+
+
+def call_forward(forward: Callable[..., Any], arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    values = [*arguments, *keywords.values()]
+    # Inside another module even an array gives a symbol, or the inner parameters would be frozen in silence.
+    symbolic = _inside_forward.get() or any(map(_holds_symbol, values))
+    arguments = [_symbolised(value) for value in arguments]
+    keywords = {name: _symbolised(value) for name, value in keywords.items()}
+    token = _inside_forward.set(True)
+    try:
+        result = forward(*arguments, **keywords)
+    finally:
+        _inside_forward.reset(token)
+    return result if symbolic else _evaluated(result)
+
+
+def also_for_arrays(function: Callable[..., g.Symbol]) -> Callable[..., Any]:
+    """`function`, evaluated at once when none of its arguments is a symbol."""
+
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        result = function(*arguments, **keywords)
+        return result if any(map(_holds_symbol, [*arguments, *keywords.values()])) else result.eval()
+
+    wrapper.__doc__ = function.__doc__
+    return wrapper
+
+
+def _holds_symbol(value: object) -> bool:
+    return any(map(_holds_symbol, value)) if isinstance(value, list | tuple) else isinstance(value, g.Symbol)
+
+
+def _symbolised(value: Any) -> Any:
+    if (
+        _holds_symbol(value)
+        or np.isscalar(value)
+        or not (isinstance(value, list) or hasattr(value, "__array__"))
+    ):
+        return value
+    return g.constant(value, np.float32)
+
+
+def _evaluated(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        return tuple(g.function([], result)())
+    return result.eval() if isinstance(result, g.Symbol) else result
