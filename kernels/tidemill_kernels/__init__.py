@@ -34,7 +34,11 @@ def load(
     if device == "cuda":
         backend: Backend = import_module("tidemill_kernels.cuda").load(kernels, tf32=tf32)
         return backend
-    return Backend()
+    if kernels == "reference":
+        return Backend()
+    from tidemill_kernels.cpu.backend import FusedBackend
+
+    return FusedBackend()
 
 
 def gpu_count() -> int:

@@ -31,6 +31,14 @@ from tidemill_kernels.specs import Array, Call
 CACHE_LINE = 64
 
 
+def aligned(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """An uninitialised host array that starts on a cache line, with a line to spare after its end."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    block = np.empty(size + 2 * CACHE_LINE, np.uint8)
+    start = -block.ctypes.data % CACHE_LINE
+    return block[start : start + size].view(dtype).reshape(shape)
+
+
 class Backend:
     """The reference kernels on NumPy."""
 
@@ -66,7 +74,8 @@ class Backend:
             for library in self._blas.info()
             if "scipy.libs" not in library["filepath"]
         )
-        return ", ".join([platform.machine(), f"NumPy {np.__version__}", *blas])
+        simd = np.show_config(mode="dicts").get("SIMD Extensions", {}).get("found", [])
+        return ", ".join([platform.machine(), " ".join(["NumPy", np.__version__, *simd]), *blas])
 
     @cached_property
     def _blas(self) -> Any:
@@ -75,16 +84,17 @@ class Backend:
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """An uninitialised device array. It starts on a cache line, which affects speed only."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        block = np.empty(size + CACHE_LINE, np.uint8)
-        start = -block.ctypes.data % CACHE_LINE
-        return block[start : start + size].view(dtype).reshape(shape)
+        return aligned(shape, dtype)
 
     def upload(self, array: NDArray[Any]) -> Array:
         """A copy of a host array on the device."""
         copy = self.empty(array.shape, array.dtype)
         copy[...] = array
         return copy
+
+    def fill(self, target: Array, array: NDArray[Any]) -> None:
+        """Copy a host array into part of a device array. Any thread may call this, beside a session."""
+        target[...] = array
 
     def download(self, array: Array) -> NDArray[Any]:
         """A copy of a device array on the host."""

@@ -1,0 +1,194 @@
+"""Convolutions as matrix products that read the patches where they lie in the image, a few images at a time."""
+
+import math
+from collections.abc import Iterator
+
+from numpy.lib.stride_tricks import as_strided
+
+from tidemill_kernels.backend import Backend
+from tidemill_kernels.cpu import activations
+from tidemill_kernels.cpu.copies import clear, transpose
+from tidemill_kernels.cpu.dense import affine
+from tidemill_kernels.cpu.host import LANES
+from tidemill_kernels.cpu.images import Canvas, image_tiles
+from tidemill_kernels.cpu.matrices import matrix
+from tidemill_kernels.cpu.pooling import largest, reward
+from tidemill_kernels.cpu.products import column_sums, multiply, packed, parameter_gradients
+from tidemill_kernels.cpu.programs import Program, program
+from tidemill_kernels.cpu.sparse import Winners
+from tidemill_kernels.specs import Activation, Array, Pair, Window
+
+SPARSE_RUN = 2 * LANES
+"""With shorter rows in a patch, sorting out the winners costs more than multiplying the zeros."""
+
+
+def _rows(batch: Array) -> Array:
+    """A contiguous array with one row for each position."""
+    return batch.reshape(-1, batch.shape[-1])
+
+
+def _runs(patches: Array) -> Array:
+    """Merge the last two axes, across the filter and through the channels, which are contiguous."""
+    run = patches.shape[-2] * patches.shape[-1]
+    return as_strided(patches, (*patches.shape[:-2], run), (*patches.strides[:-2], patches.itemsize))
+
+
+def _pooled(patches: Array, pool: Pair) -> Array:
+    """(n, down, across, ...) -> (n, pools down, pools across, pool height, pool width, ...)."""
+    (count, down, across, *rest), (image, row, column, *strides) = patches.shape, patches.strides
+    return as_strided(
+        patches,
+        (count, down // pool[0], across // pool[1], *pool, *rest),
+        (image, row * pool[0], column * pool[1], row, column, *strides),
+    )
+
+
+class _Gradients:
+    """The gradients of a convolution, from those of its results for one tile after another."""
+
+    def __init__(
+        self, x: Array, weight: Array, window: Window, most: int, d_x: Array | None, d_weight: Array
+    ) -> None:
+        self.canvas = Canvas(x, window, most)
+        self.d_canvas = None if d_x is None else Canvas(d_x, window, most)
+        self._d_weight = _rows(d_weight)
+        self._backwards = [] if d_x is None else [packed(_rows(row).T) for row in weight]
+
+    def add(self, tile: slice, d_z: Array, pool: Pair = (1, 1)) -> Iterator[Program]:
+        """`d_z` has a row for each cell of each pool."""
+        yield from self.canvas.fetch(tile)
+        patches = matrix(_pooled(self.canvas.cells(tile), pool), column_axes=3)
+        yield parameter_gradients(patches, d_z, self._d_weight, None, first=tile.start == 0)
+        if self.d_canvas is not None:
+            yield self.d_canvas.clear(tile)
+            d_patches = _runs(_pooled(self.d_canvas.cells(tile), pool))
+            for row, panels in enumerate(self._backwards):
+                if tile.start == 0:
+                    yield panels.refresh
+                yield multiply(d_z, panels, d_patches[..., row, :], "add")
+            yield from self.d_canvas.deliver(tile)
+
+
+@program
+def conv(
+    backend: Backend,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Window,
+    activation: Activation,
+    out: Array,
+) -> Iterator[Program]:
+    batch = image_tiles(x, out)
+    canvas, panels = Canvas(x, window, batch[0].stop), packed(_rows(weight))
+    yield panels.refresh
+    for tile in batch:
+        yield from canvas.fetch(tile)
+        yield affine(matrix(canvas.cells(tile), column_axes=3), panels, bias, activation, _rows(out[tile]))
+
+
+@program
+def conv_backward(
+    backend: Backend,
+    x: Array,
+    weight: Array,
+    window: Window,
+    activation: Activation,
+    out: Array,
+    d_out: Array,
+    d_x: Array | None,
+    d_weight: Array,
+    d_bias: Array | None,
+) -> Iterator[Program]:
+    batch = image_tiles(x, out)
+    gradients = _Gradients(x, weight, window, batch[0].stop, d_x, d_weight)
+    room = backend.empty(out[batch[0]].shape)
+    for tile in batch:
+        d_z = _rows(room[: tile.stop - tile.start])
+        yield _through_activation(activation, out, d_out, tile, d_z, d_bias)
+        yield from gradients.add(tile, d_z)
+
+
+@program
+def _through_activation(
+    activation: Activation, out: Array, d_out: Array, tile: slice, d_z: Array, d_bias: Array | None
+) -> Iterator[Program]:
+    yield activations.undo(
+        activation, out[tile].reshape(1, -1), d_out[tile].reshape(1, -1), d_z.reshape(1, -1)
+    )
+    if d_bias is not None:
+        yield column_sums(d_z, d_bias, first=tile.start == 0)
+
+
+@program
+def conv_relu_pool(
+    backend: Backend,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Window,
+    pool: Pair,
+    out: Array,
+    winners: Array,
+) -> Iterator[Program]:
+    batch = image_tiles(x, floats=out[0].size * math.prod(pool))
+    canvas, panels = Canvas(x, window, batch[0].stop), packed(_rows(weight))
+    room = backend.empty((batch[0].stop, *out.shape[1:3], *pool, out.shape[3]))
+    yield panels.refresh
+    for tile in batch:
+        z = room[: tile.stop - tile.start]
+        yield from canvas.fetch(tile)
+        yield multiply(matrix(_pooled(canvas.cells(tile), pool), column_axes=3), panels, z, "relu", bias)
+        yield largest(z, out[tile], winners[tile])
+
+
+@program
+def conv_relu_pool_backward(
+    backend: Backend,
+    x: Array,
+    weight: Array,
+    window: Window,
+    pool: Pair,
+    out: Array,
+    winners: Array,
+    d_out: Array,
+    d_x: Array | None,
+    d_weight: Array,
+    d_bias: Array | None,
+) -> Iterator[Program]:
+    height, width, channels, count = weight.shape
+    unpooled = out[0].size * math.prod(pool)
+    batch = image_tiles(x, floats=unpooled)
+    most = batch[0].stop
+    pooled_room = backend.empty(out[:most].shape)
+
+    if width * channels < SPARSE_RUN:
+        gradients = _Gradients(x, weight, window, most, d_x, d_weight)
+        room = backend.empty((most, *out.shape[1:3], *pool, count))
+        for tile in batch:
+            d_pooled, d_z = _rows(pooled_room[: tile.stop - tile.start]), room[: tile.stop - tile.start]
+            yield _through_activation("relu", out, d_out, tile, d_pooled, d_bias)
+            yield reward(d_z, d_pooled, winners[tile], added=False)
+            yield from gradients.add(tile, _rows(d_z), pool)
+        return
+
+    canvas, lists = Canvas(x, window, most), Winners(most * unpooled)
+    filters, d_filters = (backend.empty((count, height, width * channels)) for _ in range(2))
+    yield clear(d_filters)
+    if d_x is not None:
+        d_canvas = Canvas(d_x, window, most)
+        yield transpose(_rows(weight), filters.reshape(count, -1))
+    for tile in batch:
+        d_pooled = _rows(pooled_room[: tile.stop - tile.start])
+        yield _through_activation("relu", out, d_out, tile, d_pooled, d_bias)
+        yield from canvas.fetch(tile)
+        yield lists.add_to_filters(
+            d_pooled, winners[tile], _runs(_pooled(canvas.cells(tile), pool)), d_filters
+        )
+        if d_x is not None:
+            yield d_canvas.clear(tile)
+            yield lists.add_to_patches(
+                d_pooled, winners[tile], filters, _runs(_pooled(d_canvas.cells(tile), pool))
+            )
+            yield from d_canvas.deliver(tile)
+    yield transpose(d_filters.reshape(count, -1), _rows(d_weight))

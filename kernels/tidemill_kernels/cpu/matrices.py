@@ -1,0 +1,91 @@
+"""Matrices given by tables of offsets, and the scratch memory for tiles.
+
+With a table for the rows and one for the columns, a slice, a transpose and the patches of an image are all
+the same kind of thing, so one loop serves them all and none has to be copied first.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tidemill_kernels.backend import aligned
+from tidemill_kernels.cpu.host import LANES
+from tidemill_kernels.specs import Array
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Element (i, j) lies `rows[i] + columns[j]` elements after the first of `origin`."""
+
+    origin: Array
+    rows: Array
+    columns: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.columns)
+
+    def transposed(self) -> "Matrix":
+        return Matrix(self.origin, self.columns, self.rows)
+
+
+def matrix(view: Array | Matrix, column_axes: int = 1) -> Matrix:
+    """A view as a matrix: its last `column_axes` axes count the columns, and the others the rows."""
+    if isinstance(view, Matrix):
+        return view
+    axes = tuple(
+        (size, stride // view.itemsize) for size, stride in zip(view.shape, view.strides, strict=True)
+    )
+    return Matrix(view, _offsets(axes[:-column_axes]), _offsets(axes[-column_axes:]))
+
+
+# Tiles of one shape share their tables, which therefore stay in the cache.
+@lru_cache(maxsize=256)
+def _offsets(axes: tuple[tuple[int, int], ...]) -> Array:
+    offsets = np.zeros(1, np.int64)
+    for size, stride in axes:
+        offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
+    return offsets
+
+
+def row_stride(view: Array) -> int:
+    """Elements from one row of a two-dimensional view to the next."""
+    return int(view.strides[0] // view.itemsize)
+
+
+def whole_vectors(width: int) -> int:
+    """`width`, rounded up to fill its last register."""
+    return -(-width // LANES) * LANES
+
+
+def scratch(rows: int, width: int) -> Array:
+    """Zeros (rows, width), in which each row starts on a register's boundary."""
+    stride = whole_vectors(width)
+    # Rows a large power of two apart would all compete for the same few sets of the cache.
+    block = aligned((rows, stride + 16 if stride % 128 == 0 else stride), np.float32)
+    block[...] = 0
+    return block[:, :width]
+
+
+def has_slack(view: Array) -> bool:
+    """Whether a whole register can be read at the last element without leaving the allocation."""
+    owner = view.base
+    return isinstance(owner, np.ndarray) and byte_bounds(owner)[1] - byte_bounds(view)[1] >= 4 * (LANES - 1)
+
+
+def tiles(count: int, most: int, multiple: int = 1) -> Iterator[slice]:
+    """Cut `count` things into the fewest runs of about `most` at most, all but the last a `multiple` long."""
+    pieces = max(1, -(-count // max(most, 1)))
+    size = max(1, -(-count // (pieces * multiple))) * multiple
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def strips(width: int, most: int) -> Iterator[slice]:
+    """Cut columns into strips of at most `most` registers, and evenly, since a narrow strip is a slow one."""
+    registers = whole_vectors(width) // LANES
+    count = -(-registers // most)
+    for strip in range(count):
+        yield slice(registers * strip // count * LANES, registers * (strip + 1) // count * LANES)

@@ -1,0 +1,166 @@
+"""The matrix product that every dense layer and convolution, forward and backward, comes down to.
+
+A block of the result, some rows high and a panel wide, stays in registers while the loop runs down the
+panel of `b`. The bias, the ReLU or its gradient is applied before the block is first written.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from tidemill_kernels.cpu.compiler import Floats, Offsets
+from tidemill_kernels.cpu.copies import copy, transpose
+from tidemill_kernels.cpu.host import LANES, REGISTERS
+from tidemill_kernels.cpu.matrices import Matrix, has_slack, matrix, row_stride, scratch, strips
+from tidemill_kernels.cpu.programs import Program, join, loop, program
+from tidemill_kernels.cpu.registers import bank, full, load, load_wide, store
+from tidemill_kernels.cpu.vectors import fma, where
+from tidemill_kernels.specs import Array
+
+Finish: TypeAlias = Literal["store", "relu", "gate", "add"]
+
+# Rows of a block, by the registers across it: as many sums as leave registers for the operands. More than
+# eight rows would run out of registers for their addresses.
+HEIGHTS = {1: 8, 2: 8, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4}
+MAX_PARTS = max(HEIGHTS)
+WHOLE_BLOCKS = 24
+"""A number of rows that every height divides."""
+
+_NO_BIAS = np.zeros(MAX_PARTS * LANES, np.float32)
+
+
+@cache
+def _block_loop(parts: int, finish: Finish) -> Callable[..., Program]:
+    height = HEIGHTS[parts]
+    gated, rectified, added = finish == "gate", finish == "relu", finish == "add"
+
+    @loop
+    def product(
+        a: Floats,
+        a_rows: Offsets,
+        a_columns: Offsets,
+        b: Floats,
+        b_stride: int,
+        bias: Floats,
+        gate: Floats,
+        out: Floats,
+        out_rows: Offsets,
+        rows: int,
+        depth: int,
+        width: int,
+    ) -> None:
+        start = load_wide(bias, width, parts)
+        sums, lines = bank(height, start), bank(height, a)
+        for top in range(0, rows, height):
+            for i in range(height):
+                # The last block repeats its last row rather than read past the end.
+                lines[i] = a + a_rows[min(top + i, rows - 1)]
+                sums[i] = start
+            for k in range(depth):
+                across, column = load_wide(b + k * b_stride, parts * LANES, parts), a_columns[k]
+                for i in range(height):
+                    sums[i] = fma(lines[i][column], across, sums[i])
+            for i in range(height):
+                if top + i < rows:
+                    result, at = sums[i], out_rows[top + i]
+                    if rectified:
+                        result = where(result < 0, 0, result)
+                    if gated:
+                        passed = load_wide(gate + at, width, parts)
+                        result = where(passed > 0, result, result * passed)
+                    if added:
+                        result = result + load_wide(out + at, width, parts)
+                    store(out + at, width, result)
+
+    return product
+
+
+@dataclass(frozen=True)
+class Panels:
+    """The right-hand side of a product in strips of columns, and the program that brings them up to date."""
+
+    strips: tuple[Array, ...]
+    refresh: Program
+
+
+def packed(b: Array) -> Panels:
+    """Panels that are aligned, contiguous copies of `b`, which is a matrix or the `.T` of one."""
+    sources = [b[:, span] for span in strips(b.shape[1], MAX_PARTS)]
+    panels = [scratch(*source.shape) for source in sources]
+    copies = (
+        copy(source, strip) if b.strides[1] == b.itemsize else transpose(source.T, strip)
+        for source, strip in zip(sources, panels, strict=True)
+    )
+    return Panels(tuple(panels), join(copies))
+
+
+def in_place(b: Array) -> Panels:
+    """Panels that read `b` where it lies, if whole registers can be read there. The bits are the same."""
+    if b.strides[1] != b.itemsize or (b.shape[1] % LANES and not has_slack(b)):
+        return packed(b)
+    return Panels(tuple(b[:, span] for span in strips(b.shape[1], MAX_PARTS)), Program())
+
+
+@program
+def multiply(
+    a: Array | Matrix,
+    b: Panels,
+    out: Array,
+    finish: Finish = "store",
+    bias: Array | None = None,
+    gate: Array | None = None,
+) -> Iterator[Program]:
+    """Write `z = a @ b + bias` to `out`, whose last axis is contiguous and whose others count the rows.
+
+    "store" writes z and "relu" `max(z, 0)`; "add" adds z to what is there; "gate" writes z where the result
+    of a ReLU, `gate`, which is laid out like `out`, is positive, and 0 elsewhere.
+    """
+    a, out_rows = matrix(a), matrix(out).rows
+    depth, width = len(b.strips[0]), sum(strip.shape[1] for strip in b.strips)
+    if a.shape != (len(out_rows), depth) or out.shape[-1] != width:
+        raise ValueError(f"{a.shape} @ {(depth, width)} does not give {out.shape}")
+    for span, strip in zip(strips(width, MAX_PARTS), b.strips, strict=True):
+        yield _block_loop((span.stop - span.start) // LANES, finish)(
+            *(a.origin, a.rows, a.columns),
+            *(strip, row_stride(strip)),
+            _NO_BIAS if bias is None else bias[span],
+            (out if gate is None else gate)[..., span],
+            *(out[..., span], out_rows),
+            *(*a.shape, strip.shape[1]),
+        )
+
+
+@loop
+def _column_sums(x: Floats, stride: int, rows: int, width: int, out: Floats, added: int) -> None:
+    sums = bank(4, full(0, 1))
+    whole = rows - rows % 4
+    for j in range(0, width, LANES):
+        for i in range(4):
+            sums[i] = full(0, 1)
+        for top in range(0, whole, 4):
+            for i in range(4):
+                sums[i] = sums[i] + load(x + ((top + i) * stride + j), width - j)
+        result = (sums[0] + sums[1]) + (sums[2] + sums[3])
+        for i in range(whole, rows):
+            result = result + load(x + (i * stride + j), width - j)
+        store(out + j, width - j, result + load(out + j, width - j) if added else result)
+
+
+def column_sums(x: Array, out: Array, *, first: bool) -> Program:
+    """Sum a tile's rows. The first tile overwrites `out`; the others add to it."""
+    return _column_sums(x, row_stride(x), *x.shape, out, not first)
+
+
+@program
+def parameter_gradients(
+    x: Array | Matrix, d_z: Array, d_weight: Array, d_bias: Array | None, *, first: bool
+) -> Iterator[Program]:
+    """One tile's share of the gradients of `z = x @ weight + bias`. The first overwrites; the others add."""
+    panels = in_place(d_z)
+    yield panels.refresh
+    yield multiply(matrix(x).transposed(), panels, d_weight, "store" if first else "add")
+    if d_bias is not None:
+        yield column_sums(d_z, d_bias, first=first)
