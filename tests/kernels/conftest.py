@@ -3,10 +3,12 @@
 import pytest
 
 import tidemill_kernels
+from tests.kernels.cuda.backends import GPU_BACKENDS
 
 BACKENDS = {
     "reference": lambda: tidemill_kernels.load("cpu", "reference"),
     "cpu": lambda: tidemill_kernels.load("cpu", "fused"),
+    **GPU_BACKENDS,
 }
 
 

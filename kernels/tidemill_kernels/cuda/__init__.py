@@ -1,0 +1,50 @@
+"""The kernels on an NVIDIA GPU: CuPy's arrays, cuBLAS's matrix products, and the sources in `sources/`.
+
+Only this file imports CuPy and cuBLAS. The rest is handed them, so that tests can hand it a stand-in.
+"""
+
+from importlib import import_module
+from typing import Literal
+
+from tidemill_kernels.cuda.device import CupyBackend, explained
+from tidemill_kernels.cuda.fused import FusedBackend
+from tidemill_kernels.specs import DeviceError
+
+INSTALL = (
+    "Install `tidemill[cuda12]` or `tidemill[cuda13]`, after the CUDA version that `nvidia-smi` shows, "
+    'or set cluster.device = "cpu".'
+)
+
+
+def load(kernels: Literal["fused", "reference"], *, tf32: bool = False) -> CupyBackend:
+    """The back end on the first visible GPU. `tf32` lets the fused kernels' matrix products round to TF32."""
+    try:
+        cupy = import_module("cupy")
+        cublas = import_module("nvmath.bindings.cublas")
+    except ImportError as error:
+        raise DeviceError(f"A GPU needs CuPy and nvmath, which did not load ({error}). {INSTALL}") from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        raise DeviceError(
+            f"CuPy finds no GPU ({error}). Check that `nvidia-smi` lists one, that its driver is recent enough "
+            'for this CuPy and that CUDA_VISIBLE_DEVICES does not hide it, or set cluster.device = "cpu".'
+        ) from error
+    try:
+        with explained(cupy):
+            return FusedBackend(cupy, cublas, tf32) if kernels == "fused" else CupyBackend(cupy)
+    except DeviceError:
+        raise
+    except (
+        Exception
+    ) as error:  # Missing CUDA libraries are reported by several packages, each in its own way.
+        raise DeviceError(f"The GPU could not be set up ({error}). {INSTALL}") from error
+
+
+def gpu_count() -> int:
+    """How many GPUs CuPy can use. Asking takes no memory on any of them."""
+    try:
+        cupy = import_module("cupy")
+    except ImportError:
+        return 0
+    return int(cupy.cuda.runtime.getDeviceCount()) if cupy.is_available() else 0

@@ -1,0 +1,48 @@
+"""The fused back end for a GPU: which kernels replace the reference's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tidemill_kernels.cuda import chains, images, layers, updates
+from tidemill_kernels.cuda.device import CupyBackend
+from tidemill_kernels.cuda.graphs import Recorder, Replay
+from tidemill_kernels.cuda.launches import Launches
+from tidemill_kernels.cuda.products import Products
+from tidemill_kernels.specs import Call
+
+
+class FusedBackend(CupyBackend):
+    """Kernels that neither allocate nor wait once they are bound, so that a whole plan can be one graph."""
+
+    gather = layers.gather
+    gather_images = layers.gather_images
+    activate = layers.activate
+    activate_backward = layers.activate_backward
+    dropout = layers.dropout
+    loss = layers.loss
+    matmul = layers.matmul
+    dense = layers.dense
+    dense_backward = layers.dense_backward
+    dense_chain = chains.dense_chain
+    conv = images.conv
+    conv_backward = images.conv_backward
+    conv_relu_pool = images.conv_relu_pool
+    conv_relu_pool_backward = images.conv_relu_pool_backward
+    max_pool = images.max_pool
+    max_pool_backward = images.max_pool_backward
+    average_pool = images.average_pool
+    average_pool_backward = images.average_pool_backward
+    update = updates.update
+
+    def __init__(self, cupy: Any, cublas: Any, tf32: bool) -> None:
+        super().__init__(cupy)
+        self.launches = Launches(cupy)
+        self.products = Products(cupy, cublas, tf32)
+        self._recorder = Recorder(cupy)
+
+    @property
+    def description(self) -> str:
+        return f"{super().description}, {self.products.description}"
+
+    def capture(self, calls: Sequence[Call]) -> Call:
+        return Replay(self._recorder, self.sequence(calls))

@@ -1,0 +1,38 @@
+// What every kernel shares: the shape of a launch, and sums whose order never varies.
+//
+// `launches.py` joins the headers and the .cu files into one source, and defines the constants that Python
+// needs too. Every block is a line of THREADS threads. Nothing uses atomics, so a rerun gives the same bits.
+
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+
+typedef unsigned char uint8;
+typedef unsigned long long uint64;
+
+// NVRTC has no <math.h> to take these from.
+__device__ inline float not_a_number() { return __int_as_float(0x7fc00000); }
+__device__ inline float infinity() { return __int_as_float(0x7f800000); }
+
+// The element of a launch that has one thread for each. The last block's may lie past the end.
+__device__ inline int element() { return blockIdx.x * THREADS + threadIdx.x; }
+
+// Combine the values of `span` threads (a power of two) that lie `stride` apart, in a fixed tree, and give
+// each of them the result. Every thread of the block must get here.
+template <typename T, typename Combine>
+__device__ T reduce(T value, int span, int stride, Combine combine) {
+    __shared__ T cells[THREADS];
+    const int thread = threadIdx.x, place = thread / stride % span;
+    cells[thread] = value;
+    __syncthreads();
+    for (int half = span / 2; half > 0; half /= 2) {
+        if (place < half) cells[thread] = combine(cells[thread], cells[thread + half * stride]);
+        __syncthreads();
+    }
+    const T result = cells[thread - place * stride];
+    __syncthreads();  // The next reduction overwrites the cells.
+    return result;
+}
+
+template <typename T>
+__device__ T sum(T value, int span, int stride = 1) {
+    return reduce(value, span, stride, [](T a, T b) { return a + b; });
+}

@@ -1,0 +1,100 @@
+// Pooling, and the patches that turn a convolution into a matrix product.
+
+// A row of `patches` holds the window at one position, as (cell, channel).
+KERNEL im2col(const float* x, Slide s, float* patches, int size) {
+    const int i = element();
+    if (i >= size) return;
+    Place position = locate(i, s.down, s.across, s.size_y * s.size_x * s.channels);
+    const int cell = position.channel / s.channels;
+    position.channel %= s.channels;
+    const int source = under(s, position, cell);
+    patches[i] = source < 0 ? 0.f : x[source];
+}
+
+KERNEL col2im(const float* d_patches, Slide s, float* d_x, int size) {
+    const int i = element(), cells = s.size_y * s.size_x;
+    if (i >= size) return;
+    d_x[i] = collect(s, i, [=](int position, int cell, int channel) {
+        return d_patches[(position * cells + cell) * s.channels + channel];
+    });
+}
+
+struct Winner {
+    float value;
+    int cell;
+};
+
+// The first NaN or else the first largest cell of the window behind element `index` of the result.
+__device__ inline Winner largest(const float* x, const float* bias, const Slide& s, int index) {
+    const Place position = locate(index, s.down, s.across, s.channels);
+    const float shift = bias ? bias[position.channel] : 0.f;
+    Winner best = {-infinity(), 0};
+    for (int cell = 0; cell < s.size_y * s.size_x; ++cell) {
+        const int source = under(s, position, cell);
+        if (source < 0) continue;
+        const float value = x[source] + shift;
+        if (value != value) return {value, cell};
+        if (value > best.value) best = {value, cell};
+    }
+    return best;
+}
+
+// What element `index` of the images gets from the windows that it won.
+template <typename Cell>
+__device__ float winnings(const Cell* winners, const float* d_out, const Slide& s, int index) {
+    const int channels = s.channels;
+    return collect(s, index, [=](int position, int cell, int channel) {
+        const int i = position * channels + channel;
+        return winners[i] == cell ? d_out[i] : 0.f;
+    });
+}
+
+KERNEL max_pool(const float* x, Slide s, float* out, int size) {
+    const int i = element();
+    if (i < size) out[i] = largest(x, nullptr, s, i).value;
+}
+
+KERNEL max_pool_winners(const float* x, Slide s, int* winners, int size) {
+    const int i = element();
+    if (i < size) winners[i] = largest(x, nullptr, s, i).cell;
+}
+
+KERNEL max_pool_backward(const int* winners, const float* d_out, Slide s, float* d_x, int size) {
+    const int i = element();
+    if (i < size) d_x[i] = winnings(winners, d_out, s, i);
+}
+
+// ReLU keeps the order of positive values, so it is applied to the winner alone.
+KERNEL bias_relu_pool(const float* z, const float* bias, Slide s, uint8* winners, float* out, int size) {
+    const int i = element();
+    if (i >= size) return;
+    const Winner best = largest(z, bias, s, i);
+    out[i] = activated(RELU, best.value);
+    winners[i] = (uint8)best.cell;
+}
+
+KERNEL unpool(const uint8* winners, const float* d_out, Slide s, float* d_z, int size) {
+    const int i = element();
+    if (i < size) d_z[i] = winnings(winners, d_out, s, i);
+}
+
+KERNEL average_pool(const float* x, Slide s, float* out, int size) {
+    const int i = element(), cells = s.size_y * s.size_x;
+    if (i >= size) return;
+    const Place position = locate(i, s.down, s.across, s.channels);
+    float total = 0.f;
+    for (int cell = 0; cell < cells; ++cell) {
+        const int source = under(s, position, cell);
+        if (source >= 0) total += x[source];
+    }
+    out[i] = total / cells;
+}
+
+KERNEL average_pool_backward(const float* d_out, Slide s, float* d_x, int size) {
+    const int i = element();
+    if (i >= size) return;
+    const float total = collect(s, i, [=](int position, int, int channel) {
+        return d_out[position * s.channels + channel];
+    });
+    d_x[i] = total / (s.size_y * s.size_x);
+}
