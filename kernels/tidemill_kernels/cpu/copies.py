@@ -83,7 +83,9 @@ def _gather(
         elif width == 1:
             there[0] = here[0]
         else:
+            ahead = source + rows[min(i + 2, count - 1)] * width
             for j in range(0, width, LANES):
+                prefetch(ahead + j)
                 store(there + j, width - j, load(here + j, width - j))
 
 

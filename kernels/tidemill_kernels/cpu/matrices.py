@@ -15,6 +15,9 @@ from tidemill_kernels.backend import aligned
 from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.specs import Array
 
+SPARE_OFFSETS = 16
+"""Each table goes on repeating its last entry this often, so a loop may round its rows up to a whole block."""
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -48,7 +51,7 @@ def _offsets(axes: tuple[tuple[int, int], ...]) -> Array:
     offsets = np.zeros(1, np.int64)
     for size, stride in axes:
         offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
-    return offsets
+    return np.append(offsets, offsets[-1:].repeat(SPARE_OFFSETS))[: len(offsets)]
 
 
 def row_stride(view: Array) -> int:

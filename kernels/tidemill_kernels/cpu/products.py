@@ -16,25 +16,36 @@ from tidemill_kernels.cpu.copies import copy, transpose
 from tidemill_kernels.cpu.host import LANES, REGISTERS
 from tidemill_kernels.cpu.matrices import Matrix, has_slack, matrix, row_stride, scratch, strips
 from tidemill_kernels.cpu.programs import Program, join, loop, program
-from tidemill_kernels.cpu.registers import bank, full, load, load_wide, store
+from tidemill_kernels.cpu.registers import bank, full, in_order, load, load_wide, store
 from tidemill_kernels.cpu.vectors import fma, where
 from tidemill_kernels.specs import Array
 
 Finish: TypeAlias = Literal["store", "relu", "gate", "add"]
 
-# Rows of a block, by the registers across it: as many sums as leave registers for the operands. More than
-# eight rows would run out of registers for their addresses.
-HEIGHTS = {1: 8, 2: 8, 3: 8, 4: 6} if REGISTERS == 32 else {1: 8, 2: 6, 3: 4}
+# The heights of a block, by the registers across it. The tallest leaves just enough registers for the operands
+# and the rows' addresses; the others fit some numbers of rows with less waste.
+HEIGHTS = (
+    {1: (8, 9), 2: (8, 5, 9), 3: (8, 5, 7), 4: (6, 5)}
+    if REGISTERS == 32
+    else {1: (8, 9), 2: (6, 5), 3: (4, 3)}
+)
 MAX_PARTS = max(HEIGHTS)
 WHOLE_BLOCKS = 24
-"""A number of rows that every height divides."""
+"""A number of rows that the first of each set of heights divides."""
 
 _NO_BIAS = np.zeros(MAX_PARTS * LANES, np.float32)
 
 
+def _best_height(rows: int, parts: int) -> int:
+    # Each step of a block costs its multiplications, and about one row's worth for loading the panel.
+    return min(
+        HEIGHTS[parts],
+        key=lambda height: -(-rows // height) * (height + (height != HEIGHTS[parts][0]) / 4 + 0.5),
+    )
+
+
 @cache
-def _block_loop(parts: int, finish: Finish) -> Callable[..., Program]:
-    height = HEIGHTS[parts]
+def _block_loop(height: int, parts: int, finish: Finish) -> Callable[..., Program]:
     gated, rectified, added = finish == "gate", finish == "relu", finish == "add"
 
     @loop
@@ -56,15 +67,17 @@ def _block_loop(parts: int, finish: Finish) -> Callable[..., Program]:
         sums, lines = bank(height, start), bank(height, a)
         for top in range(0, rows, height):
             for i in range(height):
-                # The last block repeats its last row rather than read past the end.
-                lines[i] = a + a_rows[min(top + i, rows - 1)]
+                lines[i] = a + a_rows[top + i]
                 sums[i] = start
             for k in range(depth):
                 across, column = load_wide(b + k * b_stride, parts * LANES, parts), a_columns[k]
                 for i in range(height):
                     sums[i] = fma(lines[i][column], across, sums[i])
+                    if parts > 1:
+                        in_order()
             for i in range(height):
-                if top + i < rows:
+                # Past the end the tables repeat the last row, which may be written again but not added again.
+                if not added or top + i < rows:
                     result, at = sums[i], out_rows[top + i]
                     if rectified:
                         result = where(result < 0, 0, result)
@@ -123,7 +136,8 @@ def multiply(
     if a.shape != (len(out_rows), depth) or out.shape[-1] != width:
         raise ValueError(f"{a.shape} @ {(depth, width)} does not give {out.shape}")
     for span, strip in zip(strips(width, MAX_PARTS), b.strips, strict=True):
-        yield _block_loop((span.stop - span.start) // LANES, finish)(
+        parts = (span.stop - span.start) // LANES
+        yield _block_loop(_best_height(len(out_rows), parts), parts, finish)(
             *(a.origin, a.rows, a.columns),
             *(strip, row_stride(strip)),
             _NO_BIAS if bias is None else bias[span],

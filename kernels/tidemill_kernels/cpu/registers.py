@@ -170,3 +170,13 @@ def address(typing: Any, array: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
     return types.CPointer(array.dtype)(array), emit
+
+
+@primitive
+def in_order(typing: Any) -> Any:
+    """`in_order()`: keep LLVM from moving loads across this point, which can run it out of registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit

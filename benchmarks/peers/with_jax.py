@@ -1,0 +1,86 @@
+"""JAX with `jit` and donated buffers: a call for each step, or one `scan` for each epoch."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import numpy as np
+from jax import lax
+from jax import numpy as jnp
+
+from benchmarks.peers import WARM_UP_STEPS, Job, Result, measure
+from benchmarks.workloads import MOMENTUM, Workload
+
+
+def stepwise(job: Job) -> Result:
+    step = jax.jit(partial(_step, job.workload), donate_argnums=0)
+    return _train(job, step, [rows for epoch in job.batches() for rows in epoch], WARM_UP_STEPS)
+
+
+def scanned(job: Job) -> Result:
+    @partial(jax.jit, donate_argnums=0)
+    def epoch(state: tuple, x: jax.Array, y: jax.Array, batches: jax.Array) -> tuple:
+        return lax.scan(lambda state, rows: (_step(job.workload, state, x, y, rows), None), state, batches)[0]
+
+    return _train(job, epoch, list(job.batches()), 1)
+
+
+def _initial_state(workload: Workload) -> tuple:
+    """The weights in the layouts that XLA is fastest with, channels last, and their velocities."""
+    weights, stages = workload.initial_weights(), list(workload.stages())
+    for index, stage in enumerate(stages):
+        key = f"{index}.weight"
+        if stage.kind == "conv":
+            weights[key] = weights[key].transpose(2, 3, 1, 0)
+        elif stage.kind == "dense":
+            source = stages[index - 1].inputs if stages[index - 1].kind == "flatten" else stage.inputs
+            weights[key] = np.moveaxis(weights[key].reshape(-1, *source), 1, -1).reshape(stage.weight_shape).T
+    weights = jax.tree.map(jnp.array, weights)
+    return weights, jax.tree.map(jnp.zeros_like, weights)
+
+
+def _loss(workload: Workload, weights: dict, x: jax.Array, y: jax.Array) -> jax.Array:
+    for index, stage in enumerate(workload.stages()):
+        weight, bias = weights.get(f"{index}.weight"), weights.get(f"{index}.bias")
+        if stage.kind == "dense":
+            x = x @ weight + bias
+        elif stage.kind == "conv":
+            padding, layout = [(stage.padding, stage.padding)] * 2, ("NHWC", "HWIO", "NHWC")
+            x = lax.conv_general_dilated(x, weight, (1, 1), padding, dimension_numbers=layout) + bias
+        elif stage.kind == "max_pool":
+            window = (1, stage.size, stage.size, 1)
+            x = lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
+        elif stage.kind == "flatten":
+            x = x.reshape(len(x), -1)
+        else:
+            x = getattr(jax.nn, stage.kind)(x)
+    return -jnp.sum(jax.nn.log_softmax(x) * jax.nn.one_hot(y, workload.classes)) / len(y)
+
+
+def _step(workload: Workload, state: tuple, x: jax.Array, y: jax.Array, rows: jax.Array) -> tuple:
+    weights, velocities = state
+    gradients = jax.grad(partial(_loss, workload))(weights, x[rows], y[rows])
+    velocities = jax.tree.map(lambda v, g: MOMENTUM * v - workload.learning_rate * g, velocities, gradients)
+    return jax.tree.map(jnp.add, weights, velocities), velocities
+
+
+def _train(job: Job, advance: Callable, schedule: list[np.ndarray], warm_up: int) -> Result:
+    workload = job.workload
+    x, y = jnp.array(np.moveaxis(job.x.reshape(-1, *workload.input_shape), 1, -1)), jnp.array(job.y)
+    schedule = jax.device_put(schedule)
+
+    def train(schedule: list[jax.Array]) -> None:
+        nonlocal state
+        for rows in schedule:
+            state = advance(state, x, y, rows)
+        jax.block_until_ready(state)
+
+    def loss() -> float:
+        blocks = [slice(start, start + 512) for start in range(0, len(x), 512)]
+        mean = jax.jit(partial(_loss, workload))
+        return sum(float(mean(state[0], x[block], y[block])) * len(y[block]) for block in blocks) / len(x)
+
+    state = _initial_state(workload)
+    train(schedule[:warm_up])
+    state = jax.block_until_ready(_initial_state(workload))
+    return measure(sum(rows.size for rows in schedule), lambda: train(schedule), loss)

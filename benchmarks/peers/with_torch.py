@@ -1,0 +1,86 @@
+"""PyTorch with fused SGD and channels-last images: eager, compiled, and DDP over gloo."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import distributed as dist
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from benchmarks.peers import WARM_UP_STEPS, Job, Result, measure
+from benchmarks.workloads import MOMENTUM, Stage
+
+LAYERS: dict[str, Callable[[Stage], nn.Module]] = {
+    "dense": lambda stage: nn.Linear(*stage.inputs, *stage.outputs),
+    "conv": lambda stage: nn.Conv2d(stage.inputs[0], stage.outputs[0], stage.size, padding=stage.padding),
+    "max_pool": lambda stage: nn.MaxPool2d(stage.size),
+    "flatten": lambda stage: nn.Flatten(),
+    "relu": lambda stage: nn.ReLU(inplace=True),
+    "tanh": lambda stage: nn.Tanh(),
+}
+
+
+def eager(job: Job) -> Result:
+    return _train(job, _objective)
+
+
+def compiled(job: Job) -> Result:
+    return _train(job, lambda net: torch.compile(_objective(net), dynamic=False))
+
+
+def distributed(job: Job) -> Result:
+    """A process on each core, which share each batch between them."""
+    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    with tempfile.TemporaryDirectory() as folder:
+        meeting = (Path(folder) / "meeting").as_uri()
+        torch.multiprocessing.spawn(_replica, (job, meeting, results), nprocs=len(job.cores))
+    return results.get()
+
+
+def _replica(rank: int, job: Job, meeting: str, results: torch.multiprocessing.SimpleQueue) -> None:
+    os.sched_setaffinity(0, [job.cores[rank]])
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", meeting, rank=rank, world_size=len(job.cores))
+    parallel = partial(nn.parallel.DistributedDataParallel, gradient_as_bucket_view=True, static_graph=True)
+    result = _train(job, lambda net: _objective(parallel(net)), slice(rank, None, len(job.cores)))
+    if rank == 0:
+        results.put(result)
+    dist.destroy_process_group()
+
+
+def _objective(net: nn.Module) -> Callable:
+    return lambda x, y: cross_entropy(net(x), y)
+
+
+def _train(job: Job, objective_of: Callable[[nn.Module], Callable], share: slice = slice(None)) -> Result:
+    torch.set_flush_denormal(True)
+    workload = job.workload
+    net = nn.Sequential(*(LAYERS[stage.kind](stage) for stage in workload.stages()))
+    x, y = torch.from_numpy(job.x).reshape(-1, *workload.input_shape), torch.from_numpy(job.y).long()
+    if x.ndim == 4:
+        net = net.to(memory_format=torch.channels_last)
+    # Rows are gathered in the order that they have in memory, and then seen as channels first again.
+    stored = x.movedim(1, -1).contiguous()
+    objective, batches = objective_of(net), torch.from_numpy(job.batches()).flatten(0, 1).long()
+    optimiser = torch.optim.SGD(net.parameters(), workload.learning_rate, MOMENTUM, fused=True)
+
+    def train(batches: torch.Tensor) -> None:
+        for rows in batches[:, share]:
+            batch = stored.index_select(0, rows)
+            optimiser.zero_grad()
+            objective(batch.movedim(-1, 1) if x.ndim == 4 else batch, y.index_select(0, rows)).backward()
+            optimiser.step()
+
+    @torch.no_grad()
+    def loss() -> float:
+        return cross_entropy(torch.cat([net(block) for block in x.split(512)]), y).item()
+
+    train(batches[:WARM_UP_STEPS])
+    net.load_state_dict({key: torch.from_numpy(array) for key, array in workload.initial_weights().items()})
+    optimiser.state.clear()
+    return measure(batches.numel(), lambda: train(batches), loss)
