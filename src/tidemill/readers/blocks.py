@@ -1,0 +1,145 @@
+"""What every format offers: a layout that describes the file, and a reader that turns its parts into blocks."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemill.config.data import DateOrder
+
+# An "empty" column has shown no value yet. An "ignored" one is never read for training.
+Kind = Literal["number", "date", "category", "empty", "ignored"]
+
+
+class Coded(NamedTuple):
+    """A column of text, as indices into its values. A missing value is the empty string."""
+
+    codes: NDArray[np.integer[Any]]
+    values: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the config and earlier files lead a reader to expect."""
+
+    names: tuple[str, ...] = ()
+    widths: tuple[int, ...] = ()
+    date_order: DateOrder | None = None
+    start: int = 0  # the bytes before this offset have been read before
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read, by their positions in the file."""
+
+    numbers: tuple[int, ...] = ()
+    dates: frozenset[int] = frozenset()  # those of `numbers` to give in seconds since 1970
+    targets: tuple[int, ...] = ()
+    one_hot: bool = False  # the targets of a row must be a single 1 among zeros
+    texts: tuple[int, ...] = ()
+    copied: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """`line` counts from 1 at the start of the part. A fatal row can't be set aside."""
+
+    line: int
+    problem: str
+    column: str | None = None
+    text: str = ""
+    fatal: bool = False
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a file, bad ones included. A missing number is NaN."""
+
+    numbers: NDArray[Any]
+    targets: NDArray[Any]
+    texts: Sequence[Coded] = ()
+    copied: Sequence[Sequence[str]] = ()
+    bad: Mapping[int, BadRow] = field(default_factory=dict)  # by row of the block
+    stop: int | None = None  # in text, the offset after the last row
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+
+class Part(NamedTuple):
+    """A stretch of a file that one task reads: bytes of text, or row groups of Parquet."""
+
+    start: int
+    stop: int
+
+
+class Reader(ABC):
+    """Small and picklable. A format that can't be split is a single part."""
+
+    unit = "row"
+
+    def parts(self, start: int = 0) -> list[Part]:
+        return [Part(0, 1)]
+
+    def align(self, part: Part) -> Part:
+        """The part, from where its first row seems to begin."""
+        return part
+
+    def lines_before(self, starts: Sequence[int]) -> list[int]:
+        """How many lines or rows precede each of these ascending starts of parts."""
+        return [0] * len(starts)
+
+    @abstractmethod
+    def read(self, part: Part, request: Request) -> Iterator[Block]: ...
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the beginning of a file shows."""
+
+    reader: Reader
+    names: tuple[str, ...]  # positions as text, unless `named`
+    named: bool
+    sample: Callable[[int], list[str]]  # some values of a column
+    kind: Callable[[int], Kind]
+    guesses: Mapping[str, Any]  # by the key in [data] that overrides each
+    targets: tuple[int, ...] | None = None  # where the format itself says which columns are targets
+    labelled: bool = False  # the format's targets are classes
+    shape: tuple[int, ...] | None = None
+    sparse: bool = False  # columns that the file doesn't mention are zero
+
+
+def positions(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+def faults(block: Block, request: Request) -> dict[int, tuple[int, str]]:
+    """The bad rows of a block, each with its column and what is wrong. Unreadable values arrive as infinity."""
+    found: dict[int, tuple[int, str]] = {}
+    if request.one_hot:
+        ones = zeros = np.zeros(len(block), np.int16)
+        for values in block.targets.T:
+            ones, zeros = ones + (values == 1), zeros + (values == 0)
+        suspects = np.flatnonzero((ones != 1) | (zeros != len(request.targets) - 1))
+        for row in suspects[~np.isnan(block.targets[suspects]).all(axis=1)].tolist():
+            found[row] = (request.targets[0], "begins targets that are not one-hot (a single 1 among zeros)")
+    for matrix, columns in ((block.targets, request.targets), (block.numbers, request.numbers)):
+        if matrix.dtype.kind == "f" and (unreadable := np.isinf(matrix)).any():
+            for row in np.flatnonzero(unreadable.any(axis=1)).tolist():
+                column = columns[unreadable[row].argmax()]
+                found[row] = (
+                    column,
+                    "is not a date" if column in request.dates else "is not a finite number",
+                )
+    return dict(sorted(found.items()))
+
+
+def quoted(value: object) -> str:
+    """A value for a message: short, and with no character that a terminal would act on."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")

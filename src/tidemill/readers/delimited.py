@@ -1,0 +1,219 @@
+"""Delimited text. Arrow parses a byte range at full speed; only what it can't vouch for is read line by line."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from tidemill.config.data import DataConfig
+from tidemill.readers import limits
+from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Request, faults, positions, quoted
+from tidemill.readers.cells import to_block
+from tidemill.readers.dialect import Dialect, guess_dialect, settled
+from tidemill.readers.lines import (
+    CUT_OFF,
+    TOO_LONG,
+    Head,
+    LineReader,
+    after_lines,
+    count_lines,
+    refusal,
+    undecodable,
+)
+from tidemill.readers.records import SPACES, Record, inside_quotes, records, well_quoted
+from tidemill.readers.sources import Source
+from tidemill.readers.spelling import is_number
+
+_CAREFUL_BYTES = 1 << 20
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -> Layout:
+    dialect, rows = guess_dialect(source.name, head, data, hints)
+
+    def sample(position: int) -> list[str]:
+        return [fields[position] for fields in rows]
+
+    return Layout(
+        DelimitedReader(source, data, head.offset_of(dialect.body_line), head.seekable, dialect),
+        names=dialect.header or positions(dialect.width),
+        named=dialect.header is not None,
+        sample=sample,
+        kind=lambda position: dialect.spelling.kind(sample(position)),
+        guesses={
+            "format": "delimited",
+            "encoding": data.encoding,
+            "delimiter": dialect.delimiter,
+            "skip_lines": dialect.skip_lines,
+            "header": dialect.header is not None,
+            "decimal": dialect.spelling.decimal or ".",
+            "date_order": dialect.spelling.date_order,
+        },
+    )
+
+
+@dataclass(frozen=True)
+class DelimitedReader(LineReader):
+    dialect: Dialect
+
+    def inside_quotes(self, text: bytes) -> bool:
+        return inside_quotes(text, self.dialect.delimiter)
+
+    def parse(self, text: bytes, request: Request) -> Iterator[Block]:
+        if fatal := undecodable(text):
+            yield refusal(request, fatal)
+        elif len(text) > _CAREFUL_BYTES and (block := self._quickly(text, request)) is not None:
+            yield block
+        else:
+            lines = 0
+            for piece in self.whole_rows(text, _CAREFUL_BYTES):
+                block = self._quickly(piece, request)
+                yield after_lines(self._carefully(piece, request) if block is None else block, lines)
+                lines += count_lines(piece)
+
+    def _quickly(self, text: bytes, request: Request) -> Block | None:
+        """What `_carefully` would give if all is well with the text. Otherwise None."""
+        dialect, has_quotes = self.dialect, b'"' in text
+        if not self._suits_arrow(text, request, has_quotes):
+            return None
+        names = positions(dialect.width + dialect.spare)
+        types = {names[each]: pa.float64() for each in request.numbers}
+        types |= {names[each]: pa.float64() for each in request.targets}
+        types |= {names[each]: pa.string() for each in (*request.dates, *request.copied)}
+        types |= {names[each]: pa.dictionary(pa.int32(), pa.string()) for each in request.texts}
+        types |= {name: pa.null() for name in names[dialect.width :]}
+        marks = [padding + mark for mark in dialect.spelling.marks for padding in ("", " ")]
+        try:
+            table = csv.read_csv(
+                pa.py_buffer(_single_spaced(text) if dialect.delimiter == SPACES else text),
+                csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=max(1 << 20, len(names) << 9)
+                ),
+                csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    quote_char='"' if has_quotes else False,
+                    newlines_in_values=has_quotes,
+                ),
+                csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=marks,
+                    decimal_point=dialect.spelling.decimal or ".",
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if has_quotes and table.num_rows != count_lines(text) and not well_quoted(text, dialect.delimiter):
+            return None
+        block = to_block(lambda each: table.column(names[each]), table.num_rows, request, dialect.spelling)
+        return None if faults(block, request) else block
+
+    def _suits_arrow(self, text: bytes, request: Request, has_quotes: bool) -> bool:
+        """Arrow knows nothing of comments, repeated headers, padding before a quote, totals or cut-off rows."""
+        dialect = self.dialect
+        comment = ("#" if dialect.comment is None else dialect.comment).encode()
+        if comment and comment[:1] in text and re.search(rb"(?m)^[ \t]*" + re.escape(comment), text):
+            return False
+        if has_quotes and (dialect.delimiter == SPACES or self.inside_quotes(text)):
+            return False
+        if (
+            has_quotes
+            and b' "' in text
+            and re.search(rf'(?m)(^|{re.escape(dialect.delimiter)}) +"'.encode(), text)
+        ):
+            return False
+        if dialect.header and all(is_number(dialect.header[each]) for each in request.numbers):
+            word = max((name for name in dialect.header if not is_number(name)), key=len, default="")
+            if word and word.encode() in text:
+                return False
+        last_line = text[-4096:].rstrip().rpartition(b"\n")[2].decode(errors="replace")
+        return text.endswith(b"\n") and dialect.width > 1 and not _TOTAL.match(last_line.lstrip('",;|\t '))
+
+    def _carefully(self, text: bytes, request: Request) -> Block:
+        dialect = self.dialect
+        lines = io.StringIO(text.decode(), newline="\n")
+        rows = [row for row in records(lines, dialect.delimiter, dialect.is_comment) if self._is_row(row)]
+        bad = {
+            index: BadRow(row.line + 1, problem, text=row.text, fatal=problem == TOO_LONG)
+            for index, row in enumerate(rows)
+            if (problem := self._misshapen(row))
+        }
+        blank = [""] * dialect.width
+        table = [(row.fields + blank) if index in bad else row.fields for index, row in enumerate(rows)]
+        spelling = dialect.spelling
+        if spelling.decimal is None or (request.dates and spelling.date_order is None):
+            values = {fields[each] for fields in table for each in (*request.numbers, *request.targets)}
+            spelling = settled(self.source.name, dialect, values, Hints())
+
+        def column(position: int) -> pa.ChunkedArray:
+            return pa.chunked_array([[fields[position] for fields in table]], pa.string())
+
+        block = to_block(column, len(rows), request, spelling)
+        for index, (position, problem) in faults(block, request).items():
+            name = dialect.header[position] if dialect.header else str(position)
+            value = quoted(table[index][position].strip())
+            bad.setdefault(index, BadRow(rows[index].line + 1, f"{value} {problem}", name, rows[index].text))
+        if rows:
+            last = BadRow(rows[-1].line + 1, "this row looks like a total, not a sample", text=rows[-1].text)
+            if not rows[-1].text.endswith("\n") and (
+                len(rows) - 1 in bad or _ends_early(table, dialect.width)
+            ):
+                problem = f" ({bad[len(rows) - 1].problem})" if len(rows) - 1 in bad else ""
+                ending = f"{CUT_OFF}. If it is whole, correct the row{problem} and end it with a line break"
+                bad[len(rows) - 1] = replace(last, problem=ending, fatal=True)
+            elif _is_total(table):
+                bad[len(rows) - 1] = last
+        return replace(block, bad=dict(sorted(bad.items())))
+
+    def _is_row(self, row: Record) -> bool:
+        """Joining files leaves their headers in the middle. A row of the wrong width with no text is a blank line."""
+        header, width = self.dialect.header, self.dialect.width
+        if len(row.fields) < width:
+            return not row.fields or any(map(str.strip, row.fields)) or '"' in row.text
+        if header is None or row.fields[width - 1].strip() != header[-1]:
+            return True
+        repeats = tuple(text.strip().lstrip("\ufeff") for text in row.fields[:width]) == header
+        return not repeats or all(map(is_number, header))
+
+    def _misshapen(self, row: Record) -> str | None:
+        width = self.dialect.width
+        if len(row.text) > limits.MAX_LINE_BYTES:
+            return TOO_LONG
+        if not row.fields:
+            return "a quote opens a field here and none ends it"
+        if len(row.fields) != width and (len(row.fields) < width or any(map(str.strip, row.fields[width:]))):
+            return f"expected {width} fields but found {len(row.fields)} in {quoted(row.text.strip())}"
+        return None
+
+
+def _ends_early(table: list[list[str]], width: int) -> bool:
+    """Whether the last field is new to its column, and is empty or the beginning of a label that isn't."""
+    if len(table[-1]) > width:
+        return False
+    last, others = table[-1][-1].strip(), [fields[width - 1].strip() for fields in table[:-1]]
+    if not others or last in others:
+        return False
+    are_labels = 2 * len(set(others)) <= len(others) and not is_number(last)
+    return not last or (are_labels and any(other.startswith(last) for other in others))
+
+
+def _is_total(table: list[list[str]]) -> bool:
+    position, text = next(((n, text.strip()) for n, text in enumerate(table[-1]) if text.strip()), (0, ""))
+    return bool(_TOTAL.fullmatch(text)) and not any(
+        text in fields[position] for fields in table[:-1] if position < len(fields)
+    )
+
+
+def _single_spaced(text: bytes) -> bytes:
+    """The text with one space between fields and none around them."""
+    characters = np.frombuffer(text.translate(bytes.maketrans(b"\t\r", b"  ")), np.uint8)
+    blank = characters == ord(" ")
+    after_gap = np.concatenate([[True], (blank | (characters == ord("\n")))[:-1]])
+    return characters[~(blank & after_gap)].tobytes().replace(b" \n", b"\n")

@@ -1,0 +1,30 @@
+"""The sizes past which a file is refused, and the size of the pieces in which files are read."""
+
+from tidemill.errors import InputError
+
+MAX_LINE_BYTES = 8 << 20
+MAX_COLUMNS = 200_000
+MAX_CLASSES = 10_000
+# Any file may unpack to this much. Beyond it, `data.max_expansion` bounds the ratio.
+FREE_EXPANSION_BYTES = 1 << 30
+
+# A byte range of text and a block of an array format become one segment each. Neither depends on the workers.
+RANGE_BYTES = 16 << 20
+BLOCK_VALUES = 4 << 20
+
+
+def block_rows(columns: int) -> int:
+    return max(1, BLOCK_VALUES // max(columns, 8))
+
+
+def check_columns(name: str, count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"{name} has {count:,} columns; the limit is {MAX_COLUMNS:,}.")
+
+
+def check_expansion(name: str, packed: int, unpacked: int, max_expansion: int) -> None:
+    if unpacked > max(FREE_EXPANSION_BYTES, packed * max_expansion):
+        raise InputError(
+            f"{name} unpacks to over {max_expansion} times its size ({unpacked:,} bytes or more from {packed:,}). "
+            "If that is as it should be, raise data.max_expansion."
+        )

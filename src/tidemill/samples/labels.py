@@ -1,0 +1,76 @@
+"""Labels: their aliases, and those that are too much alike to be different classes without the user's word."""
+
+from __future__ import annotations
+
+import json
+import math
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from tidemill.config.data import DataConfig
+from tidemill.errors import InputError
+from tidemill.readers.blocks import quoted
+from tidemill.readers.limits import MAX_CLASSES
+from tidemill.readers.spelling import Spelling
+
+_AS_WRITTEN = Spelling(missing=())
+
+
+def aliases_of(data: DataConfig) -> dict[str, str]:
+    """The config's aliases, spelled as labels are stored."""
+    return {_AS_WRITTEN.text(label): _AS_WRITTEN.text(meant) for label, meant in data.aliases.items()}
+
+
+def likeness(label: str) -> str | float:
+    """Equal for labels that differ only by case, spacing or final punctuation, or are the same number."""
+    if math.isfinite(number := _AS_WRITTEN.number(label.rstrip("."))):
+        return number
+    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".,;:!?\u3002") or label
+
+
+def in_order(labels: Iterable[str]) -> list[str]:
+    """Numbers by value, then text."""
+    return sorted(labels, key=lambda label: (_AS_WRITTEN.number(label), label))
+
+
+def check_labels(name: str, counts: Mapping[str, int], known: Iterable[str], data: DataConfig) -> None:
+    """Refuse a file whose labels would make classes that are probably slips."""
+    known, aliases = list(known), aliases_of(data)
+    new = sorted(counts.keys() - set(known), key=lambda label: (-counts[label], label))
+    check_class_count(name, len(known) + len(new))
+    classes = {likeness(label): label for label in known}
+    declared = {label for label, meant in aliases.items() if label == meant}
+    slips = {}
+    for label in new:
+        like = classes.setdefault(likeness(label), label)
+        if like != label and like not in aliases and not {label, like} & declared:
+            slips[label] = like
+        elif like != label and aliases.get(like, label) != label and not {label, like} & declared:
+            slips[label] = aliases[like]
+    if slips:
+        label, like = next(iter(slips.items()))
+        raise InputError(
+            f"{name}: the label {quoted(label)} differs from {quoted(like)} only in how it is written. If they are one "
+            f"class, set data.aliases = {_toml(slips)}. If not, set data.aliases = {_toml({each: each for each in slips})}."
+        )
+    fractions = [
+        label for label in new if isinstance(value := likeness(label), float) and not value.is_integer()
+    ]
+    if fractions and not data.task and all(isinstance(each, float) for each in classes):
+        raise InputError(
+            f"{name}: the target {quoted(fractions[0])} is a fraction, but whole numbers were taken for classes. "
+            'Set data.task to "regression" (in a new store, if this one has samples) or to "classification".'
+        )
+
+
+def check_class_count(name: str, count: int) -> None:
+    if count > MAX_CLASSES:
+        raise InputError(
+            f"{name} makes {count:,} classes or more; the limit is {MAX_CLASSES:,}. "
+            'Check data.target, or set data.task = "regression".'
+        )
+
+
+def _toml(aliases: Mapping[str, str]) -> str:
+    pairs = [" = ".join(json.dumps(text, ensure_ascii=False) for text in pair) for pair in aliases.items()]
+    return "{" + ", ".join(pairs[:20]) + "}"
