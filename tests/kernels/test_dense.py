@@ -64,7 +64,7 @@ def random_chain(seed, count=None):
     return x, x_rows, layers, criterion, targets, rows, NOISE, Out(1), d_x
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_chain_matches_the_reference(backend, seed):
     check(backend, "dense_chain", *random_chain(seed))
 

@@ -8,7 +8,17 @@ from typing import Any
 import numba
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu import activations, convolution, copies, denormals, host, losses, pooling, updates
+from tidemill_kernels.cpu import (
+    activations,
+    chains,
+    convolution,
+    copies,
+    denormals,
+    host,
+    losses,
+    pooling,
+    updates,
+)
 from tidemill_kernels.cpu import dense as dense_layers
 from tidemill_kernels.cpu import dropout as masks
 from tidemill_kernels.cpu.programs import Program, join
@@ -27,7 +37,7 @@ class FusedBackend(Backend):
     matmul = dense_layers.matmul
     dense = dense_layers.dense
     dense_backward = dense_layers.dense_backward
-    dense_chain = dense_layers.dense_chain
+    dense_chain = chains.dense_chain
     conv = convolution.conv
     conv_backward = convolution.conv_backward
     conv_relu_pool = convolution.conv_relu_pool

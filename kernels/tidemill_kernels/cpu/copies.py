@@ -8,7 +8,7 @@ from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu.compiler import Floats, Ints, Offsets
 from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import matrix, row_stride
-from tidemill_kernels.cpu.programs import Program, loop
+from tidemill_kernels.cpu.programs import Program, join, loop
 from tidemill_kernels.cpu.registers import bank, full, load, prefetch, store, transpose_bank
 from tidemill_kernels.specs import Array, Call
 
@@ -32,14 +32,16 @@ def copy(source: Array, out: Array, column_axes: int = 1) -> Program:
 
 
 @loop
-def _clear(out: Floats, size: int) -> None:
-    for i in range(size):
-        out[i] = 0
+def _clear(out: Floats, stride: int, rows: int, width: int) -> None:
+    for i in range(rows):
+        for j in range(width):
+            out[i * stride + j] = 0
 
 
 def clear(out: Array) -> Program:
-    """Fill a contiguous array with zeros."""
-    return _clear(out, out.size)
+    """Fill a contiguous array, or a matrix with contiguous rows, with zeros."""
+    rows = out.reshape(1, -1) if out.flags.c_contiguous else out
+    return _clear(rows, row_stride(rows), *rows.shape)
 
 
 @loop
@@ -76,17 +78,21 @@ def _gather(
     for i in range(count):
         # The rows lie anywhere in an arena far larger than the cache, so the processor cannot guess them.
         prefetch(source + rows[min(i + ROWS_AHEAD, count - 1)] * width)
-        here, there = source + rows[i] * width, out + i * out_stride
-        if not 0 <= rows[i] < available:
-            for j in range(width):
-                there[j] = np.nan
-        elif width == 1:
-            there[0] = here[0]
-        else:
-            ahead = source + rows[min(i + 2, count - 1)] * width
-            for j in range(0, width, LANES):
-                prefetch(ahead + j)
-                store(there + j, width - j, load(here + j, width - j))
+        here, ahead = source + rows[i] * width, source + rows[min(i + 2, count - 1)] * width
+        for j in range(0, width, LANES):
+            prefetch(ahead + j)
+            values = load(here + j, width - j) if 0 <= rows[i] < available else full(np.nan, 1)
+            store(out + (i * out_stride + j), width - j, values)
+
+
+@loop
+def _gather_transposed(
+    source: Floats, available: int, width: int, rows: Ints, count: int, out: Floats, out_stride: int
+) -> None:
+    for j in range(width):
+        line = out + j * out_stride
+        for i in range(count):
+            line[i] = source[rows[i] * width + j] if 0 <= rows[i] < available else np.float32(np.nan)
 
 
 def take(source: Array, rows: Array, out: Array) -> Program:
@@ -96,7 +102,15 @@ def take(source: Array, rows: Array, out: Array) -> Program:
         raise ValueError(f"{len(rows)} rows of {source.shape} do not fill {out.shape}")
     if source.dtype == out.dtype == np.int32:
         source, out = source.view(np.float32), out.view(np.float32)
-    return _gather(source, len(source), width, rows, len(rows), out, row_stride(out))
+    gather_loop = _gather_transposed if width == 1 and out.flags.c_contiguous else _gather
+    return gather_loop(source, len(source), width, rows, len(rows), out, row_stride(out))
+
+
+def take_transposed(source: Array, rows: Array, out: Array, room: Array) -> Program:
+    """`out[:, i] = source[rows[i]]`. Long rows go by way of `room`, which has at least as many."""
+    if len(out) <= LANES // 2 and source.shape[1:] == (len(out),):
+        return _gather_transposed(source, *source.shape, rows, len(rows), out, row_stride(out))
+    return join([take(source, rows, room[: len(rows)]), transpose(room[: len(rows)], out)])
 
 
 def gather(backend: Backend, source: Array, rows: Array, out: Array) -> Call:

@@ -1,12 +1,15 @@
-"""Losses of a tile of rows, each with its gradient."""
+"""Losses of a tile of rows, each with its gradient.
+
+The loops work on transposed tiles, in which each lane is a row, so that few outputs waste no lanes.
+"""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from tidemill_kernels.backend import Backend
+from tidemill_kernels.backend import Backend, aligned
 from tidemill_kernels.cpu.compiler import Floats, Ints
-from tidemill_kernels.cpu.copies import clear, transpose
+from tidemill_kernels.cpu.copies import clear, take, take_transposed, transpose
 from tidemill_kernels.cpu.elementary import exp, log
 from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import row_stride, scratch
@@ -19,6 +22,7 @@ from tidemill_kernels.specs import Array, Call, Criterion
 @loop
 def _cross_entropy(
     logits: Floats,
+    d_logits: Floats,
     stride: int,
     classes: int,
     rows: int,
@@ -27,10 +31,9 @@ def _cross_entropy(
     scale: Floats,
     total: Floats,
 ) -> None:
-    """Replace logits (classes, rows) by their gradient. A lane is a row, so few classes waste no lanes."""
     result = 0.0
     for top in range(0, rows, LANES):
-        block, label = logits + top, load(labels + top, rows - top)
+        block, d_block, label = logits + top, d_logits + top, load(labels + top, rows - top)
         largest = load(block, LANES)
         for k in range(1, classes):
             logit = load(block + k * stride, LANES)
@@ -43,67 +46,66 @@ def _cross_entropy(
             weight = where(label == k, class_weights[k] * scale[0], weight)
             power = exp(shifted)
             powers = powers + power
-            store(block + k * stride, LANES, power)
+            store(d_block + k * stride, LANES, power)
         result += lane_sum(weight * (log(powers) - chosen), rows - top)
 
         share = weight / powers
         for k in range(classes):
-            slope = load(block + k * stride, LANES) * share
-            store(block + k * stride, LANES, where(label == k, slope - weight, slope))
+            slope = load(d_block + k * stride, LANES) * share
+            store(d_block + k * stride, LANES, where(label == k, slope - weight, slope))
     total[0] += result
 
 
 @loop
 def _squared_error(
-    outputs: Floats,
-    d_outputs: Floats,
-    stride: int,
-    rows: int,
-    width: int,
-    targets: Floats,
-    scale: Floats,
-    total: Floats,
+    outputs: Floats, d_outputs: Floats, stride: int, width: int, rows: int, scale: Floats, total: Floats
 ) -> None:
+    """The targets arrive in `d_outputs`."""
     result = 0.0
-    for i in range(rows):
+    for top in range(0, rows, LANES):
         squares = full(0, 1)
-        for j in range(0, width, LANES):
-            error = load(outputs + (i * stride + j), width - j) - load(targets + (i * width + j), width - j)
+        for k in range(width):
+            at = k * stride + top
+            error = load(outputs + at, LANES) - load(d_outputs + at, LANES)
             squares = fma(error, error, squares)
-            store(d_outputs + (i * stride + j), width - j, error * (2 * scale[0]))
-        result += lane_sum(squares, LANES)
+            store(d_outputs + at, LANES, error * (2 * scale[0]))
+        result += lane_sum(squares, rows - top)
     total[0] += scale[0] * result
 
 
 class Scorer:
-    """Adds the loss of one tile after another to `total`. A tile has at most `rows` rows."""
+    """Adds the loss of `targets[rows]` to `total`, for one tile after another of at most `most` rows."""
 
-    def __init__(self, criterion: Criterion, rows: int, width: int, total: Array) -> None:
-        self._kind = criterion.kind
+    def __init__(self, criterion: Criterion, targets: Array, total: Array, width: int, most: int) -> None:
+        self._kind, self._targets, self._total = criterion.kind, targets, total
         self._scale = np.array([criterion.scale], np.float32)
         weights = criterion.class_weights
         self._class_weights = np.ones(width, np.float32) if weights is None else weights.reshape(width)
-        self._by_class = scratch(width, rows)
-        self._total = total
+        self._gathered = aligned((most,), np.int32) if self._kind == "cross_entropy" else scratch(most, width)
+        self._outputs, self._d_outputs = scratch(width, most), scratch(width, most)
 
     @program
-    def score(self, outputs: Array, targets: Array, d_outputs: Array) -> Iterator[Program]:
-        """`outputs` and `d_outputs` are laid out alike; `targets` is contiguous."""
-        if self._kind == "squared_error":
-            shape = (row_stride(outputs), *outputs.shape)
-            yield _squared_error(
-                outputs, d_outputs, *shape, targets.reshape(outputs.shape), self._scale, self._total
-            )
-            return
-        logits, labels = self._by_class[:, : len(outputs)], targets.reshape(len(outputs))
-        yield transpose(outputs, logits)
-        shape = (row_stride(logits), *logits.shape)
-        yield _cross_entropy(logits, *shape, labels, self._class_weights, self._scale, self._total)
-        yield transpose(logits, d_outputs)
+    def score_transposed(self, outputs: Array, rows: Array, d_outputs: Array) -> Iterator[Program]:
+        """`outputs` and `d_outputs` are scratch matrices (width, rows), laid out alike."""
+        tile = (outputs, d_outputs, row_stride(outputs), *outputs.shape)
+        if self._kind == "cross_entropy":
+            yield take(self._targets, rows, self._gathered[: len(rows)])
+            yield _cross_entropy(*tile, self._gathered, self._class_weights, self._scale, self._total)
+        else:
+            yield take_transposed(self._targets, rows, d_outputs, self._gathered)
+            yield _squared_error(*tile, self._scale, self._total)
+
+    @program
+    def score(self, outputs: Array, rows: Array, d_outputs: Array) -> Iterator[Program]:
+        lines, d_lines = self._outputs[:, : len(rows)], self._d_outputs[:, : len(rows)]
+        yield transpose(outputs, lines)
+        yield self.score_transposed(lines, rows, d_lines)
+        yield transpose(d_lines, d_outputs)
 
 
 def loss(
     backend: Backend, criterion: Criterion, outputs: Array, targets: Array, total: Array, d_outputs: Array
 ) -> Call:
-    scorer = Scorer(criterion, len(outputs), outputs.shape[1], total)
-    return join([clear(total), scorer.score(outputs, targets, d_outputs)])
+    count, width = outputs.shape
+    scorer = Scorer(criterion, targets, total, width, count)
+    return join([clear(total), scorer.score(outputs, np.arange(count, dtype=np.int32), d_outputs)])

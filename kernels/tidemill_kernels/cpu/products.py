@@ -22,8 +22,8 @@ from tidemill_kernels.specs import Array
 
 Finish: TypeAlias = Literal["store", "relu", "gate", "add"]
 
-# The heights of a block, by the registers across it. The tallest leaves just enough registers for the operands
-# and the rows' addresses; the others fit some numbers of rows with less waste.
+# The heights of a block, by the registers across it. The first is the fastest that leaves registers for the
+# operands and the rows' addresses; the others fit some numbers of rows with less waste.
 HEIGHTS = (
     {1: (8, 9), 2: (8, 5, 9), 3: (8, 5, 7), 4: (6, 5)}
     if REGISTERS == 32
@@ -37,15 +37,15 @@ _NO_BIAS = np.zeros(MAX_PARTS * LANES, np.float32)
 
 
 def _best_height(rows: int, parts: int) -> int:
-    # Each step of a block costs its multiplications, and about one row's worth for loading the panel.
+    """Each variant has to be compiled, so another than the first must save at least a thirtieth."""
+    first = HEIGHTS[parts][0]
     return min(
-        HEIGHTS[parts],
-        key=lambda height: -(-rows // height) * (height + (height != HEIGHTS[parts][0]) / 4 + 0.5),
+        HEIGHTS[parts], key=lambda height: -(-rows // height) * height * (30 if height == first else 31)
     )
 
 
 @cache
-def _block_loop(height: int, parts: int, finish: Finish) -> Callable[..., Program]:
+def _block_loop(height: int, parts: int, finish: Finish, bias_by_row: bool) -> Callable[..., Program]:
     gated, rectified, added = finish == "gate", finish == "relu", finish == "add"
 
     @loop
@@ -63,12 +63,12 @@ def _block_loop(height: int, parts: int, finish: Finish) -> Callable[..., Progra
         depth: int,
         width: int,
     ) -> None:
-        start = load_wide(bias, width, parts)
+        start = full(0, parts) if bias_by_row else load_wide(bias, width, parts)
         sums, lines = bank(height, start), bank(height, a)
         for top in range(0, rows, height):
             for i in range(height):
                 lines[i] = a + a_rows[top + i]
-                sums[i] = start
+                sums[i] = full(bias[min(top + i, rows - 1)], parts) if bias_by_row else start
             for k in range(depth):
                 across, column = load_wide(b + k * b_stride, parts * LANES, parts), a_columns[k]
                 for i in range(height):
@@ -129,18 +129,19 @@ def multiply(
     """Write `z = a @ b + bias` to `out`, whose last axis is contiguous and whose others count the rows.
 
     "store" writes z and "relu" `max(z, 0)`; "add" adds z to what is there; "gate" writes z where the result
-    of a ReLU, `gate`, which is laid out like `out`, is positive, and 0 elsewhere.
+    of a ReLU, `gate`, which is laid out like `out`, is positive, and 0 elsewhere. A bias is a row or a column.
     """
     a, out_rows = matrix(a), matrix(out).rows
     depth, width = len(b.strips[0]), sum(strip.shape[1] for strip in b.strips)
     if a.shape != (len(out_rows), depth) or out.shape[-1] != width:
         raise ValueError(f"{a.shape} @ {(depth, width)} does not give {out.shape}")
+    bias_by_row = bias is not None and bias.ndim == 2
     for span, strip in zip(strips(width, MAX_PARTS), b.strips, strict=True):
         parts = (span.stop - span.start) // LANES
-        yield _block_loop(_best_height(len(out_rows), parts), parts, finish)(
+        yield _block_loop(_best_height(len(out_rows), parts), parts, finish, bias_by_row)(
             *(a.origin, a.rows, a.columns),
             *(strip, row_stride(strip)),
-            _NO_BIAS if bias is None else bias[span],
+            _NO_BIAS if bias is None else bias if bias_by_row else bias[span],
             (out if gate is None else gate)[..., span],
             *(out[..., span], out_rows),
             *(*a.shape, strip.shape[1]),
