@@ -162,7 +162,7 @@ class DelimitedReader(LineReader):
             bad.setdefault(index, BadRow(rows[index].line + 1, f"{value} {problem}", name, rows[index].text))
         if rows:
             last = BadRow(rows[-1].line + 1, "this row looks like a total, not a sample", text=rows[-1].text)
-            if not rows[-1].text.endswith("\n") and (
+            if not rows[-1].text.endswith(("\n", "\r")) and (
                 len(rows) - 1 in bad or _ends_early(table, dialect.width)
             ):
                 problem = f" ({bad[len(rows) - 1].problem})" if len(rows) - 1 in bad else ""

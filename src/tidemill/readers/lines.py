@@ -23,7 +23,8 @@ TOO_LONG = (
 )
 
 _HEAD_BYTES = 1 << 17
-_HEAD_LINES = 24
+_HEAD_LINES = 600
+_FEWEST_HEAD_LINES = 48
 _PROBES = 8
 _END = 1 << 62
 
@@ -39,14 +40,20 @@ class Head:
         return self.offset + sum(len(text.encode()) for text in self.lines[:line])
 
 
+def _wants_more(lines: int, size: int) -> bool:
+    if lines < _FEWEST_HEAD_LINES:
+        return lines < 4 or size < limits.MAX_LINE_BYTES
+    return lines < _HEAD_LINES and size < _HEAD_BYTES
+
+
 def read_head(source: Source, data: DataConfig) -> Head:
     with text_stream(source, data) as stream:
         offset = len(stream.read(3)) if stream.peek().startswith(codecs.BOM_UTF8) else 0
         lines: list[str] = []
-        size, fewest = 0, _HEAD_LINES + (data.skip_lines or 0)
-        while (size < _HEAD_BYTES or len(lines) < fewest) and (
-            line := stream.readline(limits.MAX_LINE_BYTES + 1)
-        ):
+        size = 0
+        while _wants_more(len(lines) - (data.skip_lines or 0), size):
+            if not (line := stream.readline(limits.MAX_LINE_BYTES + 1)):
+                break
             where = f"{source.name}, line {len(lines) + 1}"
             if len(line) > limits.MAX_LINE_BYTES:
                 raise InputError(f"{where}: {TOO_LONG}.")
@@ -62,7 +69,7 @@ def read_head(source: Source, data: DataConfig) -> Head:
     step = (source.size - size) // _PROBES
     for stop in range(source.size, size + step - 1, -step) if seekable and step > 1 else ():
         probe = source.read(stop - min(step, _HEAD_BYTES // _PROBES), stop)
-        probes += probe.decode(errors="replace").split("\n")[1:-1]
+        probes += probe.decode(errors="replace").split("\n")[1:-1][-_HEAD_LINES // _PROBES :]
     return Head(lines, probes, offset, seekable)
 
 

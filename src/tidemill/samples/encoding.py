@@ -19,6 +19,7 @@ from tidemill.samples import bad_rows
 from tidemill.samples.batches import batch_of
 from tidemill.samples.columns import find_columns, match
 from tidemill.samples.guesses import check_dates
+from tidemill.samples.inputs import Lookups
 from tidemill.samples.labels import aliases_of
 from tidemill.samples.schema import Schema
 from tidemill.samples.segments import Segment, Side, StoredSegment
@@ -32,15 +33,20 @@ class SegmentReader:
 
     def __init__(self, store: Store, segment: Segment, schema: Schema) -> None:
         self._stored, self._schema = StoredSegment(store, segment), schema
-        self._classes = schema.class_indices(self._stored.labels or ())
-        self._lookups: dict[int, NDArray[np.intp]] | None = None
+        self._classes = schema.class_indices(self._stored.labels)
+        self._lookups: Lookups | None = None
 
-    def read(self, part: Side, chunk: int) -> tuple[NDArray[np.float32], NDArray[Any]]:
-        """x is (rows, features). y is int32 (rows,), -1 for a class that the schema lacks, or float32 (rows, targets)."""
+    def read(
+        self, part: Side, chunk: int, out: NDArray[np.float32] | None = None
+    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        """x is (rows, features), and is `out` if that is given.
+
+        y is int32 (rows,), with -1 for a class that the schema lacks; or float32 (rows, targets).
+        """
         batch, encoder = self._stored.read(part, chunk), self._schema.encoder
         if self._lookups is None:
             self._lookups = encoder.lookups(batch)
-        x = encoder(batch, self._lookups)
+        x = encoder(batch, self._lookups, out)
         if isinstance(batch.targets, Coded):
             return x, self._classes.take(batch.targets.codes)
         assert batch.targets is not None

@@ -48,9 +48,19 @@ def build_schema(
         scales = _target_scales(found, previous.target_scales if previous else ())
         return Schema(columns, inputs, target_scales=scales, missing=data.missing)
     classes = previous.classes if previous else columns.one_hot_classes if columns.one_hot else ()
-    classes += tuple(in_order({aliases.get(label, label) for label in found.labels} - {"", *classes}))
+    counts = Counter(dict(zip(classes, previous.class_counts, strict=True)) if previous else ())
+    for label, count in found.labels.items():
+        counts[aliases.get(label, label)] += count
+    classes += tuple(in_order(counts.keys() - {"", *classes}))
     check_class_count("The store", len(classes))
-    return Schema(columns, inputs, classes, aliases=aliases, missing=data.missing)
+    return Schema(
+        columns,
+        inputs,
+        classes,
+        tuple(counts[each] for each in classes),
+        aliases=aliases,
+        missing=data.missing,
+    )
 
 
 def _check_continues(old: Columns, new: Columns) -> None:

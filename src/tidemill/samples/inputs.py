@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +13,10 @@ from tidemill.samples.batches import Batch
 # A scaled input stops at this many deviations, so that no outlier can throw training or a prediction.
 LIMIT = 10.0
 CYCLE_SECONDS = {"year": 365.2425 * 86400, "week": 7 * 86400.0, "day": 86400.0}
+_WAVES = {"sine": np.sin, "cosine": np.cos}
 _TILE_ROWS = 64
+
+Lookups = dict[int, NDArray[np.intp]]
 
 
 class Input(NamedTuple):
@@ -41,40 +43,28 @@ def category_key(value: str) -> str:
 
 
 class Encoder:
-    """Makes float32 inputs of batches, from any thread. Unless `scaled`, values stay as they are, in float64."""
+    """Makes float32 inputs of batches, from any thread. Unless `scaled`, they are raw and in float64."""
 
     def __init__(self, inputs: Sequence[Input], *, sparse: bool, scaled: bool = True) -> None:
-        self._features, self._scaled, self._absent = len(inputs), scaled, 0.0 if sparse else np.nan
-        by_form: dict[str, list[tuple[int, Input]]] = defaultdict(list)
-        for place, each in enumerate(inputs):
-            by_form[each.form].append((place, each))
-        values = by_form["value"]
-        self._columns = tuple(each.column for _, each in values)
-        places = [place for place, _ in values]
+        self._features, self._absent = len(inputs), 0.0 if sparse else np.nan
+        places = [place for place, each in enumerate(inputs) if each.form == "value"]
+        self._scaler = _Scaler([inputs[place] for place in places]) if scaled else None
+        self._columns = tuple(inputs[place].column for place in places)
         self._places = slice(len(places)) if places == list(range(len(places))) else places
-        # Rows of a few values are scaled many rows at a time, or NumPy's inner loops would be that short.
-        tile = _TILE_ROWS if len(values) < _TILE_ROWS else 1
-        mean, gain = (np.tile([getattr(each, key) for _, each in values], tile) for key in ("mean", "gain"))
-        self._scaling = {np.dtype(np.float64): (mean, gain)}
-        if ((np.abs(mean) * gain < 1e3) & (np.abs(mean) < 1e30) & (gain < 1e30)).all():
-            narrow = (mean.astype(np.float32), gain.astype(np.float32))
-            self._scaling |= {np.dtype(np.float32): narrow, np.dtype(np.uint8): narrow}
         source = {column: index for index, column in enumerate(self._columns)}
-        self._gaps = (
-            [place for place, _ in by_form["missing"]],
-            [source[each.column] for _, each in by_form["missing"]],
-        )
+        self._gap_places = [place for place, each in enumerate(inputs) if each.form == "missing"]
+        self._gap_sources = [source[inputs[place].column] for place in self._gap_places]
         self._waves = [
-            (place, source[each.column], wave, CYCLE_SECONDS[each.detail])
-            for form, wave in (("sine", np.sin), ("cosine", np.cos))
-            for place, each in by_form[form]
+            (place, source[each.column], _WAVES[each.form], CYCLE_SECONDS[each.detail])
+            for place, each in enumerate(inputs)
+            if each.form in _WAVES
         ]
-        self._categories: dict[int, dict[str, int]] = defaultdict(dict)
-        for place, each in by_form["is"]:
-            if each.gain:
-                self._categories[each.column][category_key(each.detail)] = place
+        self._categories: dict[int, dict[str, int]] = {}
+        for place, each in enumerate(inputs):
+            if each.form == "is" and each.gain:
+                self._categories.setdefault(each.column, {})[category_key(each.detail)] = place
 
-    def lookups(self, batch: Batch) -> dict[int, NDArray[np.intp]]:
+    def lookups(self, batch: Batch) -> Lookups:
         """The input of each code, or -1. They serve all batches that share this one's dictionaries."""
         return {
             column: self._lookup(column, coded.values)
@@ -82,24 +72,32 @@ class Encoder:
             if column in self._categories
         }
 
-    def __call__(self, batch: Batch, lookups: dict[int, NDArray[np.intp]] | None = None) -> NDArray[Any]:
+    def __call__(
+        self, batch: Batch, lookups: Lookups | None = None, out: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """`out`, if given, is a contiguous array of the result's shape and type."""
+        x = (
+            np.empty((len(batch), self._features), np.float32 if self._scaler else np.float64)
+            if out is None
+            else out
+        )
         numbers = batch.as_numbers(self._columns, self._absent)
-        values = self._scale(numbers) if self._scaled else numbers.astype(np.float64)
-        if len(self._columns) == self._features:
-            return values
-        x = np.zeros((len(batch), self._features), values.dtype)
-        x[:, self._places] = values
-        x[:, self._gaps[0]] = np.isnan(numbers[:, self._gaps[1]])
-        for place, index, wave, period in self._waves:
-            x[:, place] = np.nan_to_num(
-                wave(numbers[:, index].astype(np.float64) % period * (2 * np.pi / period))
-            )
+        if self._scaler and len(self._columns) == self._features:
+            return self._scaler(numbers, x)
+        x.fill(0)
+        x[:, self._places] = (
+            self._scaler(numbers, np.empty(numbers.shape, x.dtype)) if self._scaler else numbers
+        )
+        if self._gap_places:
+            x[:, self._gap_places] = np.isnan(numbers[:, self._gap_sources])
+        for place, source, wave, period in self._waves:
+            phase = numbers[:, source].astype(np.float64) % period * (2 * np.pi / period)
+            x[:, place] = np.nan_to_num(wave(phase))
         row_starts, flat = np.arange(len(batch)) * self._features, x.reshape(-1)
         for column in self._categories:
-            codes, names = batch.as_category(column)
-            places = (lookups[column] if lookups and column in lookups else self._lookup(column, names)).take(
-                codes
-            )
+            codes, values = batch.as_category(column)
+            lookup = lookups[column] if lookups and column in lookups else self._lookup(column, values)
+            places = lookup.take(codes)
             flat[(row_starts + places)[places >= 0]] = 1
         return x
 
@@ -107,16 +105,35 @@ class Encoder:
         places = self._categories[column]
         return np.array([places.get(category_key(value), -1) for value in values], np.intp)
 
-    def _scale(self, numbers: NDArray[Any]) -> NDArray[np.float32]:
-        mean, gain = self._scaling.get(numbers.dtype) or self._scaling[np.dtype(np.float64)]
-        values = numbers.astype(mean.dtype, order="C")
-        if values.size:
-            width = len(mean) if values.size % len(mean) == 0 else numbers.shape[1]
-            tiles = values.reshape(-1, width)
-            with np.errstate(over="ignore", invalid="ignore"):
-                tiles -= mean[:width]
-                tiles *= gain[:width]
-            if not -LIMIT <= tiles.min() <= tiles.max() <= LIMIT:
-                np.clip(tiles, -LIMIT, LIMIT, out=tiles)
-                tiles[np.isnan(tiles)] = 0
-        return values.astype(np.float32, copy=False)
+
+class _Scaler:
+    """Works in float32 where the numbers are no wider and the means are small enough for it."""
+
+    def __init__(self, inputs: Sequence[Input]) -> None:
+        # Rows of a few values are scaled many at a time, or NumPy's inner loops would be as short as a row.
+        tile = _TILE_ROWS if len(inputs) < _TILE_ROWS else 1
+        self._wide = np.tile([[each.mean for each in inputs], [each.gain for each in inputs]], tile)
+        mean, gain = np.abs(self._wide)
+        with np.errstate(over="ignore"):
+            fits = (mean * gain < 1e3).all() and (self._wide < 1e30).all() and (mean < 1e30).all()
+            self._bytes_stay_inside = ((np.maximum(mean, np.abs(255 - self._wide[0])) * gain) < LIMIT).all()
+        self._narrow = self._wide.astype(np.float32) if fits else self._wide
+
+    def __call__(self, numbers: NDArray[Any], out: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not numbers.size:
+            return out
+        mean, gain = self._wide if numbers.dtype == np.float64 else self._narrow
+        values = out if mean.dtype == np.float32 else np.empty(numbers.shape)
+        values[...] = numbers
+        width = len(mean) if values.size % len(mean) == 0 else numbers.shape[1]
+        tiles = values.reshape(-1, width)
+        with np.errstate(over="ignore", invalid="ignore"):
+            tiles -= mean[:width]
+            tiles *= gain[:width]
+        is_inside = numbers.dtype == np.uint8 and self._bytes_stay_inside
+        if not (is_inside or -LIMIT <= tiles.min() <= tiles.max() <= LIMIT):
+            np.clip(tiles, -LIMIT, LIMIT, out=tiles)
+            tiles[np.isnan(tiles)] = 0
+        if values is not out:
+            out[...] = values
+        return out

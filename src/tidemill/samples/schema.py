@@ -41,6 +41,7 @@ class Schema:
     columns: Columns
     inputs: tuple[Input, ...]
     classes: tuple[str, ...] = ()
+    class_counts: tuple[int, ...] = ()  # the rows of each class, the holdout included
     target_scales: tuple[TargetScale, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     missing: tuple[str, ...] | None = None
@@ -136,6 +137,7 @@ class Schema:
             "columns": self.columns.to_json(),
             "inputs": [list(each) for each in self.inputs],
             "classes": list(self.classes),
+            "class_counts": list(self.class_counts),
             "target_scales": [list(each) for each in self.target_scales],
             "aliases": dict(self.aliases),
             "missing": None if self.missing is None else list(self.missing),
@@ -147,6 +149,7 @@ class Schema:
             Columns.from_json(record["columns"]),
             tuple(Input(*each) for each in record["inputs"]),
             tuple(record["classes"]),
+            tuple(record["class_counts"]),
             tuple(TargetScale(*each) for each in record["target_scales"]),
             record["aliases"],
             None if record["missing"] is None else tuple(record["missing"]),
@@ -163,7 +166,7 @@ class Schema:
         spelling = Spelling(date_order=self.columns.date_order, missing=self.missing)
         layout = open_rows(rows, spelling, len(self.columns.inputs), self.columns.shape)
         found = match("The input", layout, self.columns, with_targets=False)
-        (block,) = layout.reader.read(*layout.reader.parts(), found.request())
+        (block,) = layout.reader.read(layout.reader.parts()[0], found.request())
         for bad in block.bad.values():
             raise InputError(f"Row {bad.line - 1} of the input, column {bad.column!r}: {bad.problem}.")
         return batch_of(block, found, {})

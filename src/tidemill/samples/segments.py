@@ -96,7 +96,8 @@ class StoredSegment:
         attributes = self._group.attributes
         self.number_columns: tuple[int, ...] = tuple(attributes["numbers"])
         self.category_counts: dict[int, dict[str, int]] = dict(attributes["categories"])
-        self.labels: list[str] | None = list(attributes["labels"]) if "labels" in attributes else None
+        self.label_counts: dict[str, int] = attributes.get("labels", {})
+        self.labels = list(self.label_counts)
         self._values = {column: list(counts) for column, counts in self.category_counts.items()}
 
     def ranges(self) -> NDArray[np.float64]:
@@ -114,7 +115,7 @@ class StoredSegment:
                 column: Coded(each, values)
                 for each, (column, values) in zip(codes, self._values.items(), strict=True)
             },
-            targets if self.labels is None else Coded(targets, self.labels),
+            Coded(targets, self.labels) if self.labels else targets,
         )
 
 

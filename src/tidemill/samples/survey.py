@@ -39,7 +39,7 @@ class Survey:
     high: NDArray[np.float64]
     gaps: NDArray[np.bool_]
     categories: dict[int, Counter[str]]
-    labels: set[str]
+    labels: Counter[str]
     targets: NDArray[np.float64]  # a sample, with one row for each target of a regression
 
 
@@ -64,11 +64,11 @@ def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Surve
     low, high = np.full((2, len(number_columns)), np.nan)
     gaps = np.zeros(len(number_columns), bool)
     categories = {column: Counter[str]() for column in columns.of_kind("category")}
-    labels: set[str] = set()
+    labels: Counter[str] = Counter()
     batches: list[Batch] = []
     for segment in segments:
         stored = StoredSegment(store, segment)
-        labels.update(stored.labels or ())
+        labels.update(stored.label_counts)
         read = (stored.read(*pick) for pick in chosen[segment])
         # Drawn at random, since every nth row of an hourly series is always the same hour.
         sampled = [batch.take(np.flatnonzero(random.random(len(batch)) < share)) for batch in read]
