@@ -27,7 +27,7 @@ def load(kernels: Literal["fused", "reference"], *, tf32: bool = False) -> CupyB
         cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
         raise DeviceError(
-            f"CuPy finds no GPU ({error}). Check that `nvidia-smi` lists one, that its driver is recent enough "
+            f"CuPy finds no GPU ({error}). Check that `nvidia-smi` lists one, that its driver is new enough "
             'for this CuPy and that CUDA_VISIBLE_DEVICES does not hide it, or set cluster.device = "cpu".'
         ) from error
     try:
@@ -35,9 +35,8 @@ def load(kernels: Literal["fused", "reference"], *, tf32: bool = False) -> CupyB
             return FusedBackend(cupy, cublas, tf32) if kernels == "fused" else CupyBackend(cupy)
     except DeviceError:
         raise
-    except (
-        Exception
-    ) as error:  # Missing CUDA libraries are reported by several packages, each in its own way.
+    except Exception as error:
+        # Several packages report a missing CUDA library, each with an exception of its own.
         raise DeviceError(f"The GPU could not be set up ({error}). {INSTALL}") from error
 
 

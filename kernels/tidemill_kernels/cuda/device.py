@@ -40,6 +40,7 @@ class CupyBackend(Backend):
     """The reference kernels on CuPy."""
 
     device = "cuda"
+    tf32 = False
 
     def __init__(self, cupy: Any) -> None:
         self.xp = cupy
@@ -68,7 +69,7 @@ class CupyBackend(Backend):
         return copy
 
     def fill(self, target: Array, host: NDArray[Any]) -> None:
-        """Copy into a contiguous view, after the work launched so far. Any thread may; it is done on return."""
+        """Copy into a contiguous view after the work launched so far, and wait. Any thread may."""
         if not target.flags.c_contiguous:
             raise ValueError(f"Only a contiguous view can be filled, not one with strides {target.strides}.")
         source, flat = np.broadcast_to(host, target.shape).reshape(-1), target.reshape(-1)

@@ -36,6 +36,7 @@ class FusedBackend(CupyBackend):
 
     def __init__(self, cupy: Any, cublas: Any, tf32: bool) -> None:
         super().__init__(cupy)
+        self.tf32 = tf32
         self.launches = Launches(cupy)
         self.products = Products(cupy, cublas, tf32)
         self._recorder = Recorder(cupy)

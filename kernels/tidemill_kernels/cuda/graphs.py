@@ -45,7 +45,7 @@ class Recorder:
 class Replay:
     """A call that runs plainly the first time, and as a graph from the second on.
 
-    The plain run makes CuPy compile, and cuBLAS load, whatever they need, which is best kept out of a capture.
+    The plain run makes CuPy compile, and cuBLAS load, whatever they need: work to keep out of a capture.
     It also spares a plan that is used only once the cost of recording it.
     """
 

@@ -56,7 +56,7 @@ class ndarray(NDArrayOperatorsMixin):
         return self.host.copy()
 
     def set(self, arr, stream=None):
-        """From pinned memory the copy is made whenever the stream gets to it; other memory is read at once."""
+        """Pinned memory is read whenever the stream gets to the copy, and other memory at once."""
         stream, target = stream or get_current_stream(), self.host
         get_current_stream().refuse_in_capture("a copy from the host")
         if not isinstance(arr, np.ndarray) or (arr.dtype, arr.shape) != (self.dtype, self.shape):
@@ -133,20 +133,19 @@ def compute(function, *arguments, out=None, **options):
 
 def _on_host(function, arguments, options):
     memories = []
+    keywords = {key: _unwrapped(value, memories) for key, value in options.items()}
+    return partial(function, *_unwrapped(arguments, memories), **keywords), memories
 
-    def unwrap(value):
-        if isinstance(value, np.ndarray):
-            raise TypeError(f"Unsupported type {type(value)}: a host array among device arrays")
-        if isinstance(value, tuple | list):
-            return type(value)(map(unwrap, value))
-        if isinstance(value, ndarray):
-            memories.append(value.allocation)
-            return value.host
-        return value
 
-    return partial(
-        function, *unwrap(arguments), **{key: unwrap(value) for key, value in options.items()}
-    ), memories
+def _unwrapped(value, memories):
+    if isinstance(value, np.ndarray):
+        raise TypeError(f"Unsupported type {type(value)}: a host array among device arrays")
+    if isinstance(value, tuple | list):
+        return type(value)(_unwrapped(item, memories) for item in value)
+    if isinstance(value, ndarray):
+        memories.append(value.allocation)
+        return value.host
+    return value
 
 
 def _checked(index):

@@ -1,4 +1,4 @@
-"""The part of `nvmath.bindings.cublas` that Tidemill calls: bare addresses, and matrices stored by columns."""
+"""What Tidemill calls of `nvmath.bindings.cublas`: bare addresses, and matrices stored by columns."""
 
 import ctypes
 from dataclasses import dataclass

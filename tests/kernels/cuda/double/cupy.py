@@ -12,7 +12,7 @@ __version__ = "double"
 UFUNCS = """abs add cos divide equal exp expm1 greater greater_equal less less_equal log log1p logical_and
     logical_not logical_or matmul maximum minimum multiply negative not_equal power sign sin sqrt square
     subtract tanh"""
-FUNCTIONS = "arange argmax argmin clip full max min ones_like repeat stack sum where"
+FUNCTIONS = "arange argmax argmin clip full max mean min ones_like repeat stack sum where"
 
 globals().update(
     {name: partial(arrays.compute, getattr(np, name)) for name in f"{UFUNCS} {FUNCTIONS}".split()}

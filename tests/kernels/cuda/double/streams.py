@@ -1,4 +1,4 @@
-"""Streams, events and graphs. Work waits in its stream until something needs it, as late as a GPU might be."""
+"""Streams, events and graphs. Work waits in its stream until it is needed, as it may on a GPU."""
 
 import threading
 import weakref

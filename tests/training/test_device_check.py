@@ -1,0 +1,66 @@
+"""The trial step that a GPU takes beside the CPU before a run."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from tests.kernels.cuda import double
+from tests.kernels.cuda.backends import LOADERS
+from tests.kernels.cuda.double.streams import Graph
+from tests.kernels.cuda.nets import LAYERS, problem
+from tidemill.errors import TidemillError
+from tidemill.graph.objective import Forward
+from tidemill.nn.optimisers import Optimiser
+from tidemill.training.device_check import compare_with_cpu
+from tidemill_kernels.cuda import layers, updates
+
+
+def compare(backend, task, kind="momentum"):
+    optimiser = Optimiser(kind, l2=1e-3, clip_norm=1.0)
+    compare_with_cpu(task.network, task.loss, optimiser, backend, task.weights, task.x, task.y)
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.parametrize(("kind", "tf32"), [("adam", False), ("nesterov", True)])
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_sound_gpu_passes(loader, name, kind, tf32):
+    compare(LOADERS[loader]("fused", tf32=tf32), problem(name), kind)
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_net_that_already_fits_its_rows_exactly_passes(tf32):
+    task, exact = problem("wide", "squared_error"), double.load()
+    outputs = Forward(task.network, exact, exact.upload(task.weights))(task.x)
+    compare(double.load(tf32=tf32), dataclasses.replace(task, y=outputs))
+
+
+def test_weights_that_have_diverged_are_not_blamed_on_the_gpu():
+    task = problem("wide")
+    compare(double.load(), dataclasses.replace(task, weights=np.full_like(task.weights, np.nan)))
+
+
+def test_a_wrong_activation_shows_in_the_loss(monkeypatch):
+    monkeypatch.setitem(layers.ACTIVATIONS, "relu", layers.ACTIVATIONS["softplus"])
+    with pytest.raises(TidemillError, match=r"Host double.*disagree on the loss.*cluster.device = \"cpu\""):
+        compare(double.load(), problem("wide"))
+
+
+@pytest.mark.parametrize("tf32", [False, True])
+def test_a_wrong_backward_kernel_shows_in_its_parameter(monkeypatch, tf32):
+    backend = double.load(tf32=tf32)
+    monkeypatch.setattr(backend, "average_pool_backward", lambda window, d_out, d_x: lambda: d_x.fill(0))
+    with pytest.raises(TidemillError, match=r"the gradient of 0\.weight"):
+        compare(backend, problem("conv"))
+
+
+def test_a_graph_that_replays_nothing_is_caught(monkeypatch):
+    monkeypatch.setattr(Graph, "launch", lambda graph: None)
+    with pytest.raises(TidemillError, match="the loss"):
+        compare(double.load(), problem("narrow"))
+
+
+def test_a_wrong_update_is_caught(monkeypatch):
+    monkeypatch.setitem(updates.RULES, "momentum", updates.RULES["nesterov"])
+    with pytest.raises(TidemillError, match="the update"):
+        compare(double.load(), problem("narrow"))
