@@ -53,7 +53,9 @@ class TrainingConfig(Section):
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
         if self.local_steps > 1 and self.shards is None:
-            raise ValueError("local_steps needs `shards`, the number of replicas, since it changes the result")
+            raise ValueError(
+                "local_steps needs `shards`, the number of replicas, since it changes the result"
+            )
         if self.window and self.local_steps > 1:
             raise ValueError("`window` and `local_steps` don't go together; remove one")
         if self.window and self.batch_size:

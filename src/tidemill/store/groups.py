@@ -47,7 +47,7 @@ def write_group(
     layouts = {}
     for key, array in arrays.items():
         rows = len(np.atleast_1d(array))
-        layout = {
+        layout: dict[str, Any] = {
             "shape": array.shape,
             "dtype": array.dtype.name,
             "chunk_rows": min(chunk_rows or rows, rows) or 1,

@@ -73,6 +73,8 @@ class Store:
         return f"{self.location.rstrip('/')}/{key}"
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> memoryview:
+        if not is_url(self.location) and not Path(self.location).is_dir():
+            raise FileNotFoundError(self.location)
         with self._explained("read", key):
             if stop is None:
                 return memoryview(self._objects.get(key).bytes())[start:]

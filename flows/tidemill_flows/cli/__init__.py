@@ -1,0 +1,29 @@
+"""The `tidemill` command. Each subcommand is a module with `run(arguments)`, imported only once it is chosen."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from tidemill.errors import TidemillError
+from tidemill_flows.cli.arguments import parser
+
+_INTERRUPTED = 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(words)
+    from tidemill_kernels import DeviceError
+
+    # So that a stopped run closes its cluster and cancels its tasks, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(import_module(f"{__name__}.{arguments.command}").run(arguments))
+    except (TidemillError, DeviceError) as error:
+        print(f"tidemill: {error}", file=sys.stderr)
+        return getattr(error, "exit_status", 1)
+    except KeyboardInterrupt:
+        print("tidemill: Interrupted. Nothing committed is lost.", file=sys.stderr)
+        return _INTERRUPTED

@@ -1,0 +1,18 @@
+"""`tidemill predict`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from tidemill.pipeline.serving import predict
+from tidemill_flows.cli.terminal import TerminalProgress, show, show_json
+
+
+def run(arguments: Namespace) -> int:
+    output = Path(arguments.output)
+    with TerminalProgress() as progress:
+        done = predict(arguments.where, arguments.file, output, arguments.version, progress, arguments.device)
+    if arguments.json:
+        show_json(done)
+    else:
+        show(f"Wrote version {done['version']}'s predictions for {done['rows']:,} rows to {output}.")
+    return 0

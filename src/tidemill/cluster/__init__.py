@@ -1,0 +1,1 @@
+"""Running on Dask: the connection, the pool of workers, legs and their channel, and recovery."""

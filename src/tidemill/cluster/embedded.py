@@ -1,0 +1,68 @@
+"""The embedded Dask cluster: worker processes on this machine, on loopback, behind certificates of its own.
+
+Whoever can connect to a Dask scheduler can run code as its owner, so even loopback gets TLS.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import Any
+
+import dask
+from dask.system import CPU_COUNT
+from distributed import LocalCluster, Security
+
+import tidemill_kernels
+from tidemill.cluster.access import Access
+from tidemill.config.cluster import ClusterConfig
+from tidemill.errors import InputError
+
+_MOST_BY_DEFAULT = 8
+_SETTINGS = {
+    # Its sampling thread would take the GIL from the step a hundred times a second.
+    "distributed.worker.profile.enabled": False,
+    # At Dask's own threshold, glibc maps and unmaps every chunk that a worker reads.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+}
+
+
+class EmbeddedCluster(LocalCluster):
+    def __init__(self, settings: ClusterConfig, dashboard_port: int | None = None) -> None:
+        gpus = 0 if settings.device == "cpu" else tidemill_kernels.gpu_count()
+        if settings.device == "cuda" and not gpus:
+            raise InputError(
+                'cluster.device is "cuda", but CuPy finds no GPU here. Install the cuda12 or cuda13 extra on '
+                'a machine with an NVIDIA driver, or set cluster.device = "cpu".'
+            )
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._gpus = (visible.split(",") if visible else [str(index) for index in range(gpus)])[:gpus]
+        dask.config.set(_SETTINGS)
+        self._keys: Any = Security.temporary()
+        super().__init__(  # type: ignore[no-untyped-call]
+            n_workers=settings.workers or gpus or min(CPU_COUNT, _MOST_BY_DEFAULT),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            protocol="tls://",
+            security=self._keys,
+            # The scheduler always serves HTTP, and on every interface unless this names a host.
+            dashboard_address=f"127.0.0.1:{dashboard_port or 0}",
+            scheduler_kwargs={"dashboard": dashboard_port is not None},
+            worker_dashboard_address=None,
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        )
+
+    @property
+    def access(self) -> Access:
+        return Access(self.scheduler_address, self._keys.tls_client_cert, self._keys.tls_client_key)
+
+    def new_worker_spec(self) -> dict[Any, Any]:
+        """Each new worker sees one GPU: the one with the fewest workers."""
+        ((name, spec),) = super().new_worker_spec().items()  # type: ignore[no-untyped-call]
+        if self._gpus:
+            taken = [each["options"]["env"]["CUDA_VISIBLE_DEVICES"] for each in self.worker_spec.values()]
+            environment = {"CUDA_VISIBLE_DEVICES": min(self._gpus, key=taken.count)}
+            spec = {**spec, "options": {**spec["options"], "env": environment}}
+        return {name: spec}

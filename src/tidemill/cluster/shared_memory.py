@@ -1,0 +1,110 @@
+"""A link through shared memory, for two workers on one host, where a socket would cost more than a small step.
+
+The follower offers an anonymous file, which vanishes with the processes that hold it. The coordinator can
+open it only from the same host and as the same user; otherwise both stay on their socket. Each side copies
+an array in and then raises a counter that the other watches. That needs stores to be seen in order, which
+x86 guarantees and Python can't ask of other processors. The socket stays open to tell of a death.
+"""
+
+from __future__ import annotations
+
+import mmap
+import os
+import platform
+import secrets
+import select
+import struct
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tidemill.cluster.channel import LinkError, SocketLink
+from tidemill.training.plan import Floats
+
+_OFFER = struct.Struct("<II16s")
+_AVAILABLE = sys.platform == "linux" and platform.machine() == "x86_64"
+# The two counters lie on cache lines of their own.
+_HEADER_BYTES, _TO_COORDINATOR, _TO_FOLLOWER = 256, 0, 16
+_SPINS = range(500)
+_YIELD_SECONDS = 0.002
+_LONGEST_NAP = 0.005
+
+
+class Region:
+    """Room for the weights and for `sums` sums. One round's are read before the next round's are written."""
+
+    def __init__(self, descriptor: int, size: int, sums: int) -> None:
+        length = _HEADER_BYTES + 4 * (size + sums * (size + 1))
+        os.ftruncate(descriptor, length)
+        memory = mmap.mmap(descriptor, length)
+        self.counters = memoryview(memory)[:_HEADER_BYTES].cast("q")
+        floats = np.frombuffer(memory, np.float32, offset=_HEADER_BYTES)
+        self.weights, self.sums = [floats[:size]], list(floats[size:].reshape(sums, size + 1))
+
+
+class Offer:
+    """The follower's file, open until the coordinator has answered."""
+
+    def __init__(self) -> None:
+        self.descriptor, self.message = -1, b""
+        if _AVAILABLE:
+            nonce = secrets.token_bytes(16)
+            self.descriptor = os.memfd_create(nonce.hex())
+            self.message = _OFFER.pack(os.getpid(), self.descriptor, nonce)
+
+    def close(self) -> None:
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+
+
+def take_up(offer: bytes, size: int, sums: int) -> Region | None:
+    process, descriptor, nonce = _OFFER.unpack(offer)
+    path = Path(f"/proc/{process}/fd/{descriptor}")
+    try:
+        # On another host, these numbers may well name some other file.
+        if str(path.readlink()) != f"/memfd:{nonce.hex()} (deleted)":
+            return None
+        with path.open("r+b") as file:
+            return Region(file.fileno(), size, sums)
+    except OSError:
+        return None
+
+
+class MemoryLink:
+    def __init__(self, region: Region, socket: SocketLink, coordinating: bool) -> None:
+        ways = [(_TO_COORDINATOR, region.sums), (_TO_FOLLOWER, region.weights)]
+        (self._in, self._inbox), (self._out, self._outbox) = ways if coordinating else reversed(ways)
+        self._counters, self._watch = region.counters, socket.watch
+        self._sent = self._received = 0
+        self._hang_up = select.poll()
+        self._hang_up.register(socket.connection, select.POLLIN)
+
+    def send(self, array: Floats) -> None:
+        self._outbox[self._sent % len(self._outbox)][:] = array
+        self._sent += 1
+        self._counters[self._out] = self._sent
+
+    def receive(self, into: Floats) -> None:
+        counters, counter, received = self._counters, self._in, self._received
+        for _ in _SPINS:
+            if counters[counter] > received:
+                break
+        else:
+            self._wait()
+        into[:] = self._inbox[received % len(self._inbox)]
+        self._received += 1
+
+    def _wait(self) -> None:
+        started = time.perf_counter()
+        while self._counters[self._in] == self._received:
+            waited = time.perf_counter() - started
+            if waited < _YIELD_SECONDS:
+                # The other worker may be waiting for this very core.
+                os.sched_yield()
+                continue
+            time.sleep(min(waited / 50, _LONGEST_NAP))
+            self._watch()
+            if self._hang_up.poll(0) and self._counters[self._in] == self._received:
+                raise LinkError("the other end closed the link")

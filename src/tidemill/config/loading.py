@@ -1,0 +1,144 @@
+"""From a file and the command line's overrides to a checked Config, or to one message that names the key."""
+
+from __future__ import annotations
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+from pydantic import ValidationError
+
+from tidemill.config.locations import absolute
+from tidemill.config.section import Section
+from tidemill.config.settings import Config
+from tidemill.config.task_file import read_task_file
+from tidemill.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+_MOST_BYTES = 16 * 2**20
+
+
+def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Paths in the file are relative to it; those in `overrides` (by dotted key), to the working folder."""
+    tables = _tables(Path(path), overrides or {})
+    if isinstance(data := tables.setdefault("data", {}), dict) and not data.get("train"):
+        raise InputError(f"{path}: data.train is missing. Name the sample files there, or with --data.")
+    try:
+        return Config.model_validate(tables)
+    except ValidationError as error:
+        raise InputError(f"{path}: {_explain(error.errors(), tables)}") from None
+
+
+def find_store(where: str | Path) -> str:
+    """The store that `where` is, or that the config at `where` names."""
+    if not Path(where).is_file():
+        return absolute(str(where), Path.cwd())
+    return str(_tables(Path(where), {})["store"])
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """KEY=VALUE, where the value is TOML or else plain text."""
+    key, equals, text = setting.partition("=")
+    if not equals:
+        raise InputError(f"--set {setting} has no value. Write it like --set training.epochs=20.")
+    try:
+        return key.strip(), tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key.strip(), text
+
+
+def _tables(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    tables, folder = _parse(path), path.absolute().parent
+    for key in ("store", "data.train", "data.test", "model.factory"):
+        section, _, name = key.rpartition(".")
+        table = tables.get(section) if section else tables
+        if isinstance(table, dict) and name in table:
+            table[name] = _anchored(key, table[name], folder)
+    for key, value in overrides.items():
+        *sections, name = key.split(".")
+        table = tables
+        for section in sections:
+            table = table.setdefault(section, {})
+            if not isinstance(table, dict):
+                raise InputError(f"Can't set {key}: {section} is not a table.")
+        table[name] = _anchored(key, value, Path.cwd())
+    tables.setdefault("name", path.stem)
+    tables.setdefault("store", absolute(f"{tables['name']}.store", folder))
+    return tables
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path} is too large for a config. `tidemill init {path}` writes one for it.")
+        if path.suffix.lower() == ".cfg":
+            # Its values are ASCII, so comments in any other encoding do no harm.
+            return read_task_file(path.read_text("utf-8-sig", "replace"), str(path))
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Can't read the config {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save the config as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Mend it, or write a config with `tidemill init SAMPLE_FILE`."
+        ) from None
+
+
+def _anchored(key: str, value: Any, folder: Path) -> Any:
+    if key in ("data.train", "data.test") and isinstance(value, str | list):
+        locations = [value] if isinstance(value, str) else value
+        return [_anchored("store", location, folder) for location in locations]
+    if key in ("store", "model.factory") and isinstance(value, str) and value:
+        return absolute(value, folder)
+    return value
+
+
+def _explain(errors: list[ErrorDetails], tables: dict[str, Any]) -> str:
+    # A misspelt key often causes the other errors.
+    error = min(errors, key=lambda each: (each["type"] != "extra_forbidden", -len(each["loc"])))
+    key, value = _written(error["loc"], tables)
+    if error["type"] == "extra_forbidden":
+        return f"unknown key {key}.{_suggestion(key)}"
+    if error["type"] == "missing":
+        return f"{key} lacks {error['loc'][-1]}. Add it."
+    reason = error["msg"].removeprefix("Value error, ").rstrip(".")
+    reason = reason[0].lower() + reason[1:]
+    if isinstance(value, dict):
+        return f"{key}: {reason}."
+    return f"{key} is {value!r}, but {reason.replace('input should', 'it should', 1)}."
+
+
+def _written(location: tuple[int | str, ...], value: Any) -> tuple[str, Any]:
+    """The key as the user wrote it, and its value. Pydantic's location also holds the branches of unions."""
+    key = ""
+    for part in location:
+        if isinstance(value, dict) and part in value:
+            key, value = f"{key}.{part}", value[part]
+        elif isinstance(value, list) and isinstance(part, int):
+            key, value = f"{key}[{part}]", value[part]
+    return key.lstrip("."), value
+
+
+def _suggestion(key: str) -> str:
+    section, _, name = key.rpartition(".")
+    known = [each for each, _ in keys()]
+    # A table's own keys come first, since the right name in the wrong table is the rarer slip.
+    for candidates in ([each for each in known if each.rpartition(".")[0] == section], known):
+        by_name = {each.rpartition(".")[2]: each for each in candidates}
+        for near in difflib.get_close_matches(name.lower(), by_name, 1, 0.7):
+            return f" Did you mean {by_name[near]}?"
+    return " docs/configuration.md lists the keys."
+
+
+def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key, with its pydantic field."""
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Section):
+                yield from keys(kind, f"{prefix}{name}.")

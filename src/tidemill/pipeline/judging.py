@@ -1,0 +1,118 @@
+"""The judge stage: the candidate's scores, and the gate's verdict on it beside the live version."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from tidemill.config.data import DataConfig
+from tidemill.config.settings import Config
+from tidemill.errors import InputError
+from tidemill.pipeline.planning import Job
+from tidemill.pipeline.site import Site
+from tidemill.readers.sources import find
+from tidemill.samples.blocks import count_rows, parts_of
+from tidemill.samples.deliveries import Delivery, segments_of
+from tidemill.samples.drift import drift
+from tidemill.samples.encoding import stream_file
+from tidemill.training import gate
+from tidemill.training.metrics import Scored, summarise
+from tidemill.training.plan import Floats
+from tidemill.training.scoring import Sample, Scorer, draw
+from tidemill.versions.ledger import Ledger
+from tidemill.versions.snapshot import Snapshot
+
+_RESIDUALS = 500
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`reason` is None if the candidate may go live."""
+
+    reason: str | None
+    metrics: dict[str, Any]
+    gate: dict[str, Any]
+    drift: list[tuple[str, str]]
+    residuals: list[tuple[float, float]]
+    """For a regression, some held-out rows' true and predicted values of the first target."""
+
+
+class Judge:
+    def __init__(self, config: Config, ledger: Ledger, job: Job, site: Site) -> None:
+        self._config, self._ledger, self._job, self._site = config, ledger, job, site
+        learned = ledger.learned(job.parent)
+        self._holdout = self._draw(
+            [*(each for each in ledger.usable() if each.number in learned), *job.deliveries]
+        )
+
+    def check(self, weights: Floats) -> dict[str, Any]:
+        """The metrics of some weights on the holdout of all that they learn from."""
+        return summarise(self._job.plan.schema, [self._on_holdout(weights)])
+
+    def judge(self, weights: Floats, live: Snapshot | None) -> Judgement:
+        plan, pool = self._job.plan, self._site.pool
+        scored = self._on_holdout(weights)
+        metrics = summarise(plan.schema, [scored])
+        metrics["on"] = "holdout" if self._job.held_out == ("holdout",) else "training rows"
+        if self._config.data.test:
+            (metrics["test"],) = pool(
+                "evaluate", partial(_score_tests, self._scorer(weights)), [self._config.data]
+            )
+        residuals = []
+        if plan.schema.task == "regression":
+            predicted, true = (each[:: len(scored) // _RESIDUALS + 1, 0].tolist() for each in scored.values())
+            residuals = list(zip(true, predicted, strict=True))
+        if live is None:
+            return Judgement(None, metrics, {}, [], residuals)
+
+        scorers = (
+            self._scorer(weights),
+            Scorer(plan.store, live.schema, live.network, live.weights, plan.engine),
+        )
+        pairs = []
+        new, *accepted = self._new_recent_and_older()
+        for deliveries in (new, *accepted):
+            sample = self._draw(deliveries)
+            pairs.append(gate.Pair(*(each.score(sample, pool) for each in scorers)) if sample else None)
+        verdict = gate.judge(*pairs)
+        comparisons = {name: asdict(each) for name, each in verdict.comparisons.items()}
+        drifted = drift(live.schema, segments_of(new), plan.store) if new and self._job.parent else []
+        return Judgement(verdict.reason, metrics, comparisons, list(drifted), residuals)
+
+    def _new_recent_and_older(self) -> tuple[list[Delivery], list[Delivery], list[Delivery]]:
+        """Recent are the files of the latest versions, as far back as it takes to have enough held-out rows."""
+        ledger = self._ledger
+        recent: list[Delivery] = []
+        older: list[Delivery] = []
+        rows = 0
+        for version in ledger.lineage(ledger.live):
+            kept = [ledger.deliveries[each] for each in version.deliveries if each not in ledger.retired]
+            (recent if rows < gate.RECENT_ROWS else older).extend(kept)
+            rows += count_rows(parts_of(segments_of(kept), *self._job.held_out))
+        learned = ledger.learned(ledger.live)
+        return [each for each in self._job.deliveries if each.number not in learned], recent, older
+
+    def _draw(self, deliveries: list[Delivery]) -> Sample:
+        segments = segments_of(sorted(deliveries, key=lambda each: each.digest))
+        return draw(parts_of(segments, *self._job.held_out), self._job.plan.schema, self._config.seed)
+
+    def _on_holdout(self, weights: Floats) -> Scored:
+        return self._scorer(weights).score(self._holdout, self._site.pool)
+
+    def _scorer(self, weights: Floats) -> Scorer:
+        plan = self._job.plan
+        return Scorer(plan.store, plan.schema, plan.network, weights, plan.engine)
+
+
+def _score_tests(scorer: Scorer, data: DataConfig) -> dict[str, Any]:
+    """Test files never steer a run, so one that can't be read costs only its score."""
+    try:
+        batches = (
+            batch for source in find(data.test) for batch in stream_file(source, data, scorer.schema, True)
+        )
+        return summarise(
+            scorer.schema, (Scored(scorer.schema, scorer.outputs(each.x), each.y) for each in batches)
+        )
+    except InputError as error:
+        return {"error": str(error)}

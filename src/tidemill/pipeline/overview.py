@@ -1,0 +1,66 @@
+"""A store's versions and its present state, as the plain data that `versions` and `status` show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from tidemill.samples.deliveries import Delivery
+from tidemill.store.markers import is_running
+from tidemill.store.notices import read_notices
+from tidemill.training.checkpoints import interrupted
+from tidemill.versions.ledger import Ledger, Version
+
+
+def describe(ledger: Ledger, version: Version) -> dict[str, Any]:
+    """`files` are those that this version learned beyond its parent's."""
+    return {
+        "version": version.number,
+        "parent": version.parent,
+        "outcome": version.outcome,
+        "live": version.number == ledger.live,
+        "pruned": version.snapshot in ledger.pruned,
+        "time": _iso(version.time),
+        "files": _files(ledger.deliveries[number] for number in version.deliveries),
+        **version.details,
+    }
+
+
+def versions(ledger: Ledger) -> list[dict[str, Any]]:
+    return [describe(ledger, version) for version in ledger.versions.values()]
+
+
+def status(ledger: Ledger) -> dict[str, Any]:
+    store, notices = ledger.store, read_notices(ledger.store)
+    running = sum(is_running(store, marker) for marker in store.list("runs"))
+    held = ledger.held()
+    return {
+        "store": store.location,
+        "live": describe(ledger, ledger.versions[ledger.live]) if ledger.live else None,
+        "versions": len(ledger.versions),
+        "rows": sum(delivery.rows for delivery in ledger.active()),
+        "last_success": notices.last_success and _iso(notices.last_success),
+        "running": running,
+        "interrupted": not running and any(interrupted(store, ledger.live)),
+        "pending": _files(ledger.pending()),
+        "held": [
+            {**file, "reason": reason}
+            for file, reason in zip(
+                _files(ledger.deliveries[each] for each in held), held.values(), strict=True
+            )
+        ],
+        "refused": [{"file": name, "reason": each["message"]} for name, each in notices.refused.items()],
+        "waiting": [{"file": name, "since": _iso(since)} for name, since in notices.waiting.items()],
+    }
+
+
+def _files(deliveries: Iterable[Delivery]) -> list[dict[str, Any]]:
+    return [
+        {"file": each.location, "rows": each.rows, "bytes": [each.start, each.stop], "digest": each.digest}
+        for each in deliveries
+    ]
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,183 @@
+"""The plan stage: from the config, the live version and the new deliveries to a plan and a first state."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tidemill import nn
+from tidemill.config.settings import Config
+from tidemill.config.training import TrainingConfig
+from tidemill.errors import InputError
+from tidemill.graph.network import Network
+from tidemill.graph.objective import Loss
+from tidemill.nn.optimisers import Optimiser
+from tidemill.samples.blocks import Side, count_rows, parts_of
+from tidemill.samples.columns import Columns
+from tidemill.samples.deliveries import Delivery, segments_of
+from tidemill.samples.fitting import build_schema
+from tidemill.samples.order import Diet
+from tidemill.samples.schema import Schema
+from tidemill.samples.segments import Segment
+from tidemill.training import defaults
+from tidemill.training.plan import Engine, Floats, Plan, Schedule, State
+from tidemill.training.shards import default_shards
+from tidemill.versions.growth import grow, same_architecture
+from tidemill.versions.ledger import Ledger
+from tidemill.versions.snapshot import Snapshot
+
+# Fewer distinct held-out rows than this measure nothing, and the model can't spare them.
+_FEWEST_HELD_OUT = 30
+_CHANGED = (
+    "The config's model is not the live version's. Run `tidemill train --fresh` to train it on all stored "
+    "data (the history is kept), or put the [model] table back."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """A plan with its place in the store. `parent` is None when it starts from fresh weights."""
+
+    plan: Plan
+    start: State
+    parent: int | None
+    deliveries: list[Delivery]
+    held_out: tuple[Side, ...]
+    """The sides that scores are taken on: the holdout, or all rows where there are too few to hold any out."""
+    default_hidden: tuple[int, ...]
+    notes: list[str]
+
+
+def make_job(
+    config: Config, ledger: Ledger, parent: Snapshot | None, deliveries: list[Delivery], engine: Engine
+) -> Job:
+    """`parent` is the live version's snapshot, or None for a first or fresh training."""
+    training, lineage = config.training, list(ledger.lineage(ledger.live if parent else None))
+    learned = ledger.learned(ledger.live) if parent else set()
+    new = _in_order(deliveries, training)
+    old = _in_order([each for each in ledger.usable() if each.number in learned], training)
+    assert ledger.columns
+    schema = build_schema(
+        Columns.from_json(ledger.columns), new, ledger.store, config.data, parent.schema if parent else None
+    )
+    rows = count_rows(parts_of([*new, *old], "train", "holdout"))
+    hidden = parent.default_hidden if parent else defaults.hidden(rows)
+    network, weights = _build(config, schema, hidden)
+    notes = []
+
+    spare = _can_spare_holdout([*new, *old]) and any(segment.train_rows for segment in new)
+    sides: tuple[Side, ...] = ("train",) if spare else ("train", "holdout")
+    if not spare:
+        notes.append(
+            "Too few distinct rows to hold any out: all are trained on, so the scores are optimistic."
+        )
+    new_parts, old_parts = parts_of(new, *sides), parts_of(old, *sides)
+    replayed = min(round(config.retrain.replay * count_rows(new_parts)), count_rows(old_parts))
+    batch = training.window.rows if training.window else training.batch_size
+    batch = batch or defaults.batch_size(count_rows(new_parts) + replayed)
+    replicas = training.local_steps > 1
+    shards = training.shards or default_shards(network, min(batch, rows), engine.device)
+    if network.mixes_rows and not replicas:
+        shards = 1
+        notes.append(f"The batch stays in one shard, on one worker, because {network.mixes_rows}.")
+    # By generation and not by version number, so that a rejected run leaves no trace in the next.
+    seed = (config.seed, len(lineage))
+    diet = Diet(
+        new_parts,
+        old_parts if replayed else (),
+        replayed,
+        batch * shards if replicas else batch,
+        shards,
+        seed,
+        training.shuffle,
+        training.window,
+        replicas,
+    )
+    clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
+    block_momentum = training.block_momentum
+    plan = Plan(
+        ledger.store,
+        schema,
+        network,
+        _loss(training, schema),
+        Optimiser(training.optimiser, training.momentum, training.l2, clip_norm),
+        _schedule(training, schema, diet, retraining=bool(parent)),
+        diet,
+        engine,
+        training.local_steps,
+        defaults.block_momentum(shards) if block_momentum is None else block_momentum,
+    )
+    start = State(0, weights, tuple(np.zeros_like(weights) for _ in plan.rule.slots))
+    if parent:
+        if not same_architecture(_build(config, parent.schema, hidden)[0], parent):
+            raise InputError(_CHANGED)
+        plan, start = _continued(plan, start, parent)
+    held_out: tuple[Side, ...] = ("holdout",) if spare else sides
+    return Job(plan, start, lineage[0].number if lineage else None, deliveries, held_out, hidden, notes)
+
+
+def _in_order(deliveries: list[Delivery], training: TrainingConfig) -> list[Segment]:
+    """By content when rows are shuffled, so that no file's name or time changes the weights."""
+    return segments_of(sorted(deliveries, key=lambda each: each.digest) if training.shuffle else deliveries)
+
+
+def _can_spare_holdout(segments: Sequence[Segment]) -> bool:
+    distinct = [segment.distinct_holdout for segment in segments]
+    # A handful of rows, much repeated, would be counted again in every segment.
+    repeated = sum(segment.holdout_rows for segment in segments) > 2 * sum(distinct)
+    return (max if repeated else sum)(distinct) >= _FEWEST_HELD_OUT
+
+
+def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[Network, Floats]:
+    module = config.model.build(schema.input_shape, schema.outputs, config.seed, hidden)
+    network = nn.trace(module, schema.input_shape, logits=schema.task == "classification")
+    return network, network.pack(module.state_dict())
+
+
+def _continued(plan: Plan, fresh: State, parent: Snapshot) -> tuple[Plan, State]:
+    def carried(old: Floats, new: Floats) -> Floats:
+        grown = grow(parent.network.unpack(old), plan.network.unpack(new))
+        if grown is None:
+            raise InputError(_CHANGED)
+        return plan.network.pack(grown)
+
+    state = replace(fresh, weights=carried(parent.weights, fresh.weights))
+    if plan.local_steps > 1 or tuple(parent.slots) != plan.optimiser.slots:
+        return plan, state
+    slots = tuple(map(carried, parent.slots.values(), fresh.slots))
+    return replace(plan, earlier_steps=parent.optimiser_steps), replace(state, slots=slots)
+
+
+def _schedule(training: TrainingConfig, schema: Schema, diet: Diet, retraining: bool) -> Schedule:
+    # The holdout can't stop a retraining: its best weights might be the ones that it started from.
+    epochs = training.epochs or (defaults.retraining_epochs(diet.steps_per_epoch) if retraining else None)
+    return Schedule(
+        training.learning_rate or defaults.learning_rate(training, schema.task),
+        epochs and epochs * diet.steps_per_epoch,
+        training.schedule == "cosine",
+        training.warmup_steps,
+    )
+
+
+def _loss(training: TrainingConfig, schema: Schema) -> Loss:
+    given = training.class_weights
+    if schema.task == "regression":
+        if given:
+            raise InputError("training.class_weights is set, but the task is a regression. Remove it.")
+        return Loss("squared_error", None)
+    if not given:
+        return Loss("cross_entropy", None)
+    counts = np.maximum(schema.class_counts, 1)
+    if given == "balanced":
+        weights = 1 / counts
+    elif unknown := given.keys() - set(schema.classes):
+        raise InputError(
+            f"training.class_weights names {min(unknown)!r}, which is not a class. "
+            f"The classes begin {', '.join(schema.classes[:10])}."
+        )
+    else:
+        weights = np.array([given.get(name, 1.0) for name in schema.classes])
+    # The average row weighs 1, so that the weights don't change the rate.
+    return Loss("cross_entropy", tuple((weights / np.average(weights, weights=counts)).tolist()))

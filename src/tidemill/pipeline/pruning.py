@@ -1,0 +1,68 @@
+"""Freeing what no version, delivery or running job needs.
+
+The log names the doomed groups before any is deleted. So a run that `prune` took for dead can't commit them,
+and a prune that is interrupted is finished by the next.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tidemill.store.log import Entry
+from tidemill.store.markers import is_running
+from tidemill.store.objects import Listed
+from tidemill.training.checkpoints import folder_of
+from tidemill.versions.ledger import Ledger
+
+_FOLDERS = ("segments", "snapshots", "checkpoints", "bad-rows", "drafts")
+# Stores give times to the second, and not all from one clock.
+_CLOCK_SECONDS = 5
+
+
+def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
+    """Free all but the live version and the `keep` latest others. Returns the bytes freed for each group."""
+    store = ledger.store
+    groups: dict[str, list[Listed]] = defaultdict(list)
+    for each in (each for folder in _FOLDERS for each in store.list(folder)):
+        groups["/".join(each.key.split("/")[:2])].append(each)
+    # Listed after the groups, since a run writes its marker first.
+    markers = store.list("runs")
+    running = [marker for marker in markers if is_running(store, marker)]
+    doomed: list[str] = []
+
+    def entry() -> Entry | None:
+        spared = _needed(ledger, keep, bool(running))
+        known = {version.snapshot for version in ledger.versions.values()}
+        since = min((marker.modified - _CLOCK_SECONDS for marker in running), default=float("inf"))
+        doomed[:] = [
+            name
+            for name, objects in groups.items()
+            if name not in spared and (name in known or max(each.modified for each in objects) < since)
+        ]
+        unannounced = sorted(set(doomed) - ledger.pruned)
+        return {"prune": unannounced} if unannounced and not dry_run else None
+
+    ledger.refresh()
+    ledger.commit(entry)
+    if not dry_run:
+        store.delete(each.key for name in doomed for each in groups[name])
+        store.delete(marker.key for marker in markers if marker not in running)
+    return {name: sum(each.size for each in groups[name]) for name in doomed}
+
+
+def _needed(ledger: Ledger, keep: int, runs_in_progress: bool) -> set[str]:
+    others = [version for version in ledger.versions.values() if version.number != ledger.live]
+    # A string of rejected candidates must not push out the versions that one would roll back to.
+    kept = [
+        version
+        for outcome in ("promoted", "rejected")
+        for version in [each for each in others if each.outcome == outcome][::-1][:keep]
+    ]
+    needed = {folder_of(ledger.live), *(version.snapshot for version in kept)}
+    if ledger.live:
+        needed.add(ledger.versions[ledger.live].snapshot)
+    # A run in progress may have planned on rows that were retired since.
+    for delivery in ledger.deliveries.values() if runs_in_progress else ledger.active():
+        needed.update(segment.name for segment in delivery.segments)
+        needed.add(delivery.bad_rows_key or "")
+    return needed

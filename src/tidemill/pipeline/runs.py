@@ -1,0 +1,145 @@
+"""A run's stages in their order: ingest, plan, fit, judge, commit. The command and the flow both call this."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from tidemill.cluster.access import Access
+from tidemill.config.settings import Config
+from tidemill.errors import InputError
+from tidemill.pipeline.committing import commit_version
+from tidemill.pipeline.intake import Intake, Reception
+from tidemill.pipeline.judging import Judge
+from tidemill.pipeline.planning import Job, make_job
+from tidemill.pipeline.site import Site
+from tidemill.progress import Progress
+from tidemill.store.notices import read_notices, write_notices
+from tidemill.store.objects import Store
+from tidemill.training.checkpoints import Checkpoints, interrupted
+from tidemill.training.course import Fit, fit
+from tidemill.versions.ledger import Ledger
+from tidemill.versions.snapshot import Snapshot, read_snapshot
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What `train --json` prints. With nothing new, `version` is the live one."""
+
+    outcome: Literal["promoted", "rejected", "nothing-new"]
+    version: int | None
+    parent: int | None = None
+    new_rows: int = 0
+    replayed_rows: int = 0
+    steps: int = 0
+    shards: int = 0
+    workers: int = 0
+    recoveries: int = 0
+    train_seconds: float = 0.0
+    samples_per_second: float = 0.0
+    metrics: dict[str, Any] = field(default_factory=dict)
+    weights_sha256: str | None = None
+    reason: str | None = None
+    device: str | None = None
+    rows_read: dict[str, int] = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.outcome == "rejected" else InputError.exit_status if self.refused else 0
+
+
+def ingest(
+    config: Config, progress: Progress, replacing: Sequence[str] = (), standing: Access | None = None
+) -> Intake:
+    ledger = Ledger(Store(config.store))
+    with Site(config, progress, standing) as site:
+        return _ingest(config, ledger, site, progress, replacing)
+
+
+def train(config: Config, progress: Progress, fresh: bool = False, standing: Access | None = None) -> Outcome:
+    """Ingest what is new, and train on it: from the live version, unless there is none or `fresh` is set."""
+    ledger = Ledger(Store(config.store))
+    with Site(config, progress, standing) as site:
+        intake = _ingest(config, ledger, site, progress)
+        ledger.refresh()
+        if any(each.rows for each in (ledger.usable() if fresh else ledger.pending())):
+            outcome = _make_version(config, ledger, site, progress, fresh)
+        else:
+            outcome = _nothing_new(ledger)
+    outcome = replace(outcome, refused=intake.refused)
+    if outcome.exit_status == 0:
+        write_notices(ledger.store, replace(read_notices(ledger.store), last_success=time.time()))
+    return outcome
+
+
+def _ingest(
+    config: Config, ledger: Ledger, site: Site, progress: Progress, replacing: Sequence[str] = ()
+) -> Intake:
+    intake = progress.stage("ingest", lambda: Reception(config, ledger, site, progress).take_in(replacing))
+    if not any(delivery.rows for delivery in ledger.deliveries.values()) and not intake.waiting:
+        if intake.refused:
+            raise InputError("\n".join(intake.refused.values()))
+        places = ", ".join(config.for_the_record()["data"]["train"])
+        what = "row with a target" if intake.files_found else "file"
+        raise InputError(f"data.train: there is no {what} in {places}.")
+    return intake
+
+
+def _make_version(config: Config, ledger: Ledger, site: Site, progress: Progress, fresh: bool) -> Outcome:
+    live = read_snapshot(ledger.store, ledger.version(None).snapshot) if ledger.live else None
+    job, checkpoints = progress.stage("plan", lambda: _plan(config, ledger, site, progress, live, fresh))
+    judge = Judge(config, ledger, job, site)
+    fitted, effort = progress.stage("fit", lambda: _fit(job, judge, checkpoints, site, progress))
+    judgement = progress.stage("judge", lambda: judge.judge(fitted.state.weights, live))
+    for column, change in judgement.drift:
+        progress.say(f"Column {column} has drifted: {change}.")
+    effort["recoveries"] = site.pool.recoveries
+    version = progress.stage("commit", lambda: commit_version(config, ledger, job, fitted, judgement, effort))
+    shown = {key: value for key, value in version.details.items() if key in Outcome.__dataclass_fields__}
+    return Outcome(version.outcome, version.number, version.parent, **shown)
+
+
+def _plan(
+    config: Config, ledger: Ledger, site: Site, progress: Progress, live: Snapshot | None, fresh: bool
+) -> tuple[Job, Checkpoints]:
+    """An interrupted run is finished first, or files that keep arriving could keep it from ever ending."""
+    due = {each.number: each for each in (ledger.usable() if fresh else ledger.pending())}
+    unfinished = [numbers for numbers in interrupted(ledger.store, ledger.live) if set(numbers) < due.keys()]
+    for numbers in (*unfinished, list(due)):
+        job = make_job(config, ledger, None if fresh else live, [due[each] for each in numbers], site.engine)
+        checkpoints = Checkpoints(job.plan, job.start, ledger.live, numbers)
+        if len(numbers) < len(due) and checkpoints.latest():
+            progress.say("Finishing an interrupted run first. The next run takes the files that came since.")
+            break
+    diet = job.plan.diet
+    replay = f", {diet.replayed_rows:,} of them replayed" * bool(diet.replayed_rows)
+    origin = f"version {job.parent}" if job.parent else "scratch"
+    progress.say(
+        f"Training {job.plan.network.size:,} weights from {origin} on the "
+        f"{'GPU' if site.engine.device == 'cuda' else 'CPU'}, with {diet.rows:,} rows an epoch{replay}."
+    )
+    for note in job.notes:
+        progress.say(note)
+    return job, checkpoints
+
+
+def _fit(
+    job: Job, judge: Judge, checkpoints: Checkpoints, site: Site, progress: Progress
+) -> tuple[Fit, dict[str, Any]]:
+    from tidemill.cluster.crew import DaskCrew
+
+    with closing(DaskCrew(site.pool, job.plan)) as crew:
+        fitted = fit(job.plan, job.start, crew, judge.check, checkpoints, progress)
+    return fitted, {"machines": sorted(set(crew.machines.values())), "rows_read": crew.rows_read}
+
+
+def _nothing_new(ledger: Ledger) -> Outcome:
+    if ledger.live is None:
+        return Outcome("nothing-new", None)
+    live = ledger.versions[ledger.live]
+    kept = {key: live.details[key] for key in ("metrics", "weights_sha256")}
+    return Outcome("nothing-new", live.number, live.parent, **kept)

@@ -1,0 +1,57 @@
+"""Evaluating a version on a file, and writing its predictions for one. Both stream, in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import tidemill_kernels
+from tidemill.config.locations import absolute
+from tidemill.errors import InputError
+from tidemill.progress import Progress
+from tidemill.readers.sources import Source, stat
+from tidemill.samples.encoding import stream_file
+from tidemill.training.metrics import Scored, summarise
+from tidemill.versions.model import Model, load
+from tidemill.versions.predictions import write_predictions
+
+Device = Literal["auto", "cpu", "cuda"]
+
+# Under this size, NumPy is done before the fused kernels have loaded.
+_SMALL_FILE_BYTES = 8 * 2**20
+
+
+def evaluate(
+    where: str, file: str, version: int | None, progress: Progress, device: Device = "auto"
+) -> dict[str, Any]:
+    source, model = _open(where, file, version, device)
+
+    def batches() -> Iterator[Scored]:
+        rows = 0
+        for batch in stream_file(source, model.data, model.schema, targets=True):
+            yield Scored(model.schema, model.outputs(batch.x), batch.y)
+            rows += len(batch.x)
+            progress.advance("evaluate", rows, None, f"{rows:,} rows")
+
+    metrics = summarise(model.schema, batches())
+    if not metrics["rows"]:
+        raise InputError(f"{source.name} has no row with a target. Use `tidemill predict` for such a file.")
+    return {"version": model.version, **metrics}
+
+
+def predict(
+    where: str, file: str, output: Path, version: int | None, progress: Progress, device: Device = "auto"
+) -> dict[str, Any]:
+    source, model = _open(where, file, version, device)
+    progress.advance("predict", 0, None)
+    return {"version": model.version, "rows": write_predictions(model, source, output), "output": str(output)}
+
+
+def _open(where: str, file: str, version: int | None, device: Device) -> tuple[Source, Model]:
+    source = stat(absolute(file, Path.cwd()))
+    large = source.size > _SMALL_FILE_BYTES
+    if device == "auto":
+        device = "cuda" if large and tidemill_kernels.gpu_count() else "cpu"
+    kernels: Literal["fused", "reference"] = "fused" if large or device == "cuda" else "reference"
+    return source, load(where, version, device=device, kernels=kernels)

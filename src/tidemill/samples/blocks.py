@@ -1,0 +1,119 @@
+"""Blocks, which are the chunks of segments, and lists of rows picked from them without reading any."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemill.samples.segments import Segment
+
+# With fewer blocks in a mix, a file that is sorted by class trains measurably worse.
+MIXED_BLOCKS = 64
+
+Indices = NDArray[np.int64]
+Side = Literal["train", "holdout"]
+
+
+@dataclass(frozen=True)
+class Part:
+    """The rows of a segment on one side of the holdout."""
+
+    segment: Segment
+    side: Side
+
+    @property
+    def rows(self) -> int:
+        return self.segment.train_rows if self.side == "train" else self.segment.holdout_rows
+
+
+def parts_of(segments: Iterable[Segment], *sides: Side) -> tuple[Part, ...]:
+    parts = (Part(segment, side) for segment in segments for side in sides)
+    return tuple(part for part in parts if part.rows)
+
+
+def count_rows(parts: Iterable[Part]) -> int:
+    return sum(part.rows for part in parts)
+
+
+class Blocks:
+    """The chunks of some parts, numbered in order."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = parts
+        sizes = [
+            np.diff([*range(0, part.rows, part.segment.chunk_rows), part.rows]).tolist() for part in parts
+        ]
+        self.rows: Indices = np.array([rows for each in sizes for rows in each], np.int64)
+        self.firsts: Indices = np.cumsum([0, *map(len, sizes)])
+
+    def locate(self, block: int) -> tuple[Part, int]:
+        """A block's part, and its chunk there."""
+        part = int(self.firsts.searchsorted(block, "right")) - 1
+        return self._parts[part], block - int(self.firsts[part])
+
+    def whole(self, blocks: Indices) -> Pieces:
+        return Pieces(blocks, np.zeros_like(blocks), self.rows[blocks], {})
+
+    def sample(self, blocks: Indices, rows: int, random: np.random.Generator) -> Pieces:
+        """So many distinct rows, from enough blocks to be a fair mix but no more, since each costs a read."""
+        if rows >= self.rows[blocks].sum():
+            return self.whole(blocks)
+        blocks = random.permutation(blocks)
+        enough = int(self.rows[blocks].cumsum().searchsorted(rows)) + 1
+        pieces = self.whole(blocks[: max(enough, MIXED_BLOCKS)])
+        edges = np.cumsum([0, *pieces.stops[:MIXED_BLOCKS]])
+        kept = np.sort(random.choice(edges[-1], edges[-1] - (pieces.rows - rows), replace=False))
+        cuts = kept.searchsorted(edges)
+        for index, block in enumerate(pieces.blocks[:MIXED_BLOCKS].tolist()):
+            pieces.thinned[block] = kept[cuts[index] : cuts[index + 1]] - edges[index]
+        pieces.stops[:MIXED_BLOCKS] = np.diff(cuts)
+        return pieces.take(np.flatnonzero(pieces.stops))
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A list of rows: piece i is rows starts[i] to stops[i] of blocks[i], or of its `thinned` rows if any."""
+
+    blocks: Indices
+    starts: Indices
+    stops: Indices
+    thinned: dict[int, Indices]
+
+    @property
+    def sizes(self) -> Indices:
+        return self.stops - self.starts
+
+    @property
+    def rows(self) -> int:
+        return int(self.sizes.sum())
+
+    def __add__(self, other: Pieces) -> Pieces:
+        return Pieces(
+            np.concatenate([self.blocks, other.blocks]),
+            np.concatenate([self.starts, other.starts]),
+            np.concatenate([self.stops, other.stops]),
+            self.thinned | other.thinned,
+        )
+
+    def __iter__(self) -> Iterator[tuple[int, slice | Indices]]:
+        """Each piece's block, and the index that picks its rows from that block."""
+        for block, start, stop in zip(
+            self.blocks.tolist(), self.starts.tolist(), self.stops.tolist(), strict=True
+        ):
+            yield block, self.thinned[block][start:stop] if block in self.thinned else slice(start, stop)
+
+    def take(self, order: Indices) -> Pieces:
+        return Pieces(self.blocks[order], self.starts[order], self.stops[order], self.thinned)
+
+    def cut(self, start: int, stop: int) -> Pieces:
+        """Rows start to stop of the list."""
+        ends = self.sizes.cumsum()
+        first, last = int(ends.searchsorted(start, "right")), int(ends.searchsorted(stop))
+        cut = self.take(np.arange(first, last + 1))
+        cut.starts[0] = self.stops[first] - (ends[first] - start)
+        cut.stops[-1] -= ends[last] - stop
+        return cut

@@ -1,0 +1,111 @@
+"""Checkpoints, from which a run with the same plan goes on as if it had never stopped."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tidemill.errors import DamageError
+from tidemill.store.groups import Group, unique_name, write_group
+from tidemill.store.objects import Store
+from tidemill.store.sealed import read_sealed
+from tidemill.training.plan import Plan, State
+from tidemill.training.plateau import Plateau
+from tidemill.versions.snapshot import by_key, read_vector
+
+_SHORTEST_INTERVAL = 2.0
+_MOST_TIME_SPENT = 0.02
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a run stands between legs. `best` is the state at the plateau rule's best check."""
+
+    state: State
+    plateau: Plateau = Plateau()  # noqa: RUF009
+    best: State | None = None
+    losses: tuple[tuple[int, float], ...] = ()
+    checks: tuple[tuple[int, float, float], ...] = ()
+
+
+def folder_of(live: int | None) -> str:
+    """Where runs keep their checkpoints while this version is live."""
+    return f"checkpoints/{live or 0}"
+
+
+def interrupted(store: Store, live: int | None) -> Iterator[list[int]]:
+    """The deliveries that each interrupted run was learning, latest run first."""
+    for name in _groups(store, folder_of(live)):
+        with suppress(DamageError):
+            yield read_sealed(store, f"{name}/zarr.json", within="attributes")["deliveries"]
+
+
+class Checkpoints:
+    def __init__(self, plan: Plan, start: State, live: int | None, deliveries: list[int]) -> None:
+        self._plan, self._deliveries = plan, deliveries
+        self._folder = f"{folder_of(live)}/{_identity(plan, start)}"
+        self._due = time.monotonic() + _SHORTEST_INTERVAL
+
+    def latest(self) -> Standing | None:
+        for name in _groups(self._plan.store, self._folder):
+            # A power cut may tear the newest. The one before, or the start, leads to the same weights.
+            with suppress(DamageError):
+                return self._read(Group(self._plan.store, name))
+        return None
+
+    def offer(self, standing: Standing) -> None:
+        """Keep this standing in place of the last, if that is long enough ago to be worth the time."""
+        started = time.monotonic()
+        if started < self._due:
+            return
+        store, plan = self._plan.store, self._plan
+        earlier = store.list(self._folder)
+        states = {"now": standing.state, **({"best": standing.best} if standing.best else {})}
+        vectors = {
+            f"{which}-{name}": vector
+            for which, state in states.items()
+            for name, vector in zip(("weights", *plan.rule.slots), (state.weights, *state.slots), strict=True)
+        }
+        attributes = {
+            "deliveries": self._deliveries,
+            "steps": {which: state.step for which, state in states.items()},
+            "plateau": asdict(standing.plateau),
+            "losses": standing.losses,
+            "checks": standing.checks,
+        }
+        write_group(store, unique_name(self._folder), by_key(plan.network, vectors), attributes)
+        store.delete(each.key for each in earlier)
+        now = time.monotonic()
+        self._due = now + max(_SHORTEST_INTERVAL, (now - started) / _MOST_TIME_SPENT)
+
+    def clear(self) -> None:
+        self._plan.store.delete(each.key for each in self._plan.store.list(self._folder))
+
+    def _read(self, group: Group) -> Standing:
+        network, saved = self._plan.network, group.attributes
+        states = {}
+        for which, step in saved["steps"].items():
+            names = ("weights", *self._plan.rule.slots)
+            weights, *slots = (read_vector(group, network, f"{which}-{name}") for name in names)
+            states[which] = State(step, weights, tuple(slots))
+        losses, checks = (tuple(map(tuple, saved[name])) for name in ("losses", "checks"))
+        return Standing(states["now"], Plateau(**saved["plateau"]), states.get("best"), losses, checks)
+
+
+def _groups(store: Store, folder: str) -> list[str]:
+    """The checkpoints under a folder, newest first. Each is checkpoints/<live>/<plan>/<name>."""
+    roots = [each for each in store.list(folder) if each.key.count("/") == 4]
+    return [each.key.rpartition("/")[0] for each in sorted(roots, key=lambda each: -each.modified)]
+
+
+def _identity(plan: Plan, start: State) -> str:
+    """A digest of what decides the weights. The store's place and the engine may change before a resume."""
+    decisive: list[Any] = [plan.schema.to_json(), plan.network.to_json(), plan.loss, plan.optimiser]
+    decisive += [plan.schedule, plan.diet, plan.local_steps, plan.block_momentum, plan.earlier_steps]
+    text = json.dumps(decisive, default=repr)
+    return hashlib.sha256(text.encode() + start.weights.tobytes()).hexdigest()[:16]

@@ -1,0 +1,151 @@
+"""The course of a run: leg after leg, with checks of the holdout and checkpoints in between.
+
+The clock decides only where legs end and when a checkpoint is written, and neither changes the weights.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from tidemill.errors import TidemillError
+from tidemill.progress import Progress
+from tidemill.training.checkpoints import Checkpoints, Standing
+from tidemill.training.metrics import headline
+from tidemill.training.plan import Floats, Leg, Plan, State
+from tidemill.training.plateau import check_interval
+
+_LEG_SECONDS = 1.5
+_FIRST_LEG_FLOPS = 2e9
+_MOST_FIRST_STEPS = 200
+_GROWTH = 8
+# So that even a short run has a curve to show.
+_FEWEST_LEGS = 4
+_POINTS_PER_LEG = 25
+_MOST_POINTS = 400
+_MOST_TIME_CHECKING = 0.1
+
+
+@dataclass(frozen=True)
+class LegResult:
+    """`losses` are each round's sum. `seconds` leaves out compilation and attempts that failed."""
+
+    state: State
+    losses: Floats
+    seconds: float
+    workers: int
+
+
+class Crew(Protocol):
+    def run_leg(self, leg: Leg, state: State) -> LegResult: ...
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The candidate, and the effort: `seconds` and `rows` leave out what came before a resume."""
+
+    state: State
+    standing: Standing
+    seconds: float
+    rows: int
+    workers: int
+
+
+def fit(
+    plan: Plan,
+    start: State,
+    crew: Crew,
+    check: Callable[[Floats], dict[str, Any]],
+    checkpoints: Checkpoints,
+    progress: Progress,
+) -> Fit:
+    """Train to the end. `check` gives the metrics of some weights on the holdout."""
+    standing = checkpoints.latest() or Standing(start)
+    first, end, every = standing.state.step, plan.schedule.steps, plan.local_steps
+    if first:
+        progress.say(f"Resuming from the checkpoint at step {first:,}.")
+    interval = _round_up(check_interval(plan.diet.steps_per_epoch), every)
+    length = min(_FIRST_LEG_FLOPS / (plan.diet.batch * plan.network.flops_per_row), _MOST_FIRST_STEPS)
+    seconds, workers, check_due = 0.0, 0, 0.0
+
+    while standing.state.step != end and not standing.plateau.over:
+        step = standing.state.step
+        if end:
+            stop = min(step + _round_up(min(length, end / _FEWEST_LEGS), every), end)
+        else:
+            stop = min(step + _round_up(length, every), _round_up(step + 1, interval))
+        leg = Leg(step, stop, standing.plateau.scale)
+        result = crew.run_leg(leg, standing.state)
+        _refuse_divergence(plan, leg, result, checkpoints)
+        seconds, workers = seconds + result.seconds, max(workers, result.workers)
+        length = min(_LEG_SECONDS / result.seconds * (stop - step), _GROWTH * max(length, every))
+        losses = _thin(standing.losses + _curve(plan, leg, result.losses))
+        standing = replace(standing, state=result.state, losses=losses)
+
+        if (started := time.monotonic()) > check_due if end else stop % interval == 0:
+            standing = _checked(standing, check(result.state.weights), steers=not end)
+            check_due = started + (time.monotonic() - started) / _MOST_TIME_CHECKING
+        checkpoints.offer(standing)
+        progress.advance("train", stop, end, _detail(plan, standing))
+
+    rows = plan.diet.rows_before(standing.state.step) - plan.diet.rows_before(first)
+    return Fit(standing.best or standing.state, standing, seconds, rows, workers)
+
+
+def _checked(standing: Standing, metrics: dict[str, Any], steers: bool) -> Standing:
+    loss, state = metrics["loss"], standing.state
+    standing = replace(standing, checks=_thin((*standing.checks, (state.step, loss, headline(metrics)[1]))))
+    if not steers:
+        return standing
+    best = state if standing.plateau.improves(loss) else standing.best
+    return replace(standing, plateau=standing.plateau.after(loss), best=best)
+
+
+def _refuse_divergence(plan: Plan, leg: Leg, result: LegResult, checkpoints: Checkpoints) -> None:
+    broken = np.flatnonzero(~np.isfinite(result.losses))
+    if len(broken):
+        step = min(leg.start + (int(broken[0]) + 1) * plan.local_steps, leg.stop)
+        what = f"The loss became {'NaN' if np.isnan(result.losses[broken[0]]) else 'infinite'} at step {step}"
+    elif not np.isfinite(result.state.weights).all():
+        what = f"The weights became NaN or infinite by step {leg.stop}"
+    else:
+        return
+    checkpoints.clear()
+    raise TidemillError(
+        f"{what}, so the run stopped and made no version. Lower training.learning_rate "
+        f"(now {plan.schedule.peak:g}) or set training.clip_norm."
+    )
+
+
+def _curve(plan: Plan, leg: Leg, losses: Floats) -> tuple[tuple[int, float], ...]:
+    """The mean loss per row over a few stretches of the leg."""
+    points, start = [], leg.start
+    for rounds in np.array_split(losses, min(len(losses), _POINTS_PER_LEG)):
+        stop = min(start + len(rounds) * plan.local_steps, leg.stop)
+        rows = plan.diet.rows_before(stop) - plan.diet.rows_before(start)
+        points.append((stop, float(rounds.sum(dtype=np.float64)) / rows))
+        start = stop
+    return tuple(points)
+
+
+def _thin(points: tuple[Any, ...]) -> tuple[Any, ...]:
+    """At most so many points, evenly spread over the steps."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    width = 2 * points[-1][0] / _MOST_POINTS
+    return tuple({point[0] // width: point for point in points}.values())
+
+
+def _detail(plan: Plan, standing: Standing) -> str:
+    detail = f"epoch {standing.state.step / plan.diet.steps_per_epoch:.1f}, loss {standing.losses[-1][1]:.4f}"
+    score = "accuracy" if plan.schema.task == "classification" else "r2"
+    return f"{detail}, {score} {standing.checks[-1][2]:.3f}" if standing.checks else detail
+
+
+def _round_up(steps: float, multiple: int) -> int:
+    return max(math.ceil(steps / multiple), 1) * multiple

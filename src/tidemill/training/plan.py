@@ -1,0 +1,90 @@
+"""What a run will compute, and the state that its legs hand on. Both are plain data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tidemill_kernels
+from tidemill.graph.network import Network
+from tidemill.graph.objective import Loss
+from tidemill.nn.optimisers import Optimiser
+from tidemill.samples.order import Diet
+from tidemill.samples.schema import Schema
+from tidemill.store.objects import Store
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where and with which kernels the workers compute."""
+
+    device: Literal["cpu", "cuda"] = "cpu"
+    kernels: Literal["fused", "reference"] = "fused"
+    tf32: bool = False
+    cache_bytes: int = 256 * 2**20
+
+    def backend(self) -> tidemill_kernels.Backend:
+        return tidemill_kernels.load(self.device, self.kernels, tf32=self.tf32)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The rate at each step. With `steps` None, the run stops on a plateau."""
+
+    peak: float
+    steps: int | None
+    cosine: bool = False
+    warmup: int = 0
+
+    def rate(self, step: int) -> float:
+        rate = self.peak * (step + 1) / self.warmup if step < self.warmup else self.peak
+        if self.cosine and self.steps:
+            return rate * (1 + math.cos(math.pi * step / self.steps)) / 2
+        return rate
+
+
+@dataclass(frozen=True)
+class Plan:
+    store: Store
+    schema: Schema
+    network: Network
+    loss: Loss
+    optimiser: Optimiser
+    schedule: Schedule
+    diet: Diet
+    engine: Engine
+    local_steps: int = 1
+    block_momentum: float = 0.0
+    # Adam's correction of its bias goes on from where the parent version left it.
+    earlier_steps: int = 0
+
+    @property
+    def rule(self) -> Optimiser:
+        """What the coordinator applies. Block momentum is Nesterov's rule, on the replicas' mean change."""
+        if self.local_steps == 1:
+            return self.optimiser
+        return Optimiser(kind="nesterov", momentum=self.block_momentum, l2=0.0, clip_norm=None)
+
+
+@dataclass(frozen=True)
+class State:
+    """The weights and the slots of the coordinator's rule, after `step` steps of this run."""
+
+    step: int
+    weights: Floats
+    slots: tuple[Floats, ...]
+
+
+@dataclass(frozen=True)
+class Leg:
+    """Steps `start` to `stop`, at `scale` times the scheduled rate. Both are ends of rounds."""
+
+    start: int
+    stop: int
+    scale: float = 1.0

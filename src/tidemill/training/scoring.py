@@ -1,0 +1,69 @@
+"""A model's outputs on a bounded, seeded sample of stored rows, computed by the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from tidemill.graph.network import Network
+from tidemill.graph.objective import Forward
+from tidemill.samples.blocks import Blocks, Indices, Part, Side
+from tidemill.samples.encoding import SegmentReader
+from tidemill.samples.ingest import Mapper
+from tidemill.samples.schema import Schema
+from tidemill.samples.segments import Segment
+from tidemill.store.objects import Store
+from tidemill.training.metrics import Scored
+from tidemill.training.plan import Engine, Floats
+
+_MOST_ROWS = 20_000
+_MOST_OUTPUTS = 4_000_000
+# A task's size follows the data alone, so that no score depends on the workers.
+_TASK_VALUES = 2_000_000
+
+_Pick = tuple[Segment, Side, int, slice | Indices]
+Sample = list[list[_Pick]]
+"""The rows to score, task by task."""
+
+
+def draw(parts: Sequence[Part], schema: Schema, seed: int) -> Sample:
+    blocks = Blocks(parts)
+    most = min(_MOST_ROWS, max(_MOST_OUTPUTS // schema.outputs, 1))
+    pieces = blocks.sample(np.arange(len(blocks.rows)), most, np.random.default_rng(seed))
+    step, sample = max(_TASK_VALUES // schema.features, 1), []
+    for start in range(0, pieces.rows, step):
+        task = pieces.cut(start, min(start + step, pieces.rows))
+        located = ((*blocks.locate(block), picked) for block, picked in task)
+        sample.append([(part.segment, part.side, chunk, picked) for part, chunk, picked in located])
+    return sample
+
+
+@dataclass(frozen=True)
+class Scorer:
+    store: Store
+    schema: Schema
+    network: Network
+    weights: Floats
+    engine: Engine
+
+    def score(self, sample: Sample, run: Mapper) -> Scored:
+        outputs, targets = zip(*run("evaluate", partial(_score, self), sample), strict=True)
+        return Scored(self.schema, np.concatenate(outputs), np.concatenate(targets))
+
+    def outputs(self, x: Floats) -> Floats:
+        backend = self.engine.backend()
+        with backend.session():
+            return Forward(self.network, backend, backend.upload(self.weights))(x)
+
+
+def _score(scorer: Scorer, picks: list[_Pick]) -> tuple[Floats, Floats]:
+    reader = cache(lambda segment: SegmentReader(scorer.store, segment, scorer.schema))
+    x, y = [], []
+    for segment, side, chunk, picked in picks:
+        inputs, targets = reader(segment).read(side, chunk)
+        x.append(inputs[picked])
+        y.append(targets[picked])
+    return scorer.outputs(np.concatenate(x)), np.concatenate(y)

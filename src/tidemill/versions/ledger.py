@@ -1,0 +1,119 @@
+"""What the commit log adds up to: the deliveries, the versions, which is live, and which files wait."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tidemill.errors import InputError, PassingError
+from tidemill.samples.deliveries import Delivery
+from tidemill.store.log import Entry, read_entries, write_entry
+from tidemill.store.objects import Store
+
+
+@dataclass(frozen=True)
+class Version:
+    """`deliveries` are those that it learned beyond its parent's. `details` is only ever shown."""
+
+    number: int
+    parent: int | None
+    outcome: Literal["promoted", "rejected"]
+    snapshot: str
+    deliveries: list[int]
+    time: float
+    details: dict[str, Any]
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.length = 0
+        self.deliveries: dict[int, Delivery] = {}
+        self.versions: dict[int, Version] = {}
+        self.live: int | None = None
+        self.columns: dict[str, Any] | None = None
+        self.fingerprints: dict[str, str] = {}
+        """Each location as it was when last read."""
+        self.retired: set[int] = set()
+        self.pruned: set[str] = set()
+        self._held: dict[int, str] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        for entry in read_entries(self.store, self.length):
+            self._apply(entry)
+
+    def commit(self, decide: Callable[[], Entry | None]) -> bool:
+        """Append the entry that `decide` makes of the ledger, asking again whenever another writer was first."""
+        while (entry := decide()) is not None:
+            if doomed := self.pruned.intersection(_groups(entry)):
+                raise PassingError(f"`prune` took {min(doomed)} for a dead run's leavings. Run again.")
+            if stored := write_entry(self.store, self.length, entry):
+                self._apply(stored)
+                return True
+            self.refresh()
+        return False
+
+    def version(self, number: int | None) -> Version:
+        """A version whose snapshot is still there; the live one for None."""
+        if self.live is None:
+            raise InputError(f"{self.store.location} holds no version yet. Run `tidemill train` first.")
+        version = self.versions.get(self.live if number is None else number)
+        if version is None:
+            raise InputError(
+                f"{self.store.location} has no version {number}; its versions are 1 to {len(self.versions)}."
+            )
+        if version.snapshot in self.pruned:
+            raise InputError(f"Version {number} was pruned. `tidemill versions` shows which are kept.")
+        return version
+
+    def lineage(self, number: int | None) -> Iterator[Version]:
+        """A version, its parent, and so on."""
+        while number is not None:
+            yield self.versions[number]
+            number = self.versions[number].parent
+
+    def learned(self, number: int | None) -> set[int]:
+        return {delivery for version in self.lineage(number) for delivery in version.deliveries}
+
+    def active(self) -> list[Delivery]:
+        return [delivery for number, delivery in self.deliveries.items() if number not in self.retired]
+
+    def held(self) -> dict[int, str]:
+        """The deliveries that are kept out of training, each with the reason."""
+        return {number: reason for number, reason in self._held.items() if number not in self.retired}
+
+    def usable(self) -> list[Delivery]:
+        return [delivery for delivery in self.active() if delivery.number not in self._held]
+
+    def pending(self) -> list[Delivery]:
+        learned = self.learned(self.live)
+        return [delivery for delivery in self.usable() if delivery.rows and delivery.number not in learned]
+
+    def _apply(self, entry: Entry) -> None:
+        """An entry's members are independent changes, which take effect together."""
+        self.length += 1
+        if "delivery" in entry:
+            delivery = Delivery.from_json(entry["delivery"])
+            self.deliveries[delivery.number] = delivery
+        if "version" in entry:
+            version = Version(**entry["version"], time=entry["time"])
+            self.versions[version.number] = version
+        self.live = entry.get("live", self.live)
+        self.columns = entry.get("columns", self.columns)
+        self.fingerprints |= entry.get("fingerprints", {})
+        self.retired.update(entry.get("retire", ()))
+        self.pruned.update(entry.get("prune", ()))
+        if "hold" in entry:
+            self._held |= dict.fromkeys(entry["hold"]["deliveries"], entry["hold"]["reason"])
+        for number in entry.get("release", ()):
+            self._held.pop(number, None)
+
+
+def _groups(entry: Entry) -> Iterator[str]:
+    """What an entry needs to be there."""
+    if "version" in entry:
+        yield entry["version"]["snapshot"]
+    if "delivery" in entry:
+        yield from (segment["name"] for segment in entry["delivery"]["segments"])

@@ -1,0 +1,83 @@
+"""A trained version, ready to predict."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tidemill_kernels
+from tidemill.config.loading import find_store
+from tidemill.errors import InputError
+from tidemill.graph.objective import Forward
+from tidemill.store.objects import Store
+from tidemill.versions.ledger import Ledger
+from tidemill.versions.snapshot import Floats, Snapshot, read_snapshot
+
+
+class Model:
+    """Rows are raw values: an array, a list of rows or of dicts, a dict of columns, or a data frame."""
+
+    def __init__(self, snapshot: Snapshot, backend: tidemill_kernels.Backend, version: int) -> None:
+        self.version = version
+        self.schema, self.data = snapshot.schema, snapshot.data
+        self.network, self.weights = snapshot.network, snapshot.weights
+        self._backend = backend
+        self._forward = Forward(self.network, backend, backend.upload(self.weights))
+        # The compiled plan's buffers serve one caller at a time.
+        self._turn = threading.Lock()
+
+    def __repr__(self) -> str:
+        schema = self.schema
+        return f"<Model version {self.version}: {schema.task}, {schema.features} -> {schema.outputs}>"
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """The classes, in the order of `predict_proba`'s columns."""
+        return self.schema.decode_classes(np.arange(len(self.schema.classes)))
+
+    def state_dict(self) -> dict[str, Floats]:
+        return self.network.unpack(self.weights)
+
+    def outputs(self, x: Floats) -> Floats:
+        """The net's logits or scaled targets, for encoded rows."""
+        with self._turn, self._backend.session():
+            return self._forward(x)
+
+    def predict(self, rows: Any) -> NDArray[Any]:
+        """A class or a value for each row; with several targets, a row of values."""
+        outputs = self.outputs(self.schema.encode_rows(rows))
+        if self.schema.task == "classification":
+            return self.schema.decode_classes(outputs.argmax(axis=1))
+        values = self.schema.decode_targets(outputs)
+        return values[:, 0] if self.schema.outputs == 1 else values
+
+    def predict_proba(self, rows: Any) -> NDArray[np.float64]:
+        if self.schema.task != "classification":
+            raise InputError("This model is a regression, so it has no probabilities. Use predict.")
+        return np.exp(log_softmax(self.outputs(self.schema.encode_rows(rows))))
+
+
+def log_softmax(logits: Floats) -> NDArray[np.float64]:
+    shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
+def load(
+    where: str | Path,
+    version: int | None = None,
+    *,
+    device: Literal["cpu", "cuda"] = "cpu",
+    kernels: Literal["fused", "reference"] = "reference",
+) -> Model:
+    """A version from a store, or from a config's store; the live one by default.
+
+    The fused kernels are faster on many rows, but take a second to load.
+    """
+    ledger = Ledger(Store(find_store(where)))
+    chosen = ledger.version(version)
+    snapshot = read_snapshot(ledger.store, chosen.snapshot, with_slots=False)
+    return Model(snapshot, tidemill_kernels.load(device, kernels), chosen.number)

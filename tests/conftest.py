@@ -1,0 +1,31 @@
+"""Real Dask workers that the tests share, and a project folder that trains on them."""
+
+import pytest
+
+from tests.project import Project
+from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.config.cluster import ClusterConfig
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """No test finds the developer's own `tidemill up`, Prefect server or bucket."""
+    with pytest.MonkeyPatch.context() as patch:
+        home = tmp_path_factory.mktemp("home")
+        patch.setenv("TIDEMILL_HOME", str(home / "tidemill"))
+        patch.setenv("PREFECT_HOME", str(home / "prefect"))
+        patch.setenv("PREFECT_SERVER_ANALYTICS_ENABLED", "false")
+        patch.setenv("DO_NOT_TRACK", "1")
+        patch.delenv("PREFECT_API_URL", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with EmbeddedCluster(ClusterConfig(workers=2, device="cpu")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def project(tmp_path, shared_cluster):
+    return Project(tmp_path, shared_cluster.access)
