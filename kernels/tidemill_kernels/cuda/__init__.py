@@ -21,7 +21,8 @@ def load(kernels: Literal["fused", "reference"], *, tf32: bool = False) -> CupyB
     try:
         cupy = import_module("cupy")
         cublas = import_module("nvmath.bindings.cublas")
-    except ImportError as error:
+    except Exception as error:
+        # Not only ImportError: a CuPy built for another version of the CUDA bindings raises TypeError.
         raise DeviceError(f"A GPU needs CuPy and nvmath, which did not load ({error}). {INSTALL}") from error
     try:
         cupy.cuda.runtime.getDeviceCount()
@@ -41,9 +42,9 @@ def load(kernels: Literal["fused", "reference"], *, tf32: bool = False) -> CupyB
 
 
 def gpu_count() -> int:
-    """How many GPUs CuPy can use. Asking takes no memory on any of them."""
+    """How many GPUs CuPy can use: none if it fails to load. Asking takes no memory on any of them."""
     try:
         cupy = import_module("cupy")
-    except ImportError:
+    except Exception:
         return 0
     return int(cupy.cuda.runtime.getDeviceCount()) if cupy.is_available() else 0

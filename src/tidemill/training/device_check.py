@@ -74,7 +74,7 @@ def _gradient(
         samples, out = (backend.upload(x), backend.upload(y)), backend.empty((network.size + 1,))
         rows = np.arange(len(x), dtype=np.int32)
         if backend.device == "cuda":
-            # Training replays a recorded graph, so it is a replay, with new rows and noise, that must be right.
+            # Training replays a recorded graph, so test a replay, on rows and noise that were not recorded.
             for _ in range(2):
                 gradient(*samples, backend.upload(np.zeros_like(rows)), 0, out)
         gradient(*samples, backend.upload(rows), 1, out)

@@ -34,8 +34,9 @@ def test_a_gpu_is_counted_loaded_and_named(kernels):
     assert backend.description.startswith("Host double, 1 multiprocessors, CuPy")
 
 
-def test_without_cupy_the_error_names_the_extras(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+@pytest.mark.parametrize("error", [ModuleNotFoundError("cupy"), TypeError("C function has wrong signature")])
+def test_without_a_working_cupy_the_error_names_the_extras(monkeypatch, error):
+    monkeypatch.setattr(cuda, "import_module", raising(error))
     assert cuda.gpu_count() == 0
     with pytest.raises(DeviceError, match=r"needs CuPy.*tidemill\[cuda12\]"):
         cuda.load("fused")

@@ -1,10 +1,13 @@
 """The host double catches the mistakes that it is there to catch."""
 
+import inspect
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from tests.kernels.cuda import double
-from tests.kernels.cuda.double import cupy
+from tests.kernels.cuda.double import arrays, cublas, cupy
 from tests.kernels.cuda.double.streams import CUDARuntimeError
 
 FLAWED = """
@@ -107,3 +110,24 @@ def test_a_missing_barrier_makes_a_replay_differ(x):
     assert x.get().tolist() == [1] * 4
     captured(lambda: launch("races", 4, x)).launch()
     assert np.isnan(x.get()[1:]).all()
+
+
+def test_the_double_offers_nothing_that_cupy_lacks():
+    """Installing CuPy is enough for this; it needs no GPU."""
+    real, real_cublas = pytest.importorskip("cupy"), pytest.importorskip("nvmath.bindings.cublas")
+
+    def compare(ours, theirs, names):
+        for name in names:
+            counterpart = getattr(theirs, name)
+            if isinstance(part := getattr(ours, name), SimpleNamespace):
+                compare(part, counterpart, vars(part))
+
+    compare(cupy, real, [*cupy.UFUNCS.split(), *cupy.FUNCTIONS.split(), "cuda", "get_default_memory_pool"])
+    assert set(dir(real.ndarray)) >= arrays.LAYOUT | arrays.VIEWS | arrays.COMPUTED
+    for name in ("create", "get_version", "set_math_mode", "set_stream", "set_workspace", "sgemm"):
+        assert (
+            inspect.getfullargspec(getattr(cublas, name)).args
+            == inspect.getfullargspec(getattr(real_cublas, name)).args
+        )
+    for member in (*cublas.Math, *cublas.Operation):
+        assert getattr(real_cublas, type(member).__name__)[member.name] == member
