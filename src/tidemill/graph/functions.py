@@ -25,7 +25,7 @@ Pairs = Mapping[Key, Value] | Iterable[tuple[Key, Value]]
 
 
 class Function:
-    """Call it with a value for each input, by position or by name. It compiles once for each set of shapes."""
+    """Call it with a value for each input, by position or by name. It compiles once per set of shapes."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Function:
             for key, value in _unique(defaults, "defaults").items()
         }
         self._single = not isinstance(outputs, list | tuple)
-        listed = outputs if isinstance(outputs, list | tuple) else [outputs]
+        listed: Sequence[Any] = outputs if isinstance(outputs, list | tuple) else [outputs]
         changes = {old: _standing_for(old, new, "update") for old, new in _unique(updates, "updates").items()}
         self._updated = list(changes)
         for variable in self._updated:

@@ -49,8 +49,8 @@ class Traced(NamedTuple):
 class Network:
     """Plain data that compares and hashes by value. The weights are kept elsewhere.
 
-    The flat vector holds first the `decayed` floats that L2 applies to. Each parameter is stored in the layout
-    in which the kernels read it, and `entries` records that, so a snapshot outlives a change of kernels.
+    The flat vector holds first the `decayed` floats that L2 applies to. Each parameter is stored as the
+    kernels read it, and `entries` records how, so a snapshot outlives a change of kernels.
     """
 
     input_shape: tuple[int, ...]

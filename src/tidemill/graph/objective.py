@@ -36,7 +36,7 @@ class Loss:
 
 @dataclass
 class _Step:
-    """The plan for one number of rows, and its calls by the identities of the arrays that they are bound to."""
+    """The plan for one number of rows, and its calls by the identities of their arrays."""
 
     plan: Plan
     leaves: list[Symbol]
@@ -57,7 +57,7 @@ class Gradient:
         self._steps: dict[int, _Step] = {}
 
     def __call__(self, x: Array, y: Array, rows: Array, noise: int, out: Array) -> None:
-        """Write the gradient, summed over `x[rows]` and `y[rows]`, to `out[:size]`, and the loss to `out[size]`.
+        """Write the gradient to `out[:size]` and the loss to `out[size]`, both summed over the `rows`.
 
         `x` is float32 (N, features); `y` is int32 (N,) or float32 (N, outputs); `noise` seeds dropout.
         """
@@ -99,7 +99,7 @@ class Gradient:
 class Forward:
     """The network's outputs at `weights`, without dropout. Threads may share it.
 
-    Rows go through in blocks, so memory stays bounded, unless the network mixes rows: then one call is one batch.
+    Rows go through in blocks, so memory stays bounded. If the network mixes rows, one call is one batch.
     """
 
     def __init__(self, network: Network, backend: Backend, weights: Array) -> None:

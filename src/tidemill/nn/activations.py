@@ -19,7 +19,7 @@ class ReLU(Activation):
     function = g.relu
 
     def __init__(self, inplace: bool = False) -> None:
-        """`inplace` is for code written for PyTorch, and changes nothing: the plan decides where values go."""
+        """`inplace` is for code written for PyTorch, and changes nothing."""
 
 
 class Tanh(Activation):

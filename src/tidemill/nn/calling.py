@@ -51,6 +51,8 @@ def _symbolised(value: Any) -> Any:
 
 
 def _evaluated(result: Any) -> Any:
-    if isinstance(result, list | tuple):
-        return tuple(g.function([], result)())
-    return result.eval() if isinstance(result, g.Symbol) else result
+    # One function for all results, so that they see the same dropout masks.
+    several = isinstance(result, list | tuple)
+    arrays = g.function([], result if several else [result])()
+    arrays = [array.astype(np.float32) if array.dtype == np.float64 else array for array in arrays]
+    return tuple(arrays) if several else arrays[0]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,11 @@ def _build(path: Path, name: str, input_shape: tuple[int, ...], outputs: int) ->
             kind = f"{type(module).__module__}.{type(module).__name__}".removeprefix("builtins.")
             raise InputError(f"{KEY}: {name} in {path} must return a tidemill.nn.Module, not {kind}.")
         network = trace(module, input_shape)
+        if network != trace(module, input_shape):
+            raise InputError(
+                f"{KEY}: forward in {path} gives another graph at each call. It runs once, so what it draws or "
+                "counts would stay fixed: do that in __init__, and use nn.Dropout for noise."
+            )
     if network.outputs != outputs:
         raise InputError(
             f"{KEY}: the module from {name} in {path} has {network.outputs} outputs, but the target needs "
@@ -70,7 +76,7 @@ def _build(path: Path, name: str, input_shape: tuple[int, ...], outputs: int) ->
 
 
 @contextmanager
-def _imported(path: Path) -> Iterator[dict[str, object]]:
+def _imported(path: Path) -> Iterator[dict[str, Any]]:
     """The file's names, read afresh. It may import its neighbours, as a script may."""
     code = sys.modules[MODULE_NAME] = ModuleType(MODULE_NAME)
     code.__file__ = str(path)

@@ -14,11 +14,16 @@ from tidemill.nn.module import Module
 
 def save(weights: Module | Mapping[str, ArrayLike], path: str | PathLike[str]) -> None:
     """Write a module's `state_dict`, or any arrays by name."""
-    from safetensors.numpy import save as encode
+    Path(path).write_bytes(encode(weights.state_dict() if isinstance(weights, Module) else weights))
 
-    arrays = weights.state_dict() if isinstance(weights, Module) else weights
-    # The format takes an array's memory as it lies, whatever its strides say.
-    Path(path).write_bytes(encode({key: np.asarray(value, order="C") for key, value in arrays.items()}))
+
+def encode(arrays: Mapping[str, ArrayLike], metadata: dict[str, str] | None = None) -> bytes:
+    import safetensors.numpy
+
+    # The library takes an array's memory as it lies, whatever its strides say.
+    return safetensors.numpy.save(
+        {key: np.asarray(value, order="C") for key, value in arrays.items()}, metadata
+    )
 
 
 def load(path: str | PathLike[str]) -> dict[str, NDArray[Any]]:

@@ -8,10 +8,19 @@ from tidemill.graph.shapes import agree
 from tidemill.graph.symbol import Operand
 from tidemill.nn.calling import also_for_arrays
 
-relu, leaky_relu, elu, gelu, silu = map(also_for_arrays, (g.relu, g.leaky_relu, g.elu, g.gelu, g.silu))
-tanh, sigmoid, softplus = map(also_for_arrays, (g.tanh, g.sigmoid, g.softplus))
-softmax, log_softmax = map(also_for_arrays, (g.softmax, g.log_softmax))
-conv2d, max_pool2d, avg_pool2d = map(also_for_arrays, (g.conv2d, g.max_pool2d, g.avg_pool2d))
+relu = also_for_arrays(g.relu)
+leaky_relu = also_for_arrays(g.leaky_relu)
+elu = also_for_arrays(g.elu)
+gelu = also_for_arrays(g.gelu)
+silu = also_for_arrays(g.silu)
+tanh = also_for_arrays(g.tanh)
+sigmoid = also_for_arrays(g.sigmoid)
+softplus = also_for_arrays(g.softplus)
+softmax = also_for_arrays(g.softmax)
+log_softmax = also_for_arrays(g.log_softmax)
+conv2d = also_for_arrays(g.conv2d)
+max_pool2d = also_for_arrays(g.max_pool2d)
+avg_pool2d = also_for_arrays(g.avg_pool2d)
 dropout = also_for_arrays(g.dropout)
 
 

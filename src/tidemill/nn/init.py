@@ -57,7 +57,7 @@ def xavier_uniform_(parameter: Shared, gain: float = 1.0) -> Shared:
 
 
 def calculate_gain(nonlinearity: str, param: float = 0.01) -> float:
-    """The factor that makes up for what an activation takes from the spread. `param` is a leaky ReLU's slope."""
+    """The factor that restores the spread after an activation. `param` is a leaky ReLU's slope."""
     gains = {
         "linear": 1,
         "sigmoid": 1,

@@ -14,7 +14,7 @@ from tidemill.nn.calling import call_forward
 
 
 class Parameter(Shared):
-    """A float32 shared variable that its module owns. Training leaves it alone if `requires_grad` is False."""
+    """A module's float32 shared variable. Training leaves it alone if `requires_grad` is False."""
 
     def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
         super().__init__(np.asarray(data, np.float32))
@@ -96,7 +96,7 @@ class Module:
         return {key: value.get_value() for key, value in self.named_parameters(remove_duplicate=False)}
 
     def load_state_dict(self, state_dict: Mapping[str, ArrayLike], strict: bool = True) -> None:
-        """Set all of the parameters or, after an error, none. Unless `strict`, keys may be missing or extra."""
+        """Set all parameters or, after an error, none. Unless `strict`, keys may be missing or extra."""
         parameters = dict(self.named_parameters(remove_duplicate=False))
         missing = [key for key in parameters if key not in state_dict]
         unexpected = [key for key in state_dict if key not in parameters]

@@ -68,8 +68,8 @@ def _check_leaves(outputs: Sequence[g.Symbol], batch: g.Symbol, keys: dict[Param
     for parameter, names in keys.items():
         if parameter.requires_grad and parameter not in used:
             raise ValueError(
-                f"the output doesn't depend on the parameter {names[0]}, so it would never be trained: use it "
-                "in forward as it is (its .data is a fixed array), or remove it"
+                f"the output doesn't depend on the parameter {names[0]}, so it would never be trained: "
+                "use it in forward as it is (its .data is a fixed array), or remove it"
             )
     if not any(parameter.requires_grad for parameter in keys):
         raise ValueError("the module has no parameters to train")

@@ -12,7 +12,7 @@ from tidemill.graph.ops.activations import log_softmax, softmax
 from tidemill.graph.ops.broadcasting import as_float, cast
 from tidemill.graph.ops.elementwise import equal, log, where
 from tidemill.graph.plan import Plan
-from tidemill.graph.shapes import Shape, ShapeError, agree
+from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
 
@@ -21,7 +21,8 @@ class OneHot(Op):
     """True where the position along the second input's last axis is the first input's label."""
 
     def shape(self, node: Symbol) -> Shape:
-        return (*node.inputs[0].shape, node.inputs[1].shape[-1])
+        labels, scores = (source.shape for source in node.inputs)
+        return (*labels, scores[axis_of(scores, -1)])
 
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return np.dtype(bool)
@@ -101,7 +102,7 @@ def categorical_crossentropy(probabilities: Operand, targets: Operand) -> Symbol
     """Each row's cross-entropy. Straight after `softmax` it works from the logits, and so stays finite."""
     probabilities = as_float(probabilities)
     if probabilities.op is softmax:
-        return surprise(log_softmax(*probabilities.inputs, **probabilities.settings), targets)
+        return surprise(log_softmax(probabilities.inputs[0], **probabilities.settings), targets)
     return surprise(
         log(where(equal(probabilities, 0), np.finfo(probabilities.dtype).tiny, probabilities)), targets
     )

@@ -9,9 +9,10 @@ import numpy as np
 
 from tidemill.graph.leaves import as_symbol
 from tidemill.graph.op import MIXED, Op, RowAxis
+from tidemill.graph.ops.arrangement import RESHAPE, reshape
 from tidemill.graph.ops.broadcasting import only, promote, zeros_like
 from tidemill.graph.plan import Plan
-from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of
+from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of, product
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
 
@@ -51,6 +52,13 @@ class Index(Op):
         if key[position] != WHOLE:
             return MIXED
         return sum(not isinstance(entry, int) for entry in key[:position])
+
+    def simplify(self, node: Symbol) -> Symbol:
+        source = node.inputs[0]
+        forwards = all(not isinstance(entry, tuple) or entry == WHOLE for entry in node.settings["key"])
+        if forwards and product(node.shape) == product(source.shape):
+            return RESHAPE.simplify(reshape(source, node.lengths))
+        return node
 
 
 class Scatter(Op):

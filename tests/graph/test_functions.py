@@ -1,0 +1,116 @@
+"""Compiled functions: arguments, shared variables, updates and givens."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tidemill import graph as g
+
+
+def test_one_function_takes_any_lengths_and_gives_several_outputs():
+    a, b = g.matrix("a"), g.matrix("b")
+    compare = g.function([a, b], [a - b, abs(a - b).sum()])
+    for size in range(8):
+        difference, total = compare(np.zeros((size, 2)), np.ones((size, 2)))
+        assert difference.shape == (size, 2)
+        assert total == 2 * size
+
+
+def test_inputs_have_defaults_and_names():
+    x, y, z = (g.scalar(name, "float64") for name in "xyz")
+    f = g.function([x, y, z], (x + y) * z, defaults={y: 1, "z": 2})
+    assert [f(2), f(2, 2, 3), f(2, z=3), f(z=1, x=0)] == [6, 12, 9, 1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named", "message"),
+    [
+        ((), {}, "no value for .*<x"),
+        ((1, 2), {}, "got 2 values"),
+        ((1,), {"x": 1}, "two values for input x"),
+        ((1,), {"y": 1}, "'y' must stand for exactly one"),
+        ((1.5,), {}, "int32, which can't hold 1.5"),
+        (("one",), {}, "expected numbers"),
+    ],
+)
+def test_a_wrong_call_says_what_is_wrong(arguments, named, message):
+    x = g.scalar("x", "int32")
+    with pytest.raises(TypeError, match=message):
+        g.function([x], x + 1)(*arguments, **named)
+
+
+def test_a_result_outlives_the_next_call():
+    x = g.vector("x")
+    double = g.function([x], 2 * x)
+    first = double([1, 2])
+    double([3, 4])
+    assert first.tolist() == [2, 4]
+
+
+def test_outputs_come_before_updates_and_see_set_values():
+    state, step = g.shared(0.0, "state"), g.scalar("step", "float64")
+    accumulate = g.function([step], state, updates=[(state, state + step)])
+    assert [accumulate(1), accumulate(10), state.get_value()] == [0, 1, 11]
+    state.set_value(-1)
+    assert [accumulate(1), state.get_value()] == [-1, 0]
+
+
+def test_all_updates_come_from_the_old_values():
+    a, b = g.shared([[1.0, 2.0], [3.0, 4.0]]), g.shared(np.zeros((2, 2)))
+    g.function([], updates={a: b, b: a.T})()
+    assert not a.get_value().any()
+    assert b.get_value().tolist() == [[1, 3], [2, 4]]
+
+
+def test_an_update_of_the_wrong_shape_changes_nothing():
+    a, b, x = g.shared([0.0]), g.shared([0.0, 0.0]), g.vector("x")
+    with pytest.raises(g.ShapeError, match=r"\(2,\), not \(1,\)"):
+        g.function([x], updates={a: x, b: x})([1, 2])
+    assert not b.get_value().any()
+
+
+def test_a_shared_variable_copies_its_value_both_ways():
+    start = np.ones(2)
+    variable = g.shared(start)
+    start[0] = variable.get_value()[1] = 5
+    assert variable.get_value().tolist() == [1, 1]
+
+
+def test_givens_replace_a_variable_without_changing_it():
+    state, step, other = g.shared(7.0), g.scalar("step"), g.scalar("other")
+    assert g.function([step, other], 2 * state + step, givens={state: other})(2, 3) == 8
+    assert state.get_value() == 7
+
+
+def test_givens_can_feed_an_input_from_a_variable():
+    data, x = g.shared(np.arange(6.0)), g.vector("x")
+    assert g.function([], x.sum(), givens=[(x, data[2:4])])() == 5
+
+
+def test_mistakes_in_a_definition_are_reported_at_once():
+    x, y, count = g.scalar("x"), g.scalar("y"), g.shared(0, "count")
+    with pytest.raises(ValueError, match=r"need <y.*add it to the inputs"):
+        g.function([x], x + y)
+    with pytest.raises(TypeError, match="only a shared variable"):
+        g.function([x], x, updates={x: x + 1})
+    with pytest.raises(TypeError, match="is of type float32"):
+        g.function([x], x, updates={count: count + x})
+    with pytest.raises(ValueError, match="twice"):
+        g.function([], updates=[(count, 1), (count, 2)])
+    with pytest.raises(ValueError, match="no output or update uses"):
+        g.function([x], x, givens={y: x})
+
+
+def test_threads_can_share_a_function():
+    x = g.matrix("x")
+    f = g.function([x], (x @ x).sum())
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda n: f(np.full((64, 64), n % 2)), range(40))) == [0, 64**3] * 20
+
+
+def test_depth_is_no_limit():
+    x = y = g.scalar("x")
+    for _ in range(1500):
+        y = y + x
+    assert g.grad(y, x).eval({x: 1}) == 1501
