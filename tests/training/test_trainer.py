@@ -1,0 +1,134 @@
+"""A leg's arithmetic, with the workers as threads that are linked by queues."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from queue import SimpleQueue
+
+import numpy as np
+import pytest
+
+from tests.project import blobs
+from tidemill.pipeline.planning import make_job
+from tidemill.samples.encoding import SegmentReader
+from tidemill.training.plan import Engine, Leg
+from tidemill.training.shards import assign
+from tidemill.training.trainer import Trainer
+
+LINEAR = {"model.hidden": [], "training.epochs": 9, "training.schedule": "constant"}
+
+
+class QueueLink:
+    def __init__(self, inbox, outbox):
+        self.inbox, self.outbox = inbox, outbox
+
+    def send(self, array):
+        self.outbox.put(array.copy())
+
+    def receive(self, into):
+        into[:] = self.inbox.get(timeout=60)
+
+
+def job_of(project, settings, rows=403, engine=Engine()):  # noqa: B008
+    project.deliver("a.csv", blobs(rows, 0))
+    project.ingest()
+    ledger = project.ledger()
+    return make_job(project.config(settings), ledger, None, ledger.pending(), engine)
+
+
+def run(job, stops, workers=1):
+    """The state after legs that end at `stops`."""
+    head, *others = (Trainer(job.plan, shards) for shards in assign(job.plan.diet.shards, workers))
+    state = job.start
+    with ThreadPoolExecutor(8) as threads:
+        for stop in stops:
+            leg, queues = Leg(state.step, stop), [(SimpleQueue(), SimpleQueue()) for _ in others]
+            pairs = list(zip(others, queues, strict=True))
+            following = [threads.submit(other.follow, leg, QueueLink(*ends)) for other, ends in pairs]
+            state, _ = head.coordinate(leg, state, [(QueueLink(*ends[::-1]), o.shards) for o, ends in pairs])
+            for follower in following:
+                follower.result()
+    return state
+
+
+def whole_gradient(job, weights):
+    """The mean gradient of a linear classifier's cross-entropy over all training rows, in float64."""
+    plan = job.plan
+    read = [SegmentReader(plan.store, part.segment, plan.schema).read(part.side, 0) for part in plan.diet.new]
+    x, y = map(np.concatenate, zip(*read, strict=True))
+    (weight_key, weight), (bias_key, bias) = plan.network.unpack(weights).items()
+    exp = np.exp(x.astype(np.float64) @ weight.T + bias)
+    delta = (exp / exp.sum(axis=1, keepdims=True) - np.eye(3)[y]) / len(y)
+    return plan.network.pack({weight_key: delta.T @ x, bias_key: delta.sum(axis=0)})
+
+
+@pytest.mark.parametrize("shards", [1, 3, 4, 7])
+def test_the_sharded_gradient_is_that_of_the_whole_batch(project, shards):
+    settings = {"training.batch_size": 1000, "training.learning_rate": 1, "training.shards": shards}
+    job = job_of(project, LINEAR | settings)
+    (velocity,) = run(job, [1], workers=2).slots
+    np.testing.assert_allclose(-velocity, whole_gradient(job, job.start.weights), rtol=1e-5, atol=1e-7)
+
+
+def test_the_coordinator_follows_the_momentum_recurrence(project):
+    job = job_of(project, LINEAR | {"training.batch_size": 1000, "training.learning_rate": 0.5})
+    weights, velocity = job.start.weights, 0
+    for _ in range(3):
+        velocity = 0.9 * velocity - 0.5 * whole_gradient(job, weights)
+        weights = weights + velocity
+    np.testing.assert_allclose(run(job, [3]).weights, weights, atol=1e-6)
+
+
+def test_block_momentum_is_nesterovs_rule_on_the_replicas_change(project):
+    settings = {"training.batch_size": 1000, "training.learning_rate": 0.5, "training.optimiser": "sgd"}
+    local = {"training.local_steps": 2, "training.shards": 1, "training.block_momentum": 0.25}
+    job = job_of(project, LINEAR | settings | local)
+    weights, block = job.start.weights, 0
+    for _ in range(2):
+        moved = weights - 0.5 * whole_gradient(job, weights)
+        change = moved - 0.5 * whole_gradient(job, moved) - weights
+        block = 0.25 * block + change
+        weights = weights + 0.25 * block + change
+    np.testing.assert_allclose(run(job, [4]).weights, weights, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"training.batch_size": 16},
+        {"training.batch_size": 3, "training.optimiser": "adam"},
+        {"training.batch_size": 4, "training.local_steps": 5},
+        {"training.window": {"rows": 50, "stride": 30, "iterations": 3}},
+    ],
+    ids=["momentum", "empty shards", "local steps", "window"],
+)
+def test_the_weights_depend_on_neither_the_workers_nor_the_ends_of_legs(project, settings):
+    model = {"model.layers": [{"dense": 9}, "relu", {"dropout": 0.2}], "training.epochs": 9}
+    job = job_of(project, model | settings | {"training.shards": 6})
+    alone = run(job, [70])
+    assert not np.array_equal(alone.weights, job.start.weights)
+    for workers, stops in ((2, [5, 70]), (4, [25, 30, 70]), (6, [70])):
+        np.testing.assert_array_equal(run(job, stops, workers).weights, alone.weights)
+
+
+def test_streamed_samples_give_the_weights_of_cached_ones(project):
+    job = job_of(project, LINEAR | {"training.batch_size": 50, "training.shards": 2}, rows=3000)
+    # Blocks of four rows make this a data set of many buffers.
+    (part,) = job.plan.diet.new
+    small = replace(part, segment=replace(part.segment, chunk_rows=4))
+    x, y = SegmentReader(job.plan.store, part.segment, job.plan.schema).read("train", 0)
+
+    def read(self, side, chunk, out=None):
+        rows = slice(4 * chunk, 4 * chunk + 4)
+        if out is not None:
+            out[:] = x[rows]
+        return x[rows], y[rows]
+
+    results = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SegmentReader, "read", read)
+        for cache_bytes in (0, 2**30):
+            plan = replace(job.plan, diet=replace(job.plan.diet, new=(small,)))
+            plan = replace(plan, engine=Engine(cache_bytes=cache_bytes))
+            assert (len(Trainer(plan, range(2)).feed.x) < part.rows) == (cache_bytes == 0)
+            results.append(run(replace(job, plan=plan), [7, 61, 150]).weights)
+    np.testing.assert_array_equal(*results)
