@@ -87,7 +87,8 @@ def fit(
         losses = _thin(standing.losses + _curve(plan, leg, result.losses))
         standing = replace(standing, state=result.state, losses=losses)
 
-        if (started := time.monotonic()) > check_due if end else stop % interval == 0:
+        started = time.monotonic()
+        if (end and started > check_due) or (not end and stop % interval == 0):
             standing = _checked(standing, check(result.state.weights), steers=not end)
             check_due = started + (time.monotonic() - started) / _MOST_TIME_CHECKING
         checkpoints.offer(standing)
