@@ -29,6 +29,7 @@ class Hints:
 
     names: tuple[str, ...] = ()
     widths: tuple[int, ...] = ()
+    headerless: bool = False
     date_order: DateOrder | None = None
     start: int = 0  # the bytes before this offset have been read before
 
@@ -43,6 +44,7 @@ class Request:
     one_hot: bool = False  # the targets of a row must be a single 1 among zeros
     texts: tuple[int, ...] = ()
     copied: tuple[int, ...] = ()
+    to_learn_from: bool = False  # so a last row that merely seems cut off, or seems a total, is bad
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def to_block(
         matrix(request.numbers),
         matrix(request.targets),
         [_coded(column(position), spelling) for position in request.texts],
-        [as_text(column(position)) for position in request.copied],
+        [[text.strip() for text in as_text(column(position))] for position in request.copied],
     )
 
 

@@ -16,8 +16,8 @@ from tidemill.readers import limits
 from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Request, faults, positions, quoted
 from tidemill.readers.cells import to_block
 from tidemill.readers.dialect import Dialect, guess_dialect, settled
+from tidemill.readers.endings import bad_ending, ends_plainly
 from tidemill.readers.lines import (
-    CUT_OFF,
     TOO_LONG,
     Head,
     LineReader,
@@ -31,7 +31,6 @@ from tidemill.readers.sources import Source
 from tidemill.readers.spelling import is_number
 
 _CAREFUL_BYTES = 1 << 20
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -> Layout:
@@ -88,7 +87,6 @@ class DelimitedReader(LineReader):
         types |= {names[each]: pa.string() for each in (*request.dates, *request.copied)}
         types |= {names[each]: pa.dictionary(pa.int32(), pa.string()) for each in request.texts}
         types |= {name: pa.null() for name in names[dialect.width :]}
-        marks = [padding + mark for mark in dialect.spelling.marks for padding in ("", " ")]
         try:
             table = csv.read_csv(
                 pa.py_buffer(_single_spaced(text) if dialect.delimiter == SPACES else text),
@@ -104,7 +102,7 @@ class DelimitedReader(LineReader):
                     check_utf8=False,
                     column_types=types,
                     include_columns=list(types),
-                    null_values=marks,
+                    null_values=[*dialect.spelling.marks, *dialect.marks],
                     decimal_point=dialect.spelling.decimal or ".",
                 ),
             )
@@ -133,8 +131,7 @@ class DelimitedReader(LineReader):
             word = max((name for name in dialect.header if not is_number(name)), key=len, default="")
             if word and word.encode() in text:
                 return False
-        last_line = text[-4096:].rstrip().rpartition(b"\n")[2].decode(errors="replace")
-        return text.endswith(b"\n") and dialect.width > 1 and not _TOTAL.match(last_line.lstrip('",;|\t '))
+        return dialect.width > 1 and ends_plainly(text)
 
     def _carefully(self, text: bytes, request: Request) -> Block:
         dialect = self.dialect
@@ -160,16 +157,8 @@ class DelimitedReader(LineReader):
             name = dialect.header[position] if dialect.header else str(position)
             value = quoted(table[index][position].strip())
             bad.setdefault(index, BadRow(rows[index].line + 1, f"{value} {problem}", name, rows[index].text))
-        if rows:
-            last = BadRow(rows[-1].line + 1, "this row looks like a total, not a sample", text=rows[-1].text)
-            if not rows[-1].text.endswith(("\n", "\r")) and (
-                len(rows) - 1 in bad or _ends_early(table, dialect.width)
-            ):
-                problem = f" ({bad[len(rows) - 1].problem})" if len(rows) - 1 in bad else ""
-                ending = f"{CUT_OFF}. If it is whole, correct the row{problem} and end it with a line break"
-                bad[len(rows) - 1] = replace(last, problem=ending, fatal=True)
-            elif _is_total(table):
-                bad[len(rows) - 1] = last
+        if rows and (ending := bad_ending(rows, bad.get(len(rows) - 1), request, dialect.width)):
+            bad[len(rows) - 1] = ending
         return replace(block, bad=dict(sorted(bad.items())))
 
     def _is_row(self, row: Record) -> bool:
@@ -193,27 +182,9 @@ class DelimitedReader(LineReader):
         return None
 
 
-def _ends_early(table: list[list[str]], width: int) -> bool:
-    """Whether the last field is new to its column, and is empty or the beginning of a label that isn't."""
-    if len(table[-1]) > width:
-        return False
-    last, others = table[-1][-1].strip(), [fields[width - 1].strip() for fields in table[:-1]]
-    if not others or last in others:
-        return False
-    are_labels = 2 * len(set(others)) <= len(others) and not is_number(last)
-    return not last or (are_labels and any(other.startswith(last) for other in others))
-
-
-def _is_total(table: list[list[str]]) -> bool:
-    position, text = next(((n, text.strip()) for n, text in enumerate(table[-1]) if text.strip()), (0, ""))
-    return bool(_TOTAL.fullmatch(text)) and not any(
-        text in fields[position] for fields in table[:-1] if position < len(fields)
-    )
-
-
 def _single_spaced(text: bytes) -> bytes:
     """The text with one space between fields and none around them."""
     characters = np.frombuffer(text.translate(bytes.maketrans(b"\t\r", b"  ")), np.uint8)
     blank = characters == ord(" ")
     after_gap = np.concatenate([[True], (blank | (characters == ord("\n")))[:-1]])
-    return characters[~(blank & after_gap)].tobytes().replace(b" \n", b"\n")
+    return bytes(characters[~(blank & after_gap)]).replace(b" \n", b"\n")

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import islice
 
 from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Hints, quoted
-from tidemill.readers.dates import looks_like_date, shown_order
+from tidemill.readers.dates import shown_order
+from tidemill.readers.headers import find_header, title_rows
 from tidemill.readers.limits import check_columns
 from tidemill.readers.lines import Head
 from tidemill.readers.records import SPACES, Record, records
-from tidemill.readers.spelling import Spelling, decimal_marks, is_number, name_key
+from tidemill.readers.spelling import Spelling, decimal_marks, is_value
 
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # the rarer inside a field, the earlier
-_MOST_TITLE_ROWS = 50
 _ROWS_TO_JUDGE = 120
 _COLUMNS_TO_JUDGE = 200
 
@@ -33,6 +33,7 @@ class Dialect:
     skip_lines: int = 0
     body_line: int = 0
     begins_with_text: bool = True
+    marks: tuple[str, ...] = ()  # the missing marks of the sample, with their padding
 
     def is_comment(self, line: str) -> bool:
         """Unless the config says what a comment is, `#FF0000,3,red` and `#N/A,3,red` are rows."""
@@ -56,16 +57,16 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
         _DELIMITERS, key=lambda each: _fit(lines, replace(dialect, delimiter=each))
     )
     dialect = replace(dialect, delimiter=delimiter)
-    rows = [row for row in records(lines, delimiter, dialect.is_comment) if _filled(row) or not row.fields]
+    rows = [row for row in records(lines, delimiter, dialect.is_comment) if row.filled or not row.fields]
     if not rows:
         raise InputError(f"{name} has no rows.")
     width = _usual_width(rows)
     check_columns(name, width)
-    header = _header(rows, _commented_rows(lines, rows[0], delimiter), width, dialect, data, hints)
+    header = find_header(rows, _last_comment(lines[: rows[0].line], delimiter), width, data, hints)
     if header:
         first, body_line = header.line, header.line + max(1, header.text.count("\n"))
     else:
-        titles = _title_rows(rows, width) if data.skip_lines is None else 0
+        titles = title_rows(rows, width) if data.skip_lines is None else 0
         first = body_line = rows[titles - 1].line + 1 if titles else skipped
     rows = [row for row in rows if row.line >= body_line]
     if not any("\n" in row.text[:-1] for row in rows):
@@ -75,15 +76,17 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
     names = _names(header, sample, width) if header else None
     columns = data.width or _columns_in_use(names, sample, width, hints)
     sample = [fields for fields in sample if len(fields) >= columns]
+    values = {text for fields in sample for text in fields}
     dialect = replace(
         dialect,
-        spelling=settled(name, dialect, {text for fields in sample for text in fields}, hints),
+        spelling=settled(name, dialect, values, hints),
+        marks=tuple(sorted(text for text in values if dialect.spelling.is_missing(text.strip()))),
         width=columns,
         spare=max(0, width - columns),
         header=names and names[:columns],
         skip_lines=first,
         body_line=body_line,
-        begins_with_text=2 * sum(_is_value(fields[0]) for fields in sample) < len(sample),
+        begins_with_text=2 * sum(is_value(fields[0]) for fields in sample) < len(sample),
     )
     return dialect, sample
 
@@ -96,7 +99,8 @@ def settled(name: str, dialect: Dialect, values: set[str], hints: Hints) -> Spel
         if decimal is None and doubtful:
             if dialect.delimiter not in ",;":
                 raise InputError(
-                    f'{name}: the comma in {quoted(doubtful)} could mark decimals or thousands. Set data.decimal to "," or ".".'
+                    f"{name}: the comma in {quoted(doubtful)} could mark decimals or thousands. "
+                    'Set data.decimal to "," or ".".'
                 )
             decimal = "," if dialect.delimiter == ";" else "."
     order = dialect.spelling.date_order or shown_order(sorted(values)) or hints.date_order
@@ -111,7 +115,7 @@ def _fit(lines: list[str], dialect: Dialect) -> float:
         return 0.5 * (dialect.delimiter == ",")
     even = [row for row in rows if len(row.fields) == width]
     cells = [text for row in even[-20:] for text in row.fields[:_COLUMNS_TO_JUDGE]]
-    numbers = sum(map(_is_value, cells)) / len(cells)
+    numbers = sum(map(is_value, cells)) / len(cells)
     return len(even) / len(rows) + numbers / 2 - 0.2 * (dialect.delimiter == SPACES)
 
 
@@ -120,99 +124,19 @@ def _usual_width(rows: Sequence[Record]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _filled(row: Record) -> int:
-    return sum(bool(text.strip()) for text in row.fields)
-
-
-def _is_value(text: str) -> bool:
-    return is_number(text) or looks_like_date(text)
-
-
-def _title_rows(rows: list[Record], width: int) -> int:
-    """Above a table without a header, only a lone piece of text is a title. Anything else is a bad row."""
-    for count, row in enumerate(rows):
-        lone_text = _filled(row) == 1 and not any(map(_is_value, row.fields))
-        if not (lone_text and (len(row.fields) < width or width > 2)) and not row.text.startswith("sep="):
-            return count
-    return 0
-
-
-def _commented_rows(lines: list[str], first: Record, delimiter: str) -> list[Record]:
-    """The comments above the table, since `numpy.savetxt` writes its header as one."""
-    return [
-        row._replace(line=number)
-        for number, line in enumerate(lines[: first.line])
-        for row in records([line.lstrip("# ")], delimiter, lambda _: False)
-    ]
-
-
-def _header(
-    rows: list[Record], comments: list[Record], width: int, dialect: Dialect, data: DataConfig, hints: Hints
-) -> Record | None:
-    if data.header is False or (data.width and not data.header):
-        return None
-    if data.header and data.skip_lines is not None:
-        return rows[0]
-    top = rows[: 1 if data.skip_lines is not None else _MOST_TITLE_ROWS]
-    expected = {name_key(name) for name in hints.names if not is_number(name)} - {""}
-    numbered = {name for name in hints.names if is_number(name)}
-    if len(numbered) > 1 and numbered <= {text.strip() for text in top[0].fields} <= set(hints.names):
-        return top[0]
-    full = [row for row in top + comments[-1:] if len(row.fields) >= width - 1]
-    best = max(full, key=lambda row: len(expected & set(map(name_key, row.fields))), default=None)
-    if best and 2 * len(expected & set(map(name_key, best.fields))) > min(len(expected), width):
-        return best
-    usual_filled = max(_filled(row) for row in rows[-_ROWS_TO_JUDGE:])
-    for index, row in enumerate(top):
-        if 2 * _filled(row) <= usual_filled and not any(map(is_number, row.fields)):
-            continue
-        below = [each.fields for each in rows[index + 1 :][:1000] if len(each.fields) == width]
-        if len(row.fields) == width:
-            return row if data.header or _names_columns(row.fields, below, dialect.spelling) else None
-        all_words = _filled(row) > 1 and not any(map(_is_value, row.fields))
-        next_is_row = below and not _names_columns(below[0], below[1:], dialect.spelling)
-        if all_words and next_is_row and len(row.fields) >= width - 1:
-            return row
+def _last_comment(lines: list[str], delimiter: str) -> Record | None:
+    """The last of these lines that has any text, without its #."""
+    for number in reversed(range(len(lines))):
+        for row in records([lines[number].lstrip("# ")], delimiter, lambda _: False):
+            return row._replace(line=number)
     return None
-
-
-def _names_columns(first: list[str], below: list[list[str]], spelling: Spelling) -> bool:
-    """Whether a row is unlike those below it, in the way that a header is."""
-    cells = [text.strip() for text in first[:_COLUMNS_TO_JUDGE]]
-    if not below:
-        return not any(_is_value(text) or text in spelling.marks for text in cells)
-    words_over_values, values_over_values, strangers, familiar = 0, [], 0, 0
-    for position, text in enumerate(cells):
-        column = [fields[position].strip() for fields in below]
-        if spelling.is_missing(text):
-            continue
-        if spelling.kind(column[:_ROWS_TO_JUDGE]) not in ("number", "date"):
-            familiar += text in column
-            strangers += text not in column and 2 * len(set(column)) <= len(column)
-        elif _is_value(text):
-            values_over_values.append(Spelling().number(text))
-        else:
-            words_over_values += 1
-    if words_over_values or not values_over_values:
-        if words_over_values >= len(values_over_values) and (
-            words_over_values or (strangers and not familiar)
-        ):
-            return True
-    # Years, wavelengths and positions name columns too: `Letter,1,2,3`, or the `0,1,2` of a nameless data frame.
-    steps = [round(after - before, 6) for before, after in pairwise(values_over_values)]
-    if len(steps) < 2 or min(steps) <= 0 or familiar:
-        return False
-    if words_over_values or strangers:
-        return len(set(steps)) == 1 or len(steps) >= 8
-    counts_up = [text for text in cells if text] == [str(n) for n in range(len(steps) + 1)]
-    return counts_up and (len(steps) >= 5 or any("." in text for text in below[0]))
 
 
 def _names(header: Record, sample: list[list[str]], width: int) -> tuple[str, ...]:
     names = [" ".join(text.split()) for text in header.fields]
-    if len(names) == width - 1 and sample and all(fields[-1].strip() for fields in sample[:1]):
+    if len(names) == width - 1 and header.text.startswith('"') and any(fields[-1] for fields in sample):
         row_names = [fields[0] for fields in sample]
-        if len(set(row_names)) == len(row_names) > 1 and header.text.startswith('"'):
+        if len(set(row_names)) == len(row_names) > 1:
             names.insert(0, "")  # R gives the column of row names no heading.
     return tuple(names)
 

@@ -25,6 +25,7 @@ TOO_LONG = (
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 600
 _FEWEST_HEAD_LINES = 48
+_MOST_REMARKS = 5000
 _PROBES = 8
 _END = 1 << 62
 
@@ -50,8 +51,8 @@ def read_head(source: Source, data: DataConfig) -> Head:
     with text_stream(source, data) as stream:
         offset = len(stream.read(3)) if stream.peek().startswith(codecs.BOM_UTF8) else 0
         lines: list[str] = []
-        size = 0
-        while _wants_more(len(lines) - (data.skip_lines or 0), size):
+        size, rows = 0, -(data.skip_lines or 0)
+        while _wants_more(rows, size):
             if not (line := stream.readline(limits.MAX_LINE_BYTES + 1)):
                 break
             where = f"{source.name}, line {len(lines) + 1}"
@@ -64,6 +65,8 @@ def read_head(source: Source, data: DataConfig) -> Head:
             if not size and b"\0" in line:
                 raise InputError(f"{where} {not_text(data.encoding)}.")
             size += len(line)
+            is_remark = line.isspace() or line.startswith(b"#")
+            rows += not is_remark or rows < 0 or len(lines) > _MOST_REMARKS
         seekable = stream.seekable()
     probes: list[str] = []
     step = (source.size - size) // _PROBES

@@ -18,6 +18,10 @@ class Record(NamedTuple):
     fields: list[str]
     text: str
 
+    @property
+    def filled(self) -> int:
+        return sum(bool(text.strip()) for text in self.fields)
+
 
 def records(lines: Iterable[str], delimiter: str, is_comment: Callable[[str], bool]) -> Iterator[Record]:
     """Blank lines and comments give none. A record that can't be split has no fields."""

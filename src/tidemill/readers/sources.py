@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import io
 import os
 import re
@@ -41,8 +42,14 @@ class Source:
 
     @property
     def name(self) -> str:
-        """The location as it may be shown and recorded: the query of a signed URL is a credential."""
-        return public(self.location)
+        """The location as it may be shown and recorded.
+
+        The query of a URL may be a credential, but it may also be all that tells two files apart.
+        """
+        if not remote.is_web(self.location):
+            return self.location
+        query = urlsplit(self.location).query
+        return public(self.location) + (f"?{hashlib.sha256(query.encode()).hexdigest()[:8]}" if query else "")
 
     def read(self, start: int, stop: int) -> bytes:
         stop = min(stop, self.size)

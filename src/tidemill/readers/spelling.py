@@ -21,7 +21,8 @@ _NO_NUMBER = frozenset(
 )
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?",
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][+-]?\d+)?",
         re.ASCII,
     )
     for mark, group in (".,", ",.")
@@ -73,15 +74,16 @@ class Spelling:
 
     def kind(self, values: Iterable[str]) -> Kind:
         """A few odd values don't turn numbers into categories: they are bad rows, for the user to see."""
-        counts = Counter(values)
-        counts = Counter({text: n for text, n in counts.items() if not self.is_missing(text.strip())})
+        counts = Counter(
+            {text: n for text, n in Counter(values).items() if not self.is_missing(text.strip())}
+        )
         total = counts.total()
         if not total:
             return "empty"
-        numbers = [n for text, n in counts.items() if is_number(text)]
-        if sum(numbers) >= 0.9 * total or (
-            len(counts) - len(numbers) == 1 == total - sum(numbers) < total / 3
-        ):
+        numbers = {text: n for text, n in counts.items() if is_number(text)}
+        odd = total - sum(numbers.values())
+        has_fractions = any("." in text or "," in text for text in numbers)
+        if odd <= 0.1 * total or odd == 1 < total / 3 or (has_fractions and 2 * odd < total):
             return "number"
         if sum(n for text, n in counts.items() if looks_like_date(text)) >= 0.8 * total:
             return "date"
@@ -93,6 +95,10 @@ def is_number(text: str) -> bool:
     """With either decimal mark."""
     text = _plain(text)
     return bool(_NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text))
+
+
+def is_value(text: str) -> bool:
+    return is_number(text) or looks_like_date(text)
 
 
 def decimal_marks(values: Iterable[str]) -> tuple[str | None, str | None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,7 +54,12 @@ class Columns:
     @property
     def hints(self) -> Hints:
         names = tuple(self.names[each] for each in (*self.inputs, *self.targets)) if self.named else ()
-        return Hints(names, (len(self.names), len(self.names) - len(self.targets)), self.date_order)
+        return Hints(
+            names, (len(self.names), len(self.names) - len(self.targets)), not self.named, self.date_order
+        )
+
+    def with_kinds(self, kinds: Mapping[int, Kind]) -> Columns:
+        return replace(self, kinds=tuple(kinds.get(each, kind) for each, kind in enumerate(self.kinds)))
 
     def under(self, data: DataConfig) -> Columns:
         """These columns with the kinds and the shape that the config asks for. The target can't change."""
@@ -93,7 +98,7 @@ class Columns:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Columns:
-        tuples = {
+        tuples: dict[str, Any] = {
             "names": tuple(record["names"] or positions(len(record["kinds"]))),
             "kinds": tuple(_KINDS[letter] for letter in record["kinds"]),
             "targets": tuple(record["targets"]),
@@ -149,6 +154,7 @@ class Match:
             one_hot=columns.one_hot and self.with_targets,
             texts=tuple(places[each] for each in self.texts) + (targets if is_label else ()),
             copied=copied,
+            to_learn_from=self.with_targets,
         )
 
 
@@ -156,9 +162,10 @@ def match(name: str, layout: Layout, columns: Columns, *, with_targets: bool) ->
     """By name if both have names, otherwise by position. A missing column is refused."""
     if layout.shape and columns.shape and len(columns.shape) > 1 and layout.shape != columns.shape:
         raise InputError(f"{name} has images of shape {layout.shape}, but the model's have {columns.shape}.")
-    by_name = layout.named and columns.named and layout.sparse == columns.sparse
+    is_alike = layout.sparse == columns.sparse or set(layout.names) <= set(columns.names)
+    by_name = layout.named and columns.named and is_alike
     places = _by_name(columns.names, layout.names) if by_name else _by_position(name, layout, columns)
-    needed = () if layout.sparse and by_name else columns.of_kind("number", "date", "category")
+    needed = () if columns.sparse and by_name else columns.of_kind("number", "date", "category")
     absent = [each for each in (*needed, *(columns.targets if with_targets else ())) if each not in places]
     if absent:
         has = f"It has {listed(layout.names, 30)}" if by_name else f"It has {len(layout.names):,} columns"

@@ -18,9 +18,9 @@ from tidemill.readers.sources import Source
 from tidemill.samples import bad_rows
 from tidemill.samples.batches import batch_of
 from tidemill.samples.columns import find_columns, match
-from tidemill.samples.guesses import check_dates
 from tidemill.samples.inputs import Lookups
 from tidemill.samples.labels import aliases_of
+from tidemill.samples.reading import check_dates
 from tidemill.samples.schema import Schema
 from tidemill.samples.segments import Segment, Side, StoredSegment
 from tidemill.store.objects import Store
@@ -37,13 +37,13 @@ class SegmentReader:
         self._lookups: Lookups | None = None
 
     def read(
-        self, part: Side, chunk: int, out: NDArray[np.float32] | None = None
+        self, side: Side, chunk: int, out: NDArray[np.float32] | None = None
     ) -> tuple[NDArray[np.float32], NDArray[Any]]:
         """x is (rows, features), and is `out` if that is given.
 
         y is int32 (rows,), with -1 for a class that the schema lacks; or float32 (rows, targets).
         """
-        batch, encoder = self._stored.read(part, chunk), self._schema.encoder
+        batch, encoder = self._stored.read(side, chunk), self._schema.encoder
         if self._lookups is None:
             self._lookups = encoder.lookups(batch)
         x = encoder(batch, self._lookups, out)

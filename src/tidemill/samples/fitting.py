@@ -34,7 +34,7 @@ def build_schema(
     columns = columns.under(data)
     if previous:
         _check_continues(previous.columns, columns)
-    found, aliases = survey(columns, segments, store), aliases_of(data)
+    found = survey(columns, segments, store)
     inputs = previous.inputs if previous else ()
     if not columns.shape:
         inputs = _table_inputs(columns, found, inputs, data.max_categories)
@@ -47,7 +47,8 @@ def build_schema(
     if columns.task == "regression":
         scales = _target_scales(found, previous.target_scales if previous else ())
         return Schema(columns, inputs, target_scales=scales, missing=data.missing)
-    classes = previous.classes if previous else columns.one_hot_classes if columns.one_hot else ()
+    aliases = {} if columns.one_hot else aliases_of(data)
+    classes = _renamed(previous.classes, aliases) if previous else columns.one_hot_classes * columns.one_hot
     counts = Counter(dict(zip(classes, previous.class_counts, strict=True)) if previous else ())
     for label, count in found.labels.items():
         counts[aliases.get(label, label)] += count
@@ -74,6 +75,13 @@ def _check_continues(old: Columns, new: Columns) -> None:
         raise InputError(
             f"The config changes {what}, so the live version's weights don't fit. Train with --fresh."
         )
+
+
+def _renamed(classes: tuple[str, ...], aliases: dict[str, str]) -> tuple[str, ...]:
+    renamed = tuple(aliases.get(name, name) for name in classes)
+    if len(set(renamed)) < len(classes):
+        raise InputError("data.aliases joins two classes of the live version. Train with --fresh.")
+    return renamed
 
 
 def _image_inputs(shape: tuple[int, ...], found: Survey) -> Iterator[Input]:

@@ -1,150 +1,84 @@
-"""What a file's columns seem to mean: which is the target, what the task is, and which are mere identifiers."""
+"""What the first file's columns seem to mean: the target, the task, and which are mere identifiers."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 from tidemill.config.data import DataConfig, Task
 from tidemill.errors import InputError
-from tidemill.readers.blocks import Hints, Kind, Layout, quoted
-from tidemill.readers.dates import needs_order
-from tidemill.readers.formats import open_file
-from tidemill.readers.sources import Source
-from tidemill.readers.spelling import Spelling, listed, name_key
-from tidemill.samples.columns import Columns, Match, find_columns, match
+from tidemill.readers.blocks import Kind, Layout
+from tidemill.readers.spelling import Spelling
+from tidemill.samples.columns import Columns, find_columns
 
 _MOST_GUESSED_CLASSES = 30
 _ROWS_TO_BE_SURE = 500
+# What pandas calls the index that it saves.
+_NO_NAME = ("", "Unnamed: 0", "__index_level_0__")
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How a file will be read, and what the user should hear of that."""
-
-    layout: Layout
-    match: Match
-    notes: tuple[str, ...]
-
-
-def plan_reading(source: Source, data: DataConfig, columns: Columns | None, start: int = 0) -> Reading:
-    """How to read a file with its targets, given the columns that earlier files have fixed."""
-    if columns is None:
-        named = (*data.target, *data.ignore, *data.numbers, *data.categories, *data.dates)
-        layout = open_file(source, data, Hints(tuple(each for each in named if isinstance(each, str))))
-        columns, notes = _first_columns(source.name, layout, data)
-    else:
-        columns = columns.under(data)
-        layout, notes = open_file(source, data, replace(columns.hints, start=start)), []
-        if layout.sparse and columns.sparse and not columns.shape:
-            known = set(columns.names)
-            added = tuple(name for name in layout.names if name not in known)
-            columns = replace(
-                columns, names=columns.names + added, kinds=columns.kinds + ("number",) * len(added)
-            )
-    found = match(source.name, layout, columns, with_targets=True)
-    filled = {
-        each: layout.kind(found.places[each]) for each in columns.of_kind("empty") if each in found.places
-    }
-    columns = replace(
-        with_kinds(columns, filled), date_order=columns.date_order or layout.guesses.get("date_order")
-    )
-    found = replace(found, columns=columns)
-    check_dates(source.name, layout, found)
-    expected = {*found.places.values(), *find_columns("ignore", data.ignore, layout.names, optional=True)}
-    if extra := [name for position, name in enumerate(layout.names) if position not in expected and name]:
-        notes.append(f"{source.name}: left out {listed(extra)}, which the first file didn't have.")
-    return Reading(layout, found, tuple(notes))
-
-
-def with_kinds(columns: Columns, kinds: Mapping[int, Kind]) -> Columns:
-    return replace(columns, kinds=tuple(kinds.get(each, kind) for each, kind in enumerate(columns.kinds)))
-
-
-def check_dates(name: str, layout: Layout, found: Match) -> None:
-    for column in () if layout.guesses.get("date_order") else found.columns.of_kind("date"):
-        if doubtful := next(filter(needs_order, layout.sample(found.places[column])), None):
-            raise InputError(
-                f"{name}, column {found.columns.names[column]!r}: {quoted(doubtful)} could have the day or the month "
-                'first. Set data.date_order to "day-first" or "month-first".'
-            )
+def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns, list[str]]:
+    """The columns, and a note on each guess that the user may well want otherwise."""
+    names, notes = layout.names, []
+    ignored = find_columns("ignore", data.ignore, names)
+    targets = find_columns("target", data.target, names) or layout.targets
+    if targets is None:
+        targets = tuple(each for each in range(len(names)) if each not in ignored)[-1:]
+        notes += [
+            f"took the last column, {names[each]!r}, for the target (see data.target)" for each in targets
+        ]
+    if not targets:
+        raise InputError(
+            f"{name} has no targets. An npz file needs `y`, and IDX images need their label file."
+        )
+    is_image = data.shape or layout.shape
+    kinds: list[Kind] = ["number" if is_image else layout.kind(each) for each in range(len(names))]
+    typed = [find_columns(key, getattr(data, key), names) for key in ("numbers", "categories", "dates")]
+    for each in sorted(set(range(len(names))).difference(targets, ignored, *typed)):
+        if reason := _never_an_input(layout, each, kinds[each]):
+            kinds[each] = "ignored"
+            notes.append(f"ignored the column {names[each] or each!r}, which {reason}")
+    task = data.task or _task(name, layout, targets, data)
+    is_doubtful = not data.task and layout.targets is None and len(targets) == 1 and task == "classification"
+    if is_doubtful and kinds[targets[0]] == "number" and len(set(layout.sample(targets[0]))) > 2:
+        notes.append(f"took the whole numbers in {names[targets[0]]!r} for classes (see data.task)")
+    columns = Columns(names, layout.named, tuple(kinds), targets, task, layout.shape, layout.sparse)
+    columns = columns.under(data)
+    if not columns.inputs:
+        raise InputError(
+            f"{name} has no column to learn from besides the target. "
+            "If its fields weren't told apart, set data.delimiter."
+        )
+    return columns, [f"{name}: {note}." for note in notes]
 
 
 def why_to_ignore(name: str, kind: Kind, values: Sequence[str]) -> str | None:
     """The reason why a column looks useless as an input, if it does."""
-    spelling = Spelling()
-    present = [text for value in values if (text := spelling.text(value))]
+    present = list(filter(None, map(Spelling().text, values)))
     distinct = len(set(present))
-    if len(present) < 5 or 2 * distinct <= len(present):
+    if len(present) < 5:
         return None
-    if kind == "category" and sum(text.count(" ") for text in present) >= 3 * len(present):
-        return "free text"
-    if kind == "category" and (distinct == len(present) or distinct > 50):
+    if kind == "category":
+        words = sum(len(text.split()) for text in present) / len(present)
+        if words >= 4 and (2 * distinct > len(present) or (distinct > 5 and 2 * len(present) < len(values))):
+            return "free text"
+        if distinct == len(present) or (2 * distinct > len(present) and distinct > 50):
+            return "an identifier"
+    if distinct > 20 and name.lower().replace(" ", "_").rpartition("_")[2] in ("id", "uuid"):
         return "an identifier"
     if kind == "number" and distinct == len(present) and all(text.isdecimal() for text in present):
-        steps = Counter(int(after) - int(before) for before, after in pairwise(present))
-        if (
-            steps[1] >= 0.9 * (len(present) - 1)
-            or name_key(name) in ("id", "index")
-            or name.lower().endswith(("_id", " id"))
-        ):
+        counts_up = sum(int(after) - int(before) == 1 for before, after in pairwise(present))
+        if counts_up >= 0.9 * (len(present) - 1) or name.lower() == "id":
             return "an identifier"
     return None
-
-
-def _first_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns, list[str]]:
-    names, notes = layout.names, []
-    targets = find_columns("target", data.target, names) or layout.targets
-    ignored = find_columns("ignore", data.ignore, names)
-    if targets is None:
-        targets = tuple(each for each in range(len(names)) if each not in ignored)[-1:]
-    if not targets:
-        raise InputError(
-            f"{name} has no targets. An npz file needs `y` beside `x`, and IDX images their label file beside them."
-        )
-    shape = data.shape or layout.shape
-    kinds: list[Kind] = ["number" if shape else layout.kind(each) for each in range(len(names))]
-    chosen = {
-        each
-        for key in ("numbers", "categories", "dates")
-        for each in find_columns(key, getattr(data, key), names)
-    }
-    for each in sorted(set(range(len(names))) - {*targets, *ignored, *chosen}):
-        if reason := _never_an_input(layout, each, kinds[each]):
-            kinds[each] = "ignored"
-            notes.append(f"{name}: ignored column {names[each] or each!r}, which {reason}.")
-    task = data.task or _task(name, layout, targets)
-    if (
-        not data.task
-        and not layout.labelled
-        and len(targets) == 1
-        and task == "classification"
-        and kinds[targets[0]] == "number"
-    ):
-        notes.append(
-            f'{name}: took the whole numbers in {names[targets[0]]!r} for classes; data.task = "regression" says otherwise.'
-        )
-    columns = Columns(names, layout.named, tuple(kinds), targets, task, layout.shape, layout.sparse).under(
-        data
-    )
-    if not columns.inputs:
-        raise InputError(
-            f"{name} has no column to learn from besides the target. If its fields weren't told apart, set data.delimiter."
-        )
-    return columns, notes
 
 
 def _never_an_input(layout: Layout, position: int, kind: Kind) -> str | None:
     """Only what is beyond doubt, since a column that isn't stored can't be had back."""
     if kind == "ignored":
         return "holds lists, records or bytes"
-    if (
-        layout.named
-        and layout.names[position] in ("", "Unnamed: 0", "__index_level_0__")
-        and position in (0, len(layout.names) - 1)
-    ):
+    if layout.named and layout.names[position] in _NO_NAME and position in (0, len(layout.names) - 1):
         return "has no name"
     if kind == "category":
         values = [text for text in layout.sample(position) if text.strip()]
@@ -153,27 +87,29 @@ def _never_an_input(layout: Layout, position: int, kind: Kind) -> str | None:
     return None
 
 
-def _task(name: str, layout: Layout, targets: tuple[int, ...]) -> Task:
-    spelling = Spelling(layout.guesses.get("decimal"))
+def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig) -> Task:
+    spelling = Spelling(layout.guesses.get("decimal"), missing=data.missing)
     if len(targets) > 1:
-        rows = zip(
-            *([spelling.number(text) for text in layout.sample(each)] for each in targets), strict=True
-        )
+        rows = zip(*(map(spelling.number, layout.sample(each)) for each in targets), strict=True)
         one_hot = [row.count(1) == 1 and row.count(0) == len(row) - 1 for row in rows if row[0] == row[0]]
         # A few rows that aren't one-hot are bad rows, and no reason to call the rest a regression.
         return "classification" if sum(one_hot) >= 0.95 * len(one_hot) else "regression"
-    values = [text for value in layout.sample(targets[0]) if (text := spelling.text(value))]
-    kind, distinct, column = spelling.kind(values), len(set(values)), layout.names[targets[0]]
-    if layout.labelled or not layout.sample(targets[0]):
+    sample = layout.sample(targets[0])
+    if layout.labelled or not sample:
         return "classification"
-    if kind in ("empty", "date") or (kind == "category" and distinct > max(20, 0.9 * len(values))):
+    values = list(filter(None, map(spelling.text, sample)))
+    kind = spelling.kind(values)
+    if kind in ("empty", "date") or (kind == "category" and len(set(values)) > max(20, 0.9 * len(values))):
         holds = {"empty": "no values", "date": "dates"}.get(kind, "another text in nearly every row")
         raise InputError(
-            f"{name}: the target column {column!r} holds {holds}. Name the right one in data.target."
+            f"{name}: the target column {layout.names[targets[0]]!r} holds {holds}. "
+            "Name the right one in data.target, or set data.task."
         )
     if kind == "category":
         return "classification"
-    numbers = {number for text in values if abs(number := spelling.number(text)) < float("inf")}
-    whole = all(number.is_integer() for number in numbers)
-    few = len(numbers) <= max(2, min(_MOST_GUESSED_CLASSES, len(values) / 2))
-    return "classification" if numbers and whole and few else "regression"
+    numbers = set(filter(math.isfinite, map(spelling.number, values)))
+    # An array of labels 0 to 99 is commoner than a table with as many classes.
+    are_indices = layout.targets is not None and numbers == set(range(len(numbers)))
+    most = len(values) / 2 if are_indices else min(_MOST_GUESSED_CLASSES, len(values) / 2)
+    are_classes = numbers and len(numbers) <= max(2, most) and all(each.is_integer() for each in numbers)
+    return "classification" if are_classes else "regression"

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tidemill.samples.batches import Batch
 from tidemill.samples.columns import Columns
+from tidemill.samples.inputs import category_key
 
 _WHOLE_IN_FLOAT32 = 2.0**24
 _VALUES_IN_CACHE = 1 << 16
@@ -30,7 +31,10 @@ def row_hashes(batch: Batch, columns: Columns) -> NDArray[np.uint64]:
     factors = odd[np.searchsorted(inputs, batch.number_columns)]
     hashes = np.zeros(len(batch), np.uint64)
     for column, (codes, values) in batch.categories.items():
-        terms = np.array([_text_term(value) for value in values], np.uint64) * odd[inputs.index(column)]
+        terms = (
+            np.array([_text_term(category_key(value)) for value in values], np.uint64)
+            * odd[inputs.index(column)]
+        )
         hashes += terms.take(codes)
     step = max(1, _VALUES_IN_CACHE // max(1, len(factors)))
     for start in range(0, len(batch), step):

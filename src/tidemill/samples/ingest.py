@@ -17,9 +17,9 @@ from tidemill.readers.sources import Source
 from tidemill.readers.spelling import Spelling
 from tidemill.samples import bad_rows
 from tidemill.samples.columns import Columns
-from tidemill.samples.guesses import plan_reading, with_kinds
 from tidemill.samples.labels import check_labels, in_order
 from tidemill.samples.parts import Item, Job, Mapper, Outcome, Result, discard, ingest_parts
+from tidemill.samples.reading import plan_reading
 from tidemill.samples.segments import Segment
 from tidemill.store.objects import Store
 
@@ -60,7 +60,7 @@ def ingest_file(
     outcomes = ingest_parts(job, parts, run)
     while kinds := _late_kinds(outcomes, data):
         discard(store, outcomes)
-        job = replace(job, match=replace(job.match, columns=with_kinds(job.match.columns, kinds)))
+        job = replace(job, match=replace(job.match, columns=job.match.columns.with_kinds(kinds)))
         outcomes = ingest_parts(job, parts, run)
 
     segments = tuple(segment for outcome in outcomes for segment in outcome.segments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ class Input(NamedTuple):
 
 def category_key(value: str) -> str:
     """Categories match whatever their case and spacing, except short codes, where case often is the meaning."""
-    return value if len(value) <= 2 else " ".join(value.casefold().split())
+    return value if len(value) <= 2 else " ".join(unicodedata.normalize("NFKC", value).casefold().split())
 
 
 class Encoder:

@@ -1,4 +1,4 @@
-"""Labels: their aliases, and those that are too much alike to be different classes without the user's word."""
+"""Labels: their aliases, and those too much alike to be different classes without the user's word."""
 
 from __future__ import annotations
 
@@ -35,31 +35,31 @@ def in_order(labels: Iterable[str]) -> list[str]:
 
 def check_labels(name: str, counts: Mapping[str, int], known: Iterable[str], data: DataConfig) -> None:
     """Refuse a file whose labels would make classes that are probably slips."""
-    known, aliases = list(known), aliases_of(data)
-    new = sorted(counts.keys() - set(known), key=lambda label: (-counts[label], label))
+    aliases = aliases_of(data)
+    known = {aliases.get(label, label) for label in known}
+    new = sorted(counts.keys() - known, key=lambda label: (-counts[label], label))
     check_class_count(name, len(known) + len(new))
-    classes = {likeness(label): label for label in known}
+    classes = {likeness(label): label for label in sorted(known)}
     declared = {label for label, meant in aliases.items() if label == meant}
     slips = {}
     for label in new:
         like = classes.setdefault(likeness(label), label)
-        if like != label and like not in aliases and not {label, like} & declared:
+        if like != label and not {label, like} & declared:
             slips[label] = like
-        elif like != label and aliases.get(like, label) != label and not {label, like} & declared:
-            slips[label] = aliases[like]
     if slips:
         label, like = next(iter(slips.items()))
         raise InputError(
-            f"{name}: the label {quoted(label)} differs from {quoted(like)} only in how it is written. If they are one "
-            f"class, set data.aliases = {_toml(slips)}. If not, set data.aliases = {_toml({each: each for each in slips})}."
+            f"{name}: the label {quoted(label)} differs from {quoted(like)} only in how it is written. "
+            f"If they are one class, set data.aliases = {_toml(slips)}. "
+            f"If not, set data.aliases = {_toml({each: each for each in slips})}."
         )
     fractions = [
         label for label in new if isinstance(value := likeness(label), float) and not value.is_integer()
     ]
     if fractions and not data.task and all(isinstance(each, float) for each in classes):
         raise InputError(
-            f"{name}: the target {quoted(fractions[0])} is a fraction, but whole numbers were taken for classes. "
-            'Set data.task to "regression" (in a new store, if this one has samples) or to "classification".'
+            f"{name}: the target {quoted(fractions[0])} is a fraction, but whole numbers were taken for "
+            'classes. Set data.task to "classification", or to "regression" (which needs an empty store).'
         )
 
 

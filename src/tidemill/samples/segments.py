@@ -1,7 +1,7 @@
 """Segments: ingested rows as a zarr group, with raw values and dictionaries of their own.
 
-Each of the parts `train` and `holdout` has the arrays `<part>_numbers` (rows, columns), `<part>_categories`
-(rows, columns) and `<part>_targets`, as far as there are such columns. The attributes say which columns those
+Each of the sides `train` and `holdout` has the arrays `<side>_numbers` (rows, columns), `<side>_categories`
+(rows, columns) and `<side>_targets`, as far as there are such columns. The attributes say which columns those
 are, and hold the dictionaries, with a count for each value, and the range of each column of numbers.
 """
 
@@ -39,8 +39,8 @@ class Segment:
     chunk_rows: int
     distinct_holdout: int
 
-    def chunks(self, part: Side) -> int:
-        return -(-(self.train_rows if part == "train" else self.holdout_rows) // self.chunk_rows)
+    def chunks(self, side: Side) -> int:
+        return -(-(self.train_rows if side == "train" else self.holdout_rows) // self.chunk_rows)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -80,10 +80,10 @@ def write_segment(store: Store, batch: Batch, columns: Columns, holdout: float) 
         _chunk_rows(inputs),
         int(np.count_nonzero(np.diff(np.sort(hashes[rows["holdout"]])))) + bool(len(rows["holdout"])),
     )
-    parts = {
-        f"{part}_{key}": array.take(rows[part], axis=0) for part in SIDES for key, array in arrays.items()
+    sides = {
+        f"{side}_{key}": array.take(rows[side], axis=0) for side in SIDES for key, array in arrays.items()
     }
-    write_group(store, segment.name, parts, attributes, segment.chunk_rows)
+    write_group(store, segment.name, sides, attributes, segment.chunk_rows)
     return segment
 
 
@@ -105,9 +105,9 @@ class StoredSegment:
         ranges = self._group.attributes["ranges"]
         return np.array([ranges["low"], ranges["high"], ranges["gaps"]], np.float64).T
 
-    def read(self, part: Side, chunk: int) -> Batch:
-        numbers, targets = (self._group.read_chunk(f"{part}_{key}", chunk) for key in ("numbers", "targets"))
-        codes = self._group.read_chunk(f"{part}_categories", chunk).T if self._values else ()
+    def read(self, side: Side, chunk: int) -> Batch:
+        numbers, targets = (self._group.read_chunk(f"{side}_{key}", chunk) for key in ("numbers", "targets"))
+        codes = self._group.read_chunk(f"{side}_categories", chunk).T if self._values else ()
         return Batch(
             numbers,
             self.number_columns,

@@ -46,7 +46,7 @@ class Survey:
 def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Survey:
     number_columns, absent = columns.of_kind("number", "date"), 0.0 if columns.sparse else np.nan
     chunks = [
-        (each, part, chunk) for each in segments for part in SIDES for chunk in range(each.chunks(part))
+        (each, side, chunk) for each in segments for side in SIDES for chunk in range(each.chunks(side))
     ]
     chosen = defaultdict(list)
     for index in np.unique(
