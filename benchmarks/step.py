@@ -8,7 +8,7 @@ import argparse
 import os
 import statistics
 import tempfile
-import time
+import timeit
 from functools import partial
 from pathlib import Path
 
@@ -60,17 +60,13 @@ def _train(job: Job, shards: int) -> Result:
 whole, quartered = partial(_train, shards=1), partial(_train, shards=4)
 
 
-def sgemm_flops(size: int = 1536) -> float:
+def sgemm_flops(size: int = 1024) -> float:
     """The best rate of a large float32 product on one thread, from NumPy's BLAS or from our own kernel."""
     backend = tidemill_kernels.load()
     a, b, out = (backend.upload(np.ones((size, size), np.float32)) for _ in range(3))
-    seconds = []
     with backend.session():
-        for call in 5 * [partial(np.matmul, a, b, out=out), backend.matmul(a, b, out)]:
-            start = time.thread_time()
-            call()
-            seconds.append(time.thread_time() - start)
-    return 2 * size**3 / min(seconds)
+        calls = partial(np.matmul, a, b, out=out), backend.matmul(a, b, out)
+        return 2 * size**3 / min(min(timeit.repeat(call, number=1, repeat=20)) for call in calls)
 
 
 def compare(workload: Workload, trainers: list[str], repeats: int, sgemm: float) -> None:

@@ -1,7 +1,5 @@
 """Running one kernel on any back end, and comparing it with the reference in float64."""
 
-import dataclasses
-
 import numpy as np
 
 import tidemill_kernels
@@ -34,42 +32,50 @@ def random_window(rng):
     return Window(size, stride, tuple(int(rng.integers(0, side // 2 + 1)) for side in size))
 
 
-def run(backend, kernel, *arguments, precision=np.float32, shift=0):
-    """The kernel's outputs on the host, in the order of its arguments.
+class Buffers:
+    """Puts a kernel's arguments on a device, each array between guards and `shift` elements out of line."""
 
-    Every buffer starts `shift` elements off its alignment. The kernel is called twice over stale outputs, and
-    must give the same bits both times, leave its inputs alone, and write nothing outside a buffer.
-    """
-    blocks, outputs = [], []
+    def __init__(self, backend, precision=np.float32, shift=0):
+        self.backend, self.precision, self.start = backend, precision, GUARD + shift
+        self.blocks, self.outputs = [], []
 
-    def place(value):
+    def place(self, value):
         if isinstance(value, list):
-            return [place(item) for item in value]
+            return [self.place(item) for item in value]
         if isinstance(value, Layer | Criterion):
-            return dataclasses.replace(value, **{name: place(item) for name, item in vars(value).items()})
-        if not isinstance(value, Out | np.ndarray):
-            return value
-        if isinstance(value, np.ndarray) and not value.flags.c_contiguous:
-            return place(np.ascontiguousarray(value.T)).T
-        size, start = int(np.prod(value.shape)), GUARD + shift
-        host = np.full(start + size + GUARD, STALE, precision if value.dtype == np.float32 else value.dtype)
-        if isinstance(value, np.ndarray):
-            host[start : start + size] = value.ravel()
-        block = backend.upload(host)
-        view = block[start : start + size].reshape(value.shape)
-        written = np.s_[start : start + size] if isinstance(value, Out) else np.s_[:0]
-        blocks.append((block, host, written))
+            return type(value)(*self.place(list(vars(value).values())))
         if isinstance(value, Out):
-            outputs.append(view)
-        return view
+            self.outputs.append(self._guarded(np.full(value.shape, STALE, value.dtype), written=True))
+            return self.outputs[-1]
+        if isinstance(value, np.ndarray):
+            return self._guarded(value) if value.flags.c_contiguous else self._guarded(value.T).T
+        return value
 
-    call = backend.capture([getattr(backend, kernel)(*place(list(arguments)))])
+    def _guarded(self, array, written=False):
+        host = np.pad(array.ravel(), (self.start, GUARD), constant_values=STALE)
+        host = host.astype(self.precision) if array.dtype == np.float32 else host
+        block, inside = self.backend.upload(host), np.s_[self.start : self.start + array.size]
+        self.blocks.append((block, host, inside if written else np.s_[:0]))
+        return block[inside].reshape(array.shape)
+
+    def results(self):
+        """The outputs on the host, in the order of the arguments. Nothing else may have changed."""
+        for block, before, written in self.blocks:
+            assert (
+                np.delete(self.backend.download(block), written).tobytes()
+                == np.delete(before, written).tobytes()
+            )
+        return [self.backend.download(output) for output in self.outputs]
+
+
+def run(backend, kernel, *arguments, precision=np.float32, shift=0):
+    """The kernel's outputs. It is called twice, and must give the same bits both times."""
+    buffers = Buffers(backend, precision, shift)
+    call = backend.capture([getattr(backend, kernel)(*buffers.place(list(arguments)))])
     call()
-    results = [backend.download(output) for output in outputs]
+    results = buffers.results()
     call()
-    assert_same_bits([backend.download(output) for output in outputs], results)
-    for block, before, written in blocks:
-        np.testing.assert_array_equal(np.delete(backend.download(block), written), np.delete(before, written))
+    assert_same_bits(buffers.results(), results)
     return results
 
 

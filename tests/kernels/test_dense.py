@@ -8,7 +8,16 @@ import pytest
 from tests.kernels.parity import ACTIVATIONS, Out, check, coarse, exact, normal, run
 from tidemill_kernels import Criterion, Layer
 
-SHAPES = [(1, 1, 1), (1, 7, 33), (5, 1, 16), (50, 130, 100), (97, 17, 47), (301, 9, 3), (13, 64, 129)]
+SHAPES = [
+    (1, 1, 1),
+    (1, 7, 33),
+    (5, 1, 16),
+    (50, 130, 100),
+    (97, 17, 47),
+    (301, 9, 3),
+    (13, 64, 129),
+    (3, 1100, 20),
+]
 NOISE = np.array([2**63 + 12345], np.uint64)
 
 
@@ -67,6 +76,16 @@ def random_chain(seed, count=None):
 @pytest.mark.parametrize("seed", range(60))
 def test_a_chain_matches_the_reference(backend, seed):
     check(backend, "dense_chain", *random_chain(seed))
+
+
+def test_a_chain_with_a_very_wide_layer_matches_the_reference(backend):
+    rng, rows = np.random.default_rng(0), np.arange(9, dtype=np.int32)
+    layers = [
+        Layer(normal(rng, *shape, scale=0.1), normal(rng, shape[1]), "relu", Out(*shape), Out(shape[1]))
+        for shape in pairwise([4, 20, 1100, 18])
+    ]
+    x, targets = normal(rng, 9, 4), normal(rng, 9, 18)
+    check(backend, "dense_chain", x, rows, layers, Criterion("squared_error"), targets, rows, NOISE, Out(1))
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

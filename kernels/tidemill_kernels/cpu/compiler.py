@@ -2,19 +2,19 @@
 
 Numba's own cache looks only at the file that holds a function, and processes that add two variants of one
 function at the same moment can swap their entries. So each variant is compiled under a name of its own,
-which includes a digest of this whole folder and of the processor.
+which includes a digest of all the kernels' sources and of the processor.
 """
 
 import hashlib
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Annotated, Any, TypeAlias, get_args
 
 import numba
 from numba import types
-from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 from tidemill_kernels.cpu import host
@@ -50,32 +50,29 @@ def parameter_types(function: Function) -> tuple[Any, ...]:
 @cache
 def for_programs(function: Function) -> Any:
     """Compile to a C function, whose `.address` a program calls."""
-    return numba.cfunc(types.void(*parameter_types(function)), **_options(function))(function)
+    return _compile(function, partial(numba.cfunc, types.void(*parameter_types(function))))
 
 
 @cache
 def for_python(function: Function) -> Function:
     """Compile to a function that Python calls, and that lets go of the GIL."""
-    compiled: Function = numba.njit(parameter_types(function), nogil=True, **_options(function))(function)
-    return compiled
+    return _compile(function, partial(numba.njit, parameter_types(function), nogil=True))
 
 
-def _options(function: Function) -> dict[str, Any]:
+def _compile(function: Function, compiler: Callable[..., Callable[[Function], Function]]) -> Function:
     constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]
     function.__qualname__ = "_".join([function.__name__, *constants, _digest()])
     try:
-        FunctionCache(function)
-    except RuntimeError:  # Neither the package, the user's cache folder nor NUMBA_CACHE_DIR is writable.
-        return {"error_model": "numpy"}
-    return {"error_model": "numpy", "cache": True}
+        return compiler(error_model="numpy", cache=True)(function)
+    except (RuntimeError, OSError, EOFError, UnpicklingError):
+        # No cache folder is writable, the disk is full, or a crash cut an entry short: no reason not to train.
+        return compiler(error_model="numpy")(function)
 
 
 @cache
 def _digest() -> str:
     digest = hashlib.sha256(f"{host.PROCESSOR} {host.FEATURES}".encode())
-    for source in [
-        *sorted(Path(__file__).parent.glob("*.py")),
-        Path(__file__).parents[1] / "reference/dropout.py",
-    ]:
+    package = Path(__file__).parents[1]
+    for source in sorted([*package.glob("cpu/*.py"), *package.glob("reference/*.py")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:12]

@@ -138,7 +138,9 @@ def conv_relu_pool(
     for tile in batch:
         z = room[: tile.stop - tile.start]
         yield from canvas.fetch(tile)
-        yield multiply(matrix(_pooled(canvas.cells(tile), pool), column_axes=3), panels, z, "relu", bias)
+        yield multiply(
+            matrix(_pooled(canvas.cells(tile), pool), column_axes=3), panels, _rows(z), "relu", bias
+        )
         yield largest(z, out[tile], winners[tile])
 
 

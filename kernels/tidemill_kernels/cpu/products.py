@@ -4,17 +4,19 @@ A block of the result, some rows high and a panel wide, stays in registers while
 panel of `b`. The bias, the ReLU or its gradient is applied before the block is first written.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tidemill_kernels.cpu import activations
 from tidemill_kernels.cpu.compiler import Floats, Offsets
 from tidemill_kernels.cpu.copies import copy, transpose
 from tidemill_kernels.cpu.host import LANES, REGISTERS
-from tidemill_kernels.cpu.matrices import Matrix, has_slack, matrix, row_stride, scratch, strips
+from tidemill_kernels.cpu.matrices import Matrix, has_slack, matrix, row_stride, scratch, strips, tiles
 from tidemill_kernels.cpu.programs import Program, join, loop, program
 from tidemill_kernels.cpu.registers import bank, full, in_order, load, load_wide, store
 from tidemill_kernels.cpu.vectors import fma, where
@@ -32,6 +34,9 @@ HEIGHTS = (
 MAX_PARTS = max(HEIGHTS)
 WHOLE_BLOCKS = 24
 """A number of rows that the first of each set of heights divides."""
+
+MAX_DEPTH = 1024
+"""Longer sums are taken in runs, so that a panel and its rows of `a` stay in the cache."""
 
 _NO_BIAS = np.zeros(MAX_PARTS * LANES, np.float32)
 
@@ -129,14 +134,32 @@ def multiply(
     """Write `z = a @ b + bias` to `out`, whose last axis is contiguous and whose others count the rows.
 
     "store" writes z and "relu" `max(z, 0)`; "add" adds z to what is there; "gate" writes z where the result
-    of a ReLU, `gate`, which is laid out like `out`, is positive, and 0 elsewhere. A bias is a row or a column.
+    of a ReLU, `gate`, which is laid out like `out`, is positive, and 0 elsewhere. Both need a matrix for `out`.
+    A bias is a row or a column.
     """
-    a, out_rows = matrix(a), matrix(out).rows
+    a = matrix(a)
     depth, width = len(b.strips[0]), sum(strip.shape[1] for strip in b.strips)
-    if a.shape != (len(out_rows), depth) or out.shape[-1] != width:
+    if a.shape != (math.prod(out.shape[:-1]), depth) or out.shape[-1] != width:
         raise ValueError(f"{a.shape} @ {(depth, width)} does not give {out.shape}")
-    bias_by_row = bias is not None and bias.ndim == 2
-    for span, strip in zip(strips(width, MAX_PARTS), b.strips, strict=True):
+    if depth <= MAX_DEPTH:
+        yield from _strip_products(a, b.strips, out, finish, bias, gate)
+        return
+
+    for run in tiles(depth, MAX_DEPTH // 2):
+        piece, panels = Matrix(a.origin, a.rows, a.columns[run]), [strip[run] for strip in b.strips]
+        how: Finish = "store" if run.start == 0 and finish != "add" else "add"
+        yield from _strip_products(piece, panels, out, how, bias if run.start == 0 else None, None)
+    if finish == "relu":
+        yield activations.apply("relu", out, out)
+    elif finish == "gate":
+        yield activations.undo("relu", gate, out, out)
+
+
+def _strip_products(
+    a: Matrix, panels: Sequence[Array], out: Array, finish: Finish, bias: Array | None, gate: Array | None
+) -> Iterator[Program]:
+    out_rows, bias_by_row = matrix(out).rows, bias is not None and bias.ndim == 2
+    for span, strip in zip(strips(out.shape[-1], MAX_PARTS), panels, strict=True):
         parts = (span.stop - span.start) // LANES
         yield _block_loop(_best_height(len(out_rows), parts), parts, finish, bias_by_row)(
             *(a.origin, a.rows, a.columns),

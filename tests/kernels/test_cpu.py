@@ -1,0 +1,186 @@
+"""What only the fused CPU back end has: programs, the disk cache, denormals and other vector units."""
+
+import ctypes
+import hashlib
+import mmap
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tidemill_kernels
+from tests.kernels import parity, test_dense, test_images
+from tidemill_kernels.cpu import host
+from tidemill_kernels.cpu.backend import FusedBackend
+from tidemill_kernels.cpu.programs import Program
+
+ROOT = Path(__file__).parents[2]
+fused = tidemill_kernels.load("cpu", "fused")
+
+ACTIVATE = """
+import sys, numpy as np, tidemill_kernels
+x = np.array([-1, 2], np.float32)
+tidemill_kernels.load().activate(x, sys.argv[1], x)()
+print(x.astype(float).round(2).tolist())
+"""
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_reference_does_not_import_numba():
+    script = "import sys, tidemill_kernels as k; k.load('cpu', 'reference'); print('numba' in sys.modules)"
+    assert python("-c", script) == "False\n"
+
+
+def test_a_plan_becomes_one_program_and_keeps_its_order_around_python_calls():
+    x, y = np.array([-1, 2], np.float32), np.zeros(2, np.float32)
+    there, back = fused.activate(x, "relu", y), fused.activate(y, "identity", x)
+    assert isinstance(fused.capture([there, back]), Program)
+    fused.capture([there, lambda: np.add(y, 1, out=y), back])()
+    assert x.tolist() == [1, 3]
+
+
+def test_float64_is_refused_rather_than_misread():
+    with pytest.raises(TypeError, match="float32, not float64"):
+        fused.activate(np.zeros(2), "relu", np.zeros(2))
+
+
+@pytest.mark.parametrize("width", [1, 40])
+def test_a_row_outside_the_arena_comes_out_as_nan(width):
+    rows = np.array([1, -1, 3, 2**31 - 1], np.int32)
+    (out,) = parity.run(fused, "gather", np.ones((3, width), np.float32), rows, parity.Out(4, width))
+    assert (out[0] == 1).all()
+    assert np.isnan(out[1:]).all()
+
+
+@pytest.mark.parametrize("count", [33, 333])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_batch_of_nans_leaves_no_trace_in_the_next(seed, count):
+    arguments = test_dense.random_chain(seed, count)
+    placed = parity.Buffers(fused)
+    x, *others = placed.place(list(arguments))
+    call = fused.dense_chain(x, *others)
+    x[...] = np.nan
+    call()
+    x[...] = arguments[0]
+    call()
+    parity.assert_same_bits(placed.results(), parity.run(fused, "dense_chain", *arguments))
+
+
+@pytest.mark.skipif(not (host.IS_X86 or host.IS_ARM), reason="other processors are left as they are")
+def test_a_session_flushes_denormals_on_its_own_thread_until_it_ends():
+    def survives():
+        return (np.full(16, 2e-38, np.float32) / 8).view(np.int32).all()
+
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(survives).result()
+        with pytest.raises(KeyError), fused.session():
+            with fused.session():
+                assert not survives()
+            assert not survives()
+            assert other.submit(survives).result()
+            raise KeyError
+    assert survives()
+
+
+class Fenced(FusedBackend):
+    """Ends every buffer at a page that cannot be read, so that reading past it stops the process."""
+
+    def upload(self, array):
+        pages = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = mmap.mmap(-1, pages + mmap.PAGESIZE)
+        copy = np.frombuffer(memory, array.dtype, array.size, pages - array.nbytes).reshape(array.shape)
+        copy[...] = array
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(copy.ctypes.data + copy.nbytes), mmap.PAGESIZE, 0) == 0
+        )
+        return copy
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("seed", range(10))
+def test_nothing_is_read_past_the_end_of_a_buffer(seed, monkeypatch):
+    monkeypatch.setattr(parity, "GUARD", 0)
+    backend = Fenced()
+    test_dense.test_a_chain_matches_the_reference(backend, seed)
+    test_images.test_a_convolution_and_its_gradients_match_the_reference(backend, seed)
+    test_images.test_conv_relu_pool_and_its_gradients_match_the_reference_with_ties(backend, seed)
+    test_images.test_pooling_and_its_gradients_match_the_reference_with_ties(backend, seed)
+
+
+def digest_of_chains():
+    runs = [parity.run(fused, "dense_chain", *test_dense.random_chain(seed)) for seed in range(6)]
+    return hashlib.sha256(b"".join(output.tobytes() for run in runs for output in run)).hexdigest()
+
+
+def test_another_process_gets_the_same_bits():
+    script = "from tests.kernels.test_cpu import digest_of_chains; print(digest_of_chains())"
+    assert python("-c", script).strip() == digest_of_chains()
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """A copy of the package, in whose folder no cache can be made, and a function that runs a kernel of it."""
+    package = tmp_path / "tidemill_kernels"
+    shutil.copytree(
+        Path(tidemill_kernels.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (package / "cpu" / "__pycache__").touch()  # Unlike permissions, this also stops root.
+    home = str(tmp_path / "home")
+    environment = {"HOME": home, "XDG_CACHE_HOME": home, "NUMBA_CACHE_DIR": "", "NUMBA_DEBUG_CACHE": "1"}
+    return lambda activation: python("-c", ACTIVATE, activation, cwd=tmp_path, **environment)
+
+
+@pytest.mark.slow
+def test_workers_that_compile_at_once_fill_the_users_cache(installed):
+    expected = {"relu": "[0.0, 2.0]\n", "tanh": "[-0.76, 0.96]\n", "sigmoid": "[0.27, 0.88]\n"}
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(installed, 2 * list(expected)))
+    for activation, values in expected.items():
+        output = installed(activation)
+        assert output.endswith(values)
+        assert "data loaded" in output
+        assert "data saved" not in output
+
+
+@pytest.mark.slow
+def test_an_edit_in_another_file_reaches_a_cached_kernel(installed, tmp_path):
+    before = installed("tanh").splitlines()[-1]
+    source = tmp_path / "tidemill_kernels" / "cpu" / "elementary.py"
+    source.write_text(source.read_text().replace("scale - 1.0", "scale - 0.5"))
+    assert installed("tanh").splitlines()[-1] != before
+
+
+@pytest.mark.slow
+def test_kernels_run_with_a_damaged_cache_or_none(installed, tmp_path):
+    installed("relu")
+    entries = list((tmp_path / "home").rglob("*.nbc"))
+    assert entries
+    for entry in entries:
+        os.truncate(entry, 100)
+    assert installed("relu").endswith("[0.0, 2.0]\n")
+
+    shutil.rmtree(tmp_path / "home")
+    (tmp_path / "home").touch()
+    assert installed("relu") == "[0.0, 2.0]\n"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("+avx2" not in host.FEATURES, reason="runs narrower x86 code than the machine's own")
+@pytest.mark.parametrize(("processor", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
+def test_the_parity_suite_passes_on_narrower_vector_units(processor, features):
+    suite = [f"tests/kernels/test_{name}.py" for name in ("dense", "rows", "images", "updates")]
+    output = python(
+        "-m", "pytest", "-q", "-k", "cpu", *suite, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features
+    )
+    assert " passed" in output
