@@ -32,7 +32,11 @@ TARGETS = {"A": 5, "B": 5, "C": 2, "D": 1}
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 STEPS_PER_EPOCH = 100
 ROUNDS = 3
-PYTEST = [sys.executable, "-m", "pytest", "-q", "tests/kernels", "tests/training/test_device_check.py", "-k"]
+PYTEST = [
+    *(sys.executable, "-m", "pytest", "-q", "tests/kernels", "tests/training/test_device_check.py"),
+    # These leave out the fixtures and tests that need Dask.
+    *("--confcutdir=tests/kernels", "--ignore=tests/kernels/cuda/test_runs.py"),
+]
 
 
 @dataclass(frozen=True)
@@ -170,13 +174,13 @@ def run_tests() -> dict[str, bool | None]:
     def passes(*command: str) -> bool:
         return subprocess.run(command, cwd=Path(__file__).parents[1], check=False).returncode == 0
 
-    verdicts: dict[str, bool | None] = {"the GPU tests pass": passes(*PYTEST, "real_gpu")}
+    verdicts: dict[str, bool | None] = {"the GPU tests pass": passes(*PYTEST, "-k", "real_gpu")}
     sanitizer = shutil.which("compute-sanitizer")
     for tool in SANITIZERS:
         # Some tests make an API call fail on purpose.
         options = ("--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no")
         verdicts[f"compute-sanitizer's {tool} is clean"] = sanitizer and passes(
-            sanitizer, *options, *PYTEST, "real_gpu and not real_gpu-reference"
+            sanitizer, *options, *PYTEST, "-k", "real_gpu and not real_gpu-reference"
         )
     return verdicts
 

@@ -27,7 +27,7 @@ def explained(cupy: Any) -> Iterator[None]:
     except cupy.cuda.memory.OutOfMemoryError as error:
         raise DeviceError(
             f"The GPU is out of memory ({error}). Stop other programs that use it (`nvidia-smi` lists them), "
-            'lower training.batch_size, or set cluster.device = "cpu".'
+            'lower training.batch_size or cluster.cache_mb, or set cluster.device = "cpu".'
         ) from error
     except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
         raise DeviceError(

@@ -1,0 +1,66 @@
+"""Whole runs on real Dask workers that each take the host double for CuPy."""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests.kernels.cuda import double
+from tests.project import ROOT, Project, blobs
+from tidemill import load
+from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.config.cluster import ClusterConfig
+
+STAND_IN = "import sys\nfrom tests.kernels.cuda.double import {0}\nsys.modules[__name__] = {0}\n"
+LAYERS = [{"dense": 12}, "layer_norm", "relu", {"dropout": 0.1}]
+ON_CPU = {"model.layers": LAYERS, "training.epochs": 3, "training.batch_size": 64, "training.shards": 2}
+ON_GPU = ON_CPU | {"cluster.device": "cuda"}
+
+
+@pytest.fixture(scope="module")
+def gpu_cluster(tmp_path_factory):
+    double.load()
+    folder = tmp_path_factory.mktemp("stand-ins")
+    (folder / "nvmath" / "bindings").mkdir(parents=True)
+    (folder / "nvmath" / "__init__.py").touch()
+    (folder / "nvmath" / "bindings" / "cublas.py").write_text(STAND_IN.format("cublas"))
+    (folder / "cupy.py").write_text(STAND_IN.format("cupy"))
+    with pytest.MonkeyPatch.context() as patch:
+        # A spawned worker starts with this process's path.
+        patch.syspath_prepend(folder)
+        patch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(ROOT)]))
+        cluster = EmbeddedCluster(ClusterConfig(workers=2, device="cpu"))
+    with cluster:
+        yield cluster
+
+
+@pytest.fixture
+def project(tmp_path, gpu_cluster):
+    return Project(tmp_path, gpu_cluster.access)
+
+
+def weights_after(project, name, settings):
+    run = project.sibling(name)
+    run.deliver("first.csv", blobs(600, 0))
+    run.train(settings)
+    return load(run.config_path).weights, run.said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("extra", [{}, {"training.local_steps": 3}], ids=["shards", "local steps"])
+def test_gpus_that_share_a_run_repeat_their_bits_and_follow_the_cpu(project, extra):
+    first, said = weights_after(project, "first", ON_GPU | extra)
+    again, _ = weights_after(project, "again", ON_GPU | extra)
+    expected, _ = weights_after(project, "cpu", ON_CPU | extra | {"cluster.kernels": "reference"})
+    assert "GPU" in said
+    np.testing.assert_array_equal(again, first)
+    np.testing.assert_allclose(first, expected, atol=1e-4)
+
+
+def test_a_version_from_either_device_continues_on_the_other(project):
+    for index, settings in enumerate([ON_GPU, ON_CPU | {"cluster.kernels": "reference"}, ON_GPU]):
+        project.deliver(f"{index}.csv", blobs(600, index))
+        project.train(settings)
+    model, rows = load(project.config_path), blobs(200, 9)
+    assert model.version == 3
+    assert np.mean(model.predict([row[:2] for row in rows]) == [row[2] for row in rows]) > 0.95
