@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tidemill import graph as g
+from tidemill.graph import rows
 
 
 def test_one_function_takes_any_lengths_and_gives_several_outputs():
@@ -100,6 +101,15 @@ def test_mistakes_in_a_definition_are_reported_at_once():
         g.function([], updates=[(count, 1), (count, 2)])
     with pytest.raises(ValueError, match="no output or update uses"):
         g.function([x], x, givens={y: x})
+
+
+@pytest.mark.parametrize(("axis", "most_rows_planned"), [(1, 2), (0, 9)])
+def test_many_rows_go_in_blocks_unless_they_mix(monkeypatch, axis, most_rows_planned):
+    monkeypatch.setattr(rows, "BLOCK_FLOATS", 8)
+    x, values = g.matrix("x"), np.arange(36).reshape(9, 4) ** 2
+    centre = g.function([x], x - x.mean(axis, keepdims=True))
+    np.testing.assert_allclose(centre(values), values - values.mean(axis, keepdims=True), atol=1e-3)
+    assert max(shape[0] for (shape,) in centre._plans) == most_rows_planned
 
 
 def test_threads_can_share_a_function():

@@ -28,7 +28,7 @@ STEPS = [
     lambda x, other, axis: x + g.sin(other),
     lambda x, other, axis: x @ g.sin(other),
     lambda x, other, axis: g.concatenate([x, other], axis),
-    lambda x, other, axis: g.pick(x, (x * other).argmax(-1)),
+    lambda x, other, axis: g.pick(x + other, other.argmax(-1)),
     lambda x, other, axis: g.max_pool2d(x, (2, 1), 1),
 ]
 

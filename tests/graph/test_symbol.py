@@ -76,6 +76,14 @@ def test_pytorchs_spellings_work():
     assert images.view(images.size(0), -1).shape == (None, 32)
     assert images.transpose(1, -1).unsqueeze(-1).shape == (None, 4, 4, 2, 1)
     assert images.permute(0, 2, 3, 1)[:, :1].squeeze().shape == (None, 4, 2)
+    assert g.cat([(x > 0).float().t().contiguous(), x.T], dim=0).shape == (6, None)
+    assert (images.dim(), g.shared(np.ones((2, 3))).numel()) == (4, 6)
+
+
+def test_a_variable_can_be_found_in_a_list():
+    variables = [g.shared(np.ones(2)), g.shared(np.ones(3))]
+    assert variables.index(variables[1]) == 1
+    assert variables[0] != variables[1]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +92,7 @@ def test_pytorchs_spellings_work():
         (lambda: 1 if x > 0 else 2, "use where"),
         (lambda: list(x), "first length must be known"),
         (lambda: x / x.shape[0], "use mean"),
-        (lambda: np.concatenate([x, x]), "tidemill.graph"),
+        (lambda: np.sort(x), "np.sort needs an array.*tidemill.graph"),
         (lambda: x[x > 0], "a symbol can't be an index"),
     ],
 )

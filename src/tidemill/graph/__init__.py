@@ -30,6 +30,7 @@ from tidemill.graph.ops.elementwise import (
     less,
     less_equal,
     log,
+    log1p,
     logical_and,
     logical_not,
     logical_or,
@@ -51,10 +52,12 @@ from tidemill.graph.ops.labels import categorical_crossentropy, one_hot, pick
 from tidemill.graph.ops.noise import dropout
 from tidemill.graph.ops.products import dot, matmul
 from tidemill.graph.ops.reductions import argmax, argmin, max, mean, min, std, sum, var
-from tidemill.graph.ops.slicing import concatenate, expand_dims, index, squeeze, stack
+from tidemill.graph.ops.slicing import chunk, concatenate, expand_dims, index, squeeze, stack
 from tidemill.graph.printing import pp
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
+
+cat = concatenate
 
 __all__ = [
     "Function",
@@ -68,7 +71,9 @@ __all__ = [
     "avg_pool2d",
     "broadcast_like",
     "cast",
+    "cat",
     "categorical_crossentropy",
+    "chunk",
     "clip",
     "concatenate",
     "constant",
@@ -93,6 +98,7 @@ __all__ = [
     "less",
     "less_equal",
     "log",
+    "log1p",
     "log_softmax",
     "logical_and",
     "logical_not",

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,9 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 import tidemill_kernels
 from tidemill.graph.leaves import INPUT, Shared, as_symbol, converted, input
+from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import cast
 from tidemill.graph.plan import Plan, keep
 from tidemill.graph.randomness import generator
+from tidemill.graph.rows import mixing, rows_per_block
 from tidemill.graph.shapes import ShapeError, agree
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill.graph.traversal import ordered, simplified, substitute
@@ -30,10 +33,10 @@ class Function:
     def __init__(
         self,
         inputs: Sequence[Symbol],
-        outputs: Operand | Sequence[Operand] = (),
-        updates: Pairs[Shared, Operand] = (),
-        givens: Pairs[Symbol, Operand] = (),
-        defaults: Pairs[Symbol | str, ArrayLike] = (),
+        outputs: Operand | Sequence[Operand] | None = None,
+        updates: Pairs[Shared, Operand] | None = None,
+        givens: Pairs[Symbol, Operand] | None = None,
+        defaults: Pairs[Symbol | str, ArrayLike] | None = None,
     ) -> None:
         """`outputs` is one expression or a list, and the result is likewise.
 
@@ -48,6 +51,7 @@ class Function:
             (position := self._position(key)): self._argument(position, value).copy()
             for key, value in _unique(defaults, "defaults").items()
         }
+        outputs = () if outputs is None else outputs
         self._single = not isinstance(outputs, list | tuple)
         listed: Sequence[Any] = outputs if isinstance(outputs, list | tuple) else [outputs]
         changes = {old: _standing_for(old, new, "update") for old, new in _unique(updates, "updates").items()}
@@ -60,25 +64,51 @@ class Function:
             if node.op is INPUT and node not in set(self.inputs):
                 raise ValueError(f"the outputs or updates need {node!r}: add it to the inputs or the givens")
         self._plans: dict[tuple[tuple[int, ...], ...], tuple[Plan, list[Array], Call, list[Array]]] = {}
+        self._blocks: dict[tuple[int, ...], int | None] = {}
         self._lock = threading.Lock()
 
     def __call__(self, /, *arguments: ArrayLike, **named: ArrayLike) -> Any:
         values = self._values(arguments, named)
-        shapes = tuple(value.shape for value in values)
         with self._lock:
-            plan, buffers, call, arrays = self._plans.get(shapes) or keep(
-                self._plans, shapes, self._compile(shapes), PLANS_KEPT
-            )
-            for buffer, value in zip(buffers, values, strict=True):
-                buffer[...] = value
-            if plan.streams:
-                plan.noise[...] = generator().integers(2**64, dtype=np.uint64)
-            call()
-            # A result may be a view of a variable that is about to change.
-            results = [array.copy() for array in arrays]
+            block = self._block(values)
+            if block is None or len(values[0]) <= block:
+                results = self._run(values)
+            else:
+                parts = [self._run([values[0][n : n + block]]) for n in range(0, len(values[0]), block)]
+                results = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
             for variable in reversed(self._updated):
                 variable.set_value(results.pop())
         return results[0] if self._single else results
+
+    def _block(self, values: Sequence[NDArray[Any]]) -> int | None:
+        """How many rows to take at a time, if that can't change the results.
+
+        A plan holds every intermediate array, which for a whole test set of images would be gigabytes.
+        """
+        if len(values) != 1 or values[0].ndim < 2 or self._updated or not self._results:
+            return None
+        row_shape = values[0].shape[1:]
+        if row_shape not in self._blocks:
+            batch, block = input(shape=(PROBE_ROWS, *row_shape), dtype=self.inputs[0].dtype), None
+            with suppress(ShapeError):
+                results = substitute(self._results, {self.inputs[0]: batch})
+                if not any(mixing(batch, result) for result in results):
+                    block = rows_per_block(results)
+            keep(self._blocks, row_shape, block, PLANS_KEPT)
+        return self._blocks[row_shape]
+
+    def _run(self, values: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        shapes = tuple(value.shape for value in values)
+        plan, buffers, call, arrays = self._plans.get(shapes) or keep(
+            self._plans, shapes, self._compile(shapes), PLANS_KEPT
+        )
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer[...] = value
+        if plan.streams:
+            plan.noise[...] = generator().integers(2**64, dtype=np.uint64)
+        call()
+        # A result may be a view of a variable that is about to change.
+        return [array.copy() for array in arrays]
 
     def _compile(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Plan, list[Array], Call, list[Array]]:
         known = [input(old.name, shape, old.dtype) for old, shape in zip(self.inputs, shapes, strict=True)]
@@ -133,8 +163,8 @@ class Function:
         return [values[position] for position in range(len(self.inputs))]
 
 
-def _unique(pairs: Pairs[Key, Value], what: str) -> dict[Key, Value]:
-    listed = list(pairs.items() if isinstance(pairs, Mapping) else pairs)
+def _unique(pairs: Pairs[Key, Value] | None, what: str) -> dict[Key, Value]:
+    listed = list(pairs.items() if isinstance(pairs, Mapping) else pairs or ())
     if len(result := dict(listed)) < len(listed):
         raise ValueError(f"{what} names one symbol twice")
     return result

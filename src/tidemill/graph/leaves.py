@@ -47,6 +47,15 @@ class Shared(Symbol):
     def __init__(self, value: ArrayLike, name: str | None = None) -> None:
         super().__init__(SHARED, value=np.array(_numbers(value), order="C"), name=name)
 
+    def __eq__(self, other: Any) -> Any:
+        """Between two variables it is identity, so that `variable in a_list` works."""
+        return self is other if isinstance(other, Shared) else super().__eq__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self is not other if isinstance(other, Shared) else super().__ne__(other)
+
+    __hash__ = Symbol.__hash__
+
     @property
     def data(self) -> NDArray[Any]:
         """The value itself: writing into it changes the variable."""

@@ -90,13 +90,13 @@ class Network:
     @cached_property
     def mixes_rows(self) -> str | None:
         """Why a batch can't be split into shards, or None if it can."""
-        return self._mixing(training=True) or self._mixing(training=False)
+        return mixing(*self.probe(training=True)) or mixing(*self.probe(training=False))
 
     @cached_property
     def flops_per_row(self) -> int:
         """Roughly, the arithmetic of the forward and backward passes."""
         total = 0
-        for node in ordered([self._probe(training=True)[1]]):
+        for node in ordered([self.probe(training=True)[1]]):
             if node.op is MATMUL:
                 each = 2 * node.inputs[0].lengths[-1]
             elif node.op is CONV:
@@ -111,6 +111,11 @@ class Network:
         leaves = [input(entry.keys[0], entry.shape) for entry in self.entries]
         nodes = replay([batch, *leaves], self.records)
         return nodes[self.training_output if training else self.prediction_output], leaves
+
+    def probe(self, *, training: bool) -> tuple[Symbol, Symbol]:
+        """A batch of PROBE_ROWS rows and the output on it, for questions about shapes."""
+        batch = input(shape=(PROBE_ROWS, *self.input_shape))
+        return batch, self.graph(batch, training=training)[0]
 
     def laid_out(self, flat_batch: Symbol, *, training: bool) -> tuple[Symbol, list[Symbol]]:
         """Like `graph`, on a known number of flat rows, with NHWC images and leaves in the stored layout."""
@@ -153,10 +158,3 @@ class Network:
             for keys, shape, offset, moves in values["entries"]
         )
         return cls(**values)
-
-    def _probe(self, *, training: bool) -> tuple[Symbol, Symbol]:
-        batch = input(shape=(PROBE_ROWS, *self.input_shape))
-        return batch, self.graph(batch, training=training)[0]
-
-    def _mixing(self, *, training: bool) -> str | None:
-        return mixing(*self._probe(training=training))

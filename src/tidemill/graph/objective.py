@@ -14,16 +14,15 @@ from tidemill.graph.leaves import input
 from tidemill.graph.network import Network
 from tidemill.graph.ops.batches import GATHER
 from tidemill.graph.plan import Plan, keep
+from tidemill.graph.rows import rows_per_block
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
-from tidemill.graph.traversal import ordered, simplified
+from tidemill.graph.traversal import simplified
 from tidemill_kernels import Array, Backend, Call
 
 PLANS_KEPT = 8
 BINDINGS_KEPT = 128
-BLOCK_FLOATS = 1 << 20
-"""Prediction takes as many rows at a time as keep the widest array within this, and at most BLOCK_ROWS."""
-BLOCK_ROWS = 1024
+MOST_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -71,10 +70,8 @@ class Gradient:
     def _compile(self, count: int) -> _Step:
         network, features = self.network, math.prod(self.network.input_shape)
         x, rows = input("x", (None, features)), input("rows", (count,), np.int32)
-        if self.loss.kind == "cross_entropy":
-            y = input("y", (None,), np.int32)
-        else:
-            y = input("y", (None, network.outputs))
+        labelled = self.loss.kind == "cross_entropy"
+        y = input("y", (None,), np.int32) if labelled else input("y", (None, network.outputs))
         output, parameters = network.laid_out(Symbol(GATHER, x, rows, row_shape=(features,)), training=True)
         total, seeds = fuse_loss(
             fuse(output), y, rows, kind=self.loss.kind, class_weights=self.loss.class_weights
@@ -105,9 +102,7 @@ class Forward:
     def __init__(self, network: Network, backend: Backend, weights: Array) -> None:
         self.network, self.backend, self.weights = network, backend, weights
         self._features = math.prod(network.input_shape)
-        output, _ = network.graph(input(shape=(None, *network.input_shape)), training=False)
-        widths = [math.prod(n or 1 for n in node.shape) for node in ordered([output]) if None in node.shape]
-        self._block = min(BLOCK_ROWS, max(1, BLOCK_FLOATS // max(widths)))
+        self._block = min(MOST_BLOCK_ROWS, rows_per_block([network.probe(training=False)[1]]))
         self._plans: dict[int, tuple[Array, Call, Array]] = {}
         self._lock = threading.Lock()
 

@@ -43,7 +43,7 @@ def spell(node: Symbol, operands: list[str]) -> str:
     if node.op is CONSTANT and node.ndim == 0:
         return str(node.settings["value"][()])
     if not operands:
-        return node.name or repr(node)
+        return node.name or Symbol.__repr__(node)
     if node.op.name in INFIX:
         return f"({f' {INFIX[node.op.name]} '.join(operands)})"
     if node.op is INDEX:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -12,6 +13,17 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 import tidemill.graph as g
 from tidemill.graph.op import Op
 from tidemill.graph.shapes import Shape, ShapeError, axis_of
+
+_NO_ARRAY = "a symbol isn't an array: use the functions of tidemill.graph, or a variable's value, .data"
+
+
+def _namesake(function: Any) -> Any:
+    """The function of this package that does what one of NumPy's does."""
+    renamed = {"absolute": "abs", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}
+    name = renamed.get(function.__name__, function.__name__)
+    if name not in g.__all__:
+        raise TypeError(f"np.{function.__name__} needs an array, and {_NO_ARRAY}")
+    return getattr(g, name)
 
 
 def _method(function: str) -> Any:
@@ -66,6 +78,22 @@ class Symbol:
     def size(self, dim: int | None = None) -> Shape | int | None:
         return self.shape if dim is None else self.shape[axis_of(self.shape, dim)]
 
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return math.prod(self.lengths)
+
+    def squeeze(self, axis: int | None = None, *, dim: int | None = None) -> Symbol:
+        return g.squeeze(self, axis if dim is None else dim)
+
+    def unsqueeze(self, dim: int) -> Symbol:
+        return g.expand_dims(self, dim)
+
+    def contiguous(self) -> Symbol:
+        """Itself: the plan copies where it must."""
+        return self
+
     def reshape(self, *shape: Any) -> Symbol:
         return g.reshape(self, _spread(shape))
 
@@ -79,6 +107,9 @@ class Symbol:
     def astype(self, dtype: DTypeLike) -> Symbol:
         return g.cast(self, dtype)
 
+    def float(self) -> Symbol:
+        return self.astype(np.float32)
+
     def eval(self, values: Mapping[Symbol, ArrayLike] | None = None) -> NDArray[Any]:
         """The value, given those of the inputs. For repeated use, `function` is faster."""
         values = values or {}
@@ -86,7 +117,7 @@ class Symbol:
         return result
 
     view = reshape
-    flatten, squeeze, unsqueeze = _method("flatten"), _method("squeeze"), _method("expand_dims")
+    flatten, chunk, t = _method("flatten"), _method("chunk"), _method("transpose")
     sum, mean, var, std = _method("sum"), _method("mean"), _method("var"), _method("std")
     max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
     abs, exp, log, sqrt = _method("abs"), _method("exp"), _method("log"), _method("sqrt")
@@ -106,28 +137,29 @@ class Symbol:
     __lt__, __le__ = _method("less"), _method("less_equal")
     __gt__, __ge__ = _method("greater"), _method("greater_equal")
     __eq__, __ne__ = _method("equal"), _method("not_equal")
-    __getitem__ = _method("index")
+    __getitem__, __pos__ = _method("index"), contiguous
     __hash__ = object.__hash__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         """Makes `array * symbol` and `np.exp(symbol)` symbols."""
-        name = {"absolute": "abs", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}.get(
-            ufunc.__name__, ufunc.__name__
-        )
-        if method != "__call__" or keywords or name not in g.__all__:
-            return NotImplemented
-        return getattr(g, name)(*operands)
+        return _namesake(ufunc)(*operands) if method == "__call__" and not keywords else NotImplemented
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        return _namesake(function)(*arguments, **keywords)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NoReturn:
-        raise TypeError("a symbol isn't an array: use the functions of tidemill.graph on it, not NumPy's")
+        raise TypeError(_NO_ARRAY)
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a symbol has no value for `if`, `and` or `or` to test: use where(condition, a, b)")
 
-    def __iter__(self) -> Iterator[Symbol]:
+    def __len__(self) -> int:
         if not self.shape or self.shape[0] is None:
-            raise TypeError(f"can't loop over a symbol of shape {self.shape}: its first length must be known")
-        return (self[position] for position in range(self.shape[0]))
+            raise TypeError(f"to count or loop over shape {self.shape}, its first length must be known")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return (self[position] for position in range(len(self)))
 
     def __repr__(self) -> str:
         return f"<{self.name or self.op.name}: {self.dtype} {self.shape}>"

@@ -7,6 +7,8 @@ from tidemill.graph.leaves import as_symbol
 from tidemill.graph.shapes import agree
 from tidemill.graph.symbol import Operand
 from tidemill.nn.calling import also_for_arrays
+from tidemill.nn.losses import cross_entropy as cross_entropy
+from tidemill.nn.losses import mse_loss as mse_loss
 
 relu = also_for_arrays(g.relu)
 leaky_relu = also_for_arrays(g.leaky_relu)

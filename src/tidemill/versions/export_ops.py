@@ -100,7 +100,7 @@ def _position(kind: str) -> Rule:
     )
 
 
-def _sliding(kind: str, **attributes: int) -> Rule:
+def _sliding(kind: str, **attributes: Any) -> Rule:
     def rule(w: Writer, node: Symbol, images: str, *parameters: str) -> str:
         size, stride, padding = (node.settings[key] for key in ("size", "stride", "padding"))
         filters = [w.transpose(weight, TO_OIHW) for weight in parameters[:1]]
@@ -168,6 +168,7 @@ RULES: dict[str, Rule] = {
     "count": _count,
     "one_hot": _one_hot,
     "constant": lambda w, node: w.constant(node.settings["value"]),
+    "log1p": lambda w, node, x: w.add("Log", w.add("Add", x, w.constant(np.ones((), node.dtype)))),
     "square": lambda w, node, x: w.add("Mul", x, x),
     "not_equal": lambda w, node, a, b: w.add("Not", w.add("Equal", a, b)),
     "cast": lambda w, node, x: w.cast(x, node.dtype),

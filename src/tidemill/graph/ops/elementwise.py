@@ -98,6 +98,7 @@ square = Ufunc("square", 1, lambda d, y, x: [d * 2 * x])
 sqrt = Ufunc("sqrt", 1, lambda d, y, x: [d / (2 * y)], float)
 exp = Ufunc("exp", 1, lambda d, y, x: [d * y], float)
 log = Ufunc("log", 1, lambda d, y, x: [d / x], float)
+log1p = Ufunc("log1p", 1, lambda d, y, x: [d / (1 + x)], float)
 sin = Ufunc("sin", 1, lambda d, y, x: [d * cos(x)], float)
 cos: Ufunc = Ufunc("cos", 1, lambda d, y, x: [-d * sin(x)], float)
 

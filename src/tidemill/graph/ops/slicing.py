@@ -180,6 +180,17 @@ def squeeze(x: Operand, axis: int | None = None) -> Symbol:
     return index(x, tuple(0 if n in axes and x.shape[n] == 1 else slice(None) for n in range(x.ndim)))
 
 
+def chunk(x: Operand, chunks: int, dim: int = 0) -> list[Symbol]:
+    """That many equal pieces along an axis."""
+    x = as_symbol(x)
+    axis = axis_of(x.shape, dim)
+    length = x.shape[axis]
+    if not length or chunks < 1 or length % chunks:
+        raise ShapeError(f"chunk: axis {dim} of shape {x.shape} isn't known to divide into {chunks}")
+    step = length // chunks
+    return [index(x, (*[slice(None)] * axis, slice(start, start + step))) for start in range(0, length, step)]
+
+
 def concatenate(pieces: Sequence[Operand], axis: int = 0, *, dim: int | None = None) -> Symbol:
     if not pieces:
         raise ShapeError("concatenate: there is nothing to join")
