@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tidemill.pipeline.intake import Intake
     from tidemill.pipeline.runs import Outcome
 
 _WORST_CLASSES = 5
+# Names come from users' files. A terminal would obey their escape sequences, and UTF-8 can't hold the surrogates
+# that stand for the stray bytes of a file's name.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def score(metrics: dict[str, Any]) -> str:
@@ -54,3 +65,25 @@ def outcome_lines(outcome: Outcome) -> list[str]:
         *recalls(metrics),
         *([f"Test: {scores(metrics['test'])}."] if "test" in metrics else []),
     ]
+
+
+def intake_line(intake: Intake) -> str:
+    return f"{intake.new_rows:,} new rows." if intake.new_rows else "Nothing new."
+
+
+def refusal_lines(refused: Mapping[str, str]) -> list[str]:
+    return [f"Refused a file. {message}" for message in refused.values()]
+
+
+def prediction_line(done: dict[str, Any]) -> str:
+    return f"Wrote version {done['version']}'s predictions for {done['rows']:,} rows to {done['output']}."
+
+
+def standing_of(version: dict[str, Any]) -> str:
+    """Such as "promoted, live"."""
+    return ", ".join([version["outcome"], *(flag for flag in ("live", "pruned") if version[flag])])
+
+
+def files_of(version: dict[str, Any]) -> str:
+    first, *more = (PurePath(file["file"]).name for file in version["files"])
+    return f"{first} and {len(more)} more" if more else first

@@ -25,6 +25,13 @@ def parser() -> ArgumentParser:
     init.add_argument("file", metavar="FILE")
     init.add_argument("--target", metavar="COL", help="the column to predict (default: the last)")
     init.add_argument("-o", "--output", metavar="CONFIG", help="where to write the config")
+    init.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a key of [data]: --set data.encoding=cp1252",
+    )
 
     train = command("train", "ingest what is new, and train on it from the live version", _config, _json)
     train.add_argument("--fresh", action="store_true", help="train from scratch, on all stored data")
@@ -68,11 +75,13 @@ def parser() -> ArgumentParser:
     prune.add_argument("--dry-run", action="store_true", help="only list what would be freed")
 
     up = command("up", "start the Prefect UI, the Dask cluster, the deployments and their schedules")
-    up.add_argument("configs", nargs="+", metavar="CONFIG")
-    up.add_argument("--port", type=_count, default=4200, help="of the Prefect UI (default: 4200)")
-    up.add_argument("--dashboard-port", type=_count, default=8787, help="of the dashboard (default: 8787)")
+    up.add_argument("configs", nargs="+", metavar="CONFIG", help="a TOML config for each model")
+    up.add_argument("--port", type=_count, default=4200, help="of the Prefect UI; 0 is any (default: 4200)")
+    up.add_argument(
+        "--dashboard-port", type=_count, default=8787, help="of the dashboard; 0 is any (default: 8787)"
+    )
     scale = command("scale", "resize the cluster of a running `tidemill up`")
-    scale.add_argument("workers", type=_count, metavar="N")
+    scale.add_argument("workers", type=_count, metavar="N", help="how many workers")
     demo = command("demo", "run the whole cycle on generated data, as Prefect flow runs")
     demo.add_argument("folder", nargs="?", metavar="DIR", help="where to work (default: ./tidemill-demo)")
     return root

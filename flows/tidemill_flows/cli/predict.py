@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tidemill.pipeline.serving import predict
 from tidemill_flows.cli.terminal import TerminalProgress, show, show_json
+from tidemill_flows.wording import prediction_line
 
 
 def run(arguments: Namespace) -> int:
@@ -14,5 +15,5 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         show_json(done)
     else:
-        show(f"Wrote version {done['version']}'s predictions for {done['rows']:,} rows to {output}.")
+        show(prediction_line(done))
     return 0

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tidemill.progress import Progress
+from tidemill_flows.wording import plain
 
 if TYPE_CHECKING:
     import rich.progress
 
 _LINE_SECONDS = 10
-# Names come from users' files, and a terminal would obey the escape sequences in them.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def plain(text: str) -> str:
-    return _CONTROLS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def tell(message: str) -> None:

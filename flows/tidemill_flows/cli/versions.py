@@ -2,14 +2,13 @@
 
 import json
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 from tidemill.errors import InputError
 from tidemill.pipeline import overview
 from tidemill_flows.cli.inputs import open_ledger
 from tidemill_flows.cli.terminal import show, show_json, show_table
-from tidemill_flows.wording import score, scores
+from tidemill_flows.wording import files_of, score, scores, standing_of
 
 
 def run(arguments: Namespace) -> int:
@@ -32,26 +31,21 @@ def run(arguments: Namespace) -> int:
 
 
 def _row(version: dict[str, Any]) -> tuple[object, ...]:
-    first, *more = (Path(file["file"]).name for file in version["files"])
     return (
         version["version"],
         version["parent"] or "-",
-        _state(version),
+        standing_of(version),
         version["time"],
         f"{version['new_rows']:,}",
         score(version["metrics"]),
-        f"{first} and {len(more)} more" if more else first,
+        files_of(version),
     )
-
-
-def _state(version: dict[str, Any]) -> str:
-    return ", ".join([version["outcome"], *(flag for flag in ("live", "pruned") if version[flag])])
 
 
 def _show_in_full(version: dict[str, Any]) -> None:
     metrics = version["metrics"]
     rows = [
-        ("version", f"{version['version']} ({_state(version)}), {version['time']}"),
+        ("version", f"{version['version']} ({standing_of(version)}), {version['time']}"),
         ("parent", version["parent"] or "none: trained from scratch"),
         *([("rejected", version["reason"])] if version["reason"] else []),
         *(("file", f"{file['file']} ({file['rows']:,} rows)") for file in version["files"]),

@@ -1,0 +1,58 @@
+"""A flow run in this process, for a command whose user is watching."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import httpx
+from prefect import State, flow, get_client
+from prefect.context import FlowRunContext
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+
+from tidemill.config.locations import public
+from tidemill.progress import Progress
+from tidemill_flows.orchestration.jobs import Ending, Job, perform
+
+
+def server_fault() -> str | None:
+    """Why the chosen server can't be used, if it can't."""
+    where = f"The Prefect server at {public(str(get_current_settings().api.url))}"
+    try:
+        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}), get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except httpx.HTTPStatusError as error:
+        if error.response.status_code == httpx.codes.UNAUTHORIZED:
+            return f"{where} wants a password that is not in PREFECT_API_AUTH_STRING."
+        return f"{where} answers with status {error.response.status_code}. Its address usually ends in /api."
+    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError):
+        return f"{where} doesn't answer."
+    return None
+
+
+def ui_address() -> str:
+    return public(str(get_current_settings().ui_url))
+
+
+def run_here(kind: str, name: str, job: Job, echo: Progress) -> Any:
+    """The job's result, or its error. As in a direct run, a passing fault is not tried again."""
+    endings: list[Ending] = []
+
+    @flow(name=kind, persist_result=False, retries=0)
+    def run(config: str) -> State[None]:
+        context = FlowRunContext.get()
+        assert context and context.flow_run
+        echo.say(f"Flow run: {ui_address()}/runs/flow-run/{context.flow_run.id}")
+        endings.append(perform(config, job, echo))
+        return endings[0].state
+
+    try:
+        state = run(name, return_state=True)
+        if not endings:
+            state.result()
+    except httpx.HTTPError:
+        if not endings:
+            raise
+        echo.say("The Prefect server has gone, so it doesn't know how this run ended.")
+    if endings[0].error:
+        raise endings[0].error
+    return endings[0].result

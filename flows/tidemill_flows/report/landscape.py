@@ -1,0 +1,92 @@
+"""What a net with two inputs has learned, drawn over the plane with some of its rows on top."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from tidemill.samples.deliveries import segments_of
+from tidemill.samples.encoding import SegmentReader
+from tidemill.samples.segments import Side
+from tidemill.versions.ledger import Ledger
+from tidemill.versions.model import Model
+from tidemill_flows.report.charts import WIDTH, Chart, canvas, label
+
+_CELLS = 400
+_POINTS = 400
+_SEGMENTS = 6
+_MOST_NAMED = 12
+
+
+def has_two_inputs(model: Model) -> bool:
+    return [each.form for each in model.schema.inputs if each.gain] == [
+        "value"
+    ] * 2 and model.schema.features == 2
+
+
+def landscape(ledger: Ledger, model: Model) -> Chart:
+    schema, (x, y) = model.schema, _some_rows(ledger, model)
+    low, high = np.min(x, axis=0, initial=-1), np.max(x, axis=0, initial=1)
+    corners = np.array([low - 0.03 * (high - low), high + 0.03 * (high - low)])
+    grid = np.stack(np.meshgrid(*np.linspace(corners[0], corners[1], _CELLS).T), axis=-1).reshape(-1, 2)
+    outputs = model.outputs(grid.astype(np.float32))
+    corners, points = (each / schema.scaling.gain + schema.scaling.mean for each in (corners, x))
+    across, up = points.T
+    plane: Any = {"extent": corners.T.ravel(), "origin": "lower", "aspect": "auto", "interpolation": "none"}
+    with canvas("Learned regions" if schema.classes else "Learned surface", WIDTH, 4.0) as (chart, axes):
+        if schema.classes:
+            colours = _colours(len(schema.classes))
+            axes.imshow(1 - 0.3 * (1 - colours[outputs.argmax(axis=1).reshape(_CELLS, _CELLS)]), **plane)
+            axes.scatter(across, up, c=colours[y], s=9, linewidths=0)
+            _name_classes(axes, schema.classes, colours)
+        else:
+            image = axes.imshow(schema.decode_targets(outputs)[:, 0].reshape(_CELLS, _CELLS), **plane)
+            true, (least, most) = schema.decode_targets(y)[:, 0], image.get_clim()
+            axes.scatter(
+                points[:, 0],
+                points[:, 1],
+                c=true,
+                vmin=least,
+                vmax=most,
+                s=12,
+                edgecolors="white",
+                linewidths=0.3,
+            )
+            axes.figure.colorbar(image, label=label(schema.target_names[0], 40))
+        axes.set(xlabel=label(schema.input_names[0], 40), ylabel=label(schema.input_names[1], 40))
+        axes.grid(False)
+    return chart
+
+
+def _some_rows(ledger: Ledger, model: Model) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Encoded rows from all over what the version has learned, held-out ones where there are any."""
+    learned, schema = ledger.learned(model.version), model.schema
+    segments = segments_of(each for each in ledger.active() if each.number in learned)
+    none = np.empty(0, np.int32) if schema.classes else np.empty((0, schema.outputs))
+    chunks: list[tuple[NDArray[Any], NDArray[Any]]] = [(np.empty((0, 2)), none)]
+    for segment in segments[:: -(len(segments) // _SEGMENTS + 1)]:
+        side: Side = "holdout" if segment.holdout_rows else "train"
+        chunks.append(SegmentReader(ledger.store, segment, schema).read(side, segment.chunks(side) // 2))
+    x, y = map(np.concatenate, zip(*chunks, strict=True))
+    every = len(x) // _POINTS + 1
+    return x[::every], y[::every]
+
+
+def _colours(count: int) -> NDArray[np.float64]:
+    few = matplotlib.colormaps["tab10"]
+    colours = (
+        few(np.arange(count)) if count <= few.N else matplotlib.colormaps["turbo"](np.linspace(0, 1, count))
+    )
+    return np.asarray(colours)[:, :3]
+
+
+def _name_classes(axes: Axes, classes: tuple[str, ...], colours: NDArray[np.float64]) -> None:
+    if len(classes) <= _MOST_NAMED:
+        dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in colours]
+        names = [label(name, 14) for name in classes]
+        axes.legend(dots, names, loc="upper left", bbox_to_anchor=(1, 1), handletextpad=0, borderaxespad=0)

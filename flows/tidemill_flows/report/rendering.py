@@ -1,0 +1,81 @@
+"""From a version in the store to its report. One template escapes every name, for the page and the artifact."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+import tidemill_kernels
+from tidemill.pipeline import overview
+from tidemill.training.metrics import headline
+from tidemill.versions.ledger import Ledger
+from tidemill.versions.model import Model
+from tidemill.versions.snapshot import read_snapshot
+from tidemill_flows import wording
+from tidemill_flows.report import charts
+from tidemill_flows.report.landscape import has_two_inputs, landscape
+
+_SCORE_NAMES = {"accuracy": "Accuracy", "r2": "R²"}
+
+
+def as_page(ledger: Ledger, number: int | None) -> str:
+    """One file that loads nothing else and runs no script."""
+    contents, versions = _contents(ledger, number), overview.versions(ledger)
+    chart = charts.history(versions, contents["key"], contents["score"]) if len(versions) > 1 else None
+    return _render("page.html", **contents, versions=versions, history=chart)
+
+
+def as_artifact(ledger: Ledger, number: int | None) -> str:
+    """Markdown that is one block of HTML. Inside such a block, no name can become a link or a picture."""
+    html = _render("body.html", **_contents(ledger, number))
+    # A blank line would end the block, also one inside a name.
+    return f"<div>{' '.join(html.split())}</div>"
+
+
+def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
+    chosen = ledger.version(number)
+    version, snapshot = overview.describe(ledger, chosen), read_snapshot(ledger.store, chosen.snapshot, False)
+    schema, report, metrics = snapshot.schema, snapshot.report, version["metrics"]
+    key, final = headline(metrics)
+    fit = []
+    if report["confusion"]:
+        fit.append(charts.confusion(report["confusion"], schema.classes))
+    if report["residuals"]:
+        fit += charts.residuals(report["residuals"], schema.target_names[0])
+    model = Model(snapshot, tidemill_kernels.load("cpu", "reference"), chosen.number)
+    if has_two_inputs(model):
+        fit.append(landscape(ledger, model))
+    curves = [
+        charts.loss_curves(report, metrics["on"]),
+        charts.score_curve(report, _SCORE_NAMES[key], metrics["on"], final),
+    ]
+    return {
+        "name": version["config"]["name"],
+        "version": version,
+        "metrics": metrics,
+        "key": key,
+        "score": _SCORE_NAMES[key],
+        "schema": schema,
+        "weights": snapshot.network.size,
+        "curves": curves,
+        "fit": fit,
+    }
+
+
+def _render(template: str, **contents: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else wording.plain(str(value)),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "count": "{:,.0f}".format,
+        "score": "{:.3f}".format,
+        "time": lambda iso: f"{iso[:16].replace('T', ' ')} UTC",
+    }
+    return environment.get_template(template).render(**contents, wording=wording)
