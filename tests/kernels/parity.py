@@ -69,11 +69,13 @@ class Buffers:
 
 
 def run(backend, kernel, *arguments, precision=np.float32, shift=0):
-    """The kernel's outputs. It is called twice, and must give the same bits both times."""
+    """The kernel's outputs. It is called twice over stale outputs, and must give the same bits both times."""
     buffers = Buffers(backend, precision, shift)
     call = backend.capture([getattr(backend, kernel)(*buffers.place(list(arguments)))])
     call()
     results = buffers.results()
+    for output in buffers.outputs:
+        backend.fill(output, np.full(output.shape, STALE + 1, output.dtype))
     call()
     assert_same_bits(buffers.results(), results)
     return results

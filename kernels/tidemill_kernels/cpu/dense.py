@@ -20,13 +20,10 @@ from tidemill_kernels.specs import Activation, Array, Call
 TILE_ROWS = 264
 """Enough rows to repay fetching a layer's weights, and few enough for a layer's rows to stay in the cache."""
 
-PACKING_ROWS = 96
-"""From this many rows on, an aligned copy of a weight saves more than it costs."""
-
 
 def weight_panels(weight: Array, rows: int) -> Panels:
-    """The better way to read a weight that `rows` rows are multiplied by."""
-    return packed(weight) if rows >= PACKING_ROWS else in_place(weight)
+    """The better way to read a weight: an aligned copy repays its cost only if several tiles use it."""
+    return packed(weight) if rows > TILE_ROWS else in_place(weight)
 
 
 @program
