@@ -48,10 +48,10 @@ class Where(Broadcasting):
         return node.inputs[1].dtype
 
     def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        out = plan.buffer(node)
+        xp, out = plan.xp, plan.buffer(node)
 
         def call() -> None:
-            out[...] = plan.xp.where(*arrays)
+            out[...] = xp.where(*arrays)
 
         plan.add(call)
         return out

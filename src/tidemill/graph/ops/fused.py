@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tidemill.graph.ops.images import Conv, window_of
-from tidemill.graph.ops.kernels import Kernel, with_bias
+from tidemill.graph.ops.kernels import Kernel, WayBack, with_bias
 from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape
 from tidemill.graph.symbol import Symbol
@@ -16,16 +16,10 @@ class Activate(Kernel):
     def forward(self, plan: Plan, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
         return plan.backend.activate(inputs[0], node.settings["activation"], out)
 
-    def backward(
-        self,
-        plan: Plan,
-        node: Symbol,
-        inputs: Sequence[Array],
-        out: Array,
-        d_out: Array,
-        d_inputs: Sequence[Array],
-    ) -> Call:
-        return plan.backend.activate_backward(node.settings["activation"], out, d_out, d_inputs[0])
+    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
+        return plan.backend.activate_backward(
+            node.settings["activation"], way.out, way.d_out, way.d_inputs[0]
+        )
 
 
 class Dense(Kernel):
@@ -37,17 +31,11 @@ class Dense(Kernel):
     def forward(self, plan: Plan, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
         return plan.backend.dense(*with_bias(inputs), node.settings["activation"], out)
 
-    def backward(
-        self,
-        plan: Plan,
-        node: Symbol,
-        inputs: Sequence[Array],
-        out: Array,
-        d_out: Array,
-        d_inputs: Sequence[Array],
-    ) -> Call:
+    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
         activation = node.settings["activation"]
-        return plan.backend.dense_backward(inputs[0], inputs[1], activation, out, d_out, *with_bias(d_inputs))
+        return plan.backend.dense_backward(
+            way.inputs[0], way.inputs[1], activation, way.out, way.d_out, *with_bias(way.d_inputs)
+        )
 
 
 class ConvReluPool(Conv):
@@ -65,18 +53,17 @@ class ConvReluPool(Conv):
             *with_bias(inputs), window_of(node), node.settings["pool"], out, winners
         )
 
-    def backward(
-        self,
-        plan: Plan,
-        node: Symbol,
-        inputs: Sequence[Array],
-        out: Array,
-        d_out: Array,
-        d_inputs: Sequence[Array],
-    ) -> Call:
-        x, weight, *_, winners = inputs
+    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
+        x, weight, *_, winners = way.inputs
         return plan.backend.conv_relu_pool_backward(
-            x, weight, window_of(node), node.settings["pool"], out, winners, d_out, *with_bias(d_inputs)
+            x,
+            weight,
+            window_of(node),
+            node.settings["pool"],
+            way.out,
+            winners,
+            way.d_out,
+            *with_bias(way.d_inputs),
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tidemill.graph.ops.arrangement import transpose
 from tidemill.graph.ops.broadcasting import as_float, promote
-from tidemill.graph.ops.kernels import Kernel, with_bias
+from tidemill.graph.ops.kernels import Kernel, WayBack, with_bias
 from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape, ShapeError, agree
 from tidemill.graph.symbol import Operand, Symbol
@@ -58,23 +58,15 @@ class Conv(Kernel):
     def forward(self, plan: Plan, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
         return plan.backend.conv(*with_bias(inputs), window_of(node), node.settings["activation"], out)
 
-    def backward(
-        self,
-        plan: Plan,
-        node: Symbol,
-        inputs: Sequence[Array],
-        out: Array,
-        d_out: Array,
-        d_inputs: Sequence[Array],
-    ) -> Call:
+    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
         return plan.backend.conv_backward(
-            inputs[0],
-            inputs[1],
+            way.inputs[0],
+            way.inputs[1],
             window_of(node),
             node.settings["activation"],
-            out,
-            d_out,
-            *with_bias(d_inputs),
+            way.out,
+            way.d_out,
+            *with_bias(way.d_inputs),
         )
 
 
@@ -99,18 +91,10 @@ class Pool(Kernel):
         pool = plan.backend.max_pool if self is max_pool2d else plan.backend.average_pool
         return pool(inputs[0], window_of(node), out)
 
-    def backward(
-        self,
-        plan: Plan,
-        node: Symbol,
-        inputs: Sequence[Array],
-        out: Array,
-        d_out: Array,
-        d_inputs: Sequence[Array],
-    ) -> Call:
+    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
         if self is max_pool2d:
-            return plan.backend.max_pool_backward(inputs[0], window_of(node), d_out, d_inputs[0])
-        return plan.backend.average_pool_backward(window_of(node), d_out, d_inputs[0])
+            return plan.backend.max_pool_backward(way.inputs[0], window_of(node), way.d_out, way.d_inputs[0])
+        return plan.backend.average_pool_backward(window_of(node), way.d_out, way.d_inputs[0])
 
 
 CONV = Conv("conv2d")

@@ -1,7 +1,7 @@
 """Ops that the back end computes, forwards and backwards, in one kernel each."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,22 +12,22 @@ from tidemill.graph.symbol import Symbol
 from tidemill_kernels import Array, Call
 
 
+class WayBack(NamedTuple):
+    """A backward kernel's arrays. `d_inputs[0]` is None if only the parameters' gradients are needed."""
+
+    inputs: Sequence[Array]
+    out: Array
+    d_out: Array
+    d_inputs: Sequence[Array]
+
+
 class Kernel(Op):
     """Its first input is a batch, with the rows on axis 0; any others are parameters."""
 
     def forward(self, plan: Plan, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
         raise NotImplementedError
 
-    def backward(
-        self,
-        plan: Plan,
-        node: Symbol,
-        inputs: Sequence[Array],
-        out: Array,
-        d_out: Array,
-        d_inputs: Sequence[Array],
-    ) -> Call:
-        """`d_inputs[0]` is None where there are parameters and the batch's gradient isn't needed."""
+    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
         raise NotImplementedError
 
     def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
@@ -49,11 +49,8 @@ class Backward(Op):
         forward, (d_out, out) = node.inputs[1], arrays
         assert isinstance(forward.op, Kernel)
         d_inputs = gradient_buffers(plan, node, forward.inputs)
-        plan.add(
-            forward.op.backward(
-                plan, forward, plan.remembered[forward], out, plan.contiguous(d_out), d_inputs
-            )
-        )
+        way = WayBack(plan.remembered[forward], out, plan.contiguous(d_out), d_inputs)
+        plan.add(forward.op.backward(plan, forward, way))
         return d_out
 
 
