@@ -1,6 +1,6 @@
-"""The channel: a socket from each follower to the coordinator, which carries raw float arrays for one leg.
+"""The channel: a socket from each follower to the coordinator, which carries raw float arrays.
 
-A step can't afford a Dask task, or even a Dask message. The channel admits only holders of the leg's random
+A step can't afford a Dask task, or even a Dask message. The channel admits only holders of the team's random
 token, uses the workers' certificates where Dask has TLS, and never parses what a stranger sends.
 """
 
@@ -11,7 +11,9 @@ import selectors
 import socket
 import ssl
 import struct
+import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +21,9 @@ TOKEN_BYTES = 32
 # The token, the follower's rank, and its offer of shared memory.
 _HELLO = struct.Struct(f"<{TOKEN_BYTES}sI24s")
 _POLL_SECONDS = 0.25
-_CONNECT_SECONDS = 10
+_CALL_SECONDS = 3
+# Longer than it takes to notice a frozen worker, so that a lost coordinator isn't taken for a firewall.
+_CALLING_SECONDS = 17
 _SILENCE_SECONDS = 20
 _MOST_STRANGERS = 128
 
@@ -74,21 +78,28 @@ class SocketLink:
 
 def connect(
     address: Address, token: bytes, rank: int, offer: bytes, tls: ssl.SSLContext | None, watch: Watch
-) -> SocketLink:
-    try:
-        connection = socket.create_connection(address, _CONNECT_SECONDS)
-    except OSError as error:
-        raise UnreachableError(f"{address[0]} port {address[1]}: {error}") from error
-    if tls:
-        # The first send shakes hands, and so waits under the watch until the coordinator's task starts.
-        connection = tls.wrap_socket(connection, do_handshake_on_connect=False)
-    link = SocketLink(connection, watch)
-    try:
-        link.send(_HELLO.pack(token, rank, offer))
-    except BaseException:
-        link.close()
-        raise
-    return link
+) -> tuple[SocketLink, bytes]:
+    """The link and the coordinator's one-byte answer. A follower that strangers have crowded out calls again."""
+    deadline = None
+    while True:
+        with ExitStack() as unless_admitted:
+            try:
+                connection = unless_admitted.enter_context(socket.create_connection(address, _CALL_SECONDS))
+                if tls:
+                    # The first send shakes hands, and so waits under the watch until the coordinator's task starts.
+                    connection = tls.wrap_socket(connection, do_handshake_on_connect=False)
+                link, answer = SocketLink(unless_admitted.enter_context(connection), watch), bytearray(1)
+                link.send(_HELLO.pack(token, rank, offer))
+                link.receive(answer)
+            except (OSError, LinkError) as error:
+                watch()
+                deadline = deadline or time.monotonic() + _CALLING_SECONDS
+                if time.monotonic() > deadline:
+                    raise UnreachableError(f"{address[0]} port {address[1]}: {error}") from error
+            else:
+                unless_admitted.pop_all()
+                return link, bytes(answer)
+        time.sleep(_POLL_SECONDS)
 
 
 @dataclass

@@ -17,7 +17,7 @@ from tidemill.errors import InputError, PassingError
 @contextmanager
 def connect(settings: ClusterConfig, standing: Access | None = None) -> Iterator[Client]:
     """`standing` is an embedded cluster that is already up. A configured one's certificates are Dask's business."""
-    # A leg's task carries the weights, by design.
+    # A task may carry the weights, by design.
     warnings.filterwarnings("ignore", "Sending large graph")
     with ExitStack() as stack:
         address, security = settings.address, None
@@ -39,5 +39,5 @@ def connect(settings: ClusterConfig, standing: Access | None = None) -> Iterator
                 f"Can't use cluster.address = {settings.address!r}: {error}. It looks like tcp://host:8786; "
                 "tls:// also needs the DASK_DISTRIBUTED__COMM__TLS__* variables."
             ) from error
-        with client, client.as_current():
+        with client:
             yield client

@@ -1,20 +1,22 @@
-"""Runs a plan's legs on whichever workers are alive, and a leg again after any failure."""
+"""Runs a plan's legs on whichever workers are alive, and a leg again after any failure.
+
+The driver has the state that the last leg ended with. Whenever the workers change or a leg fails, it forms a
+new team from that state.
+"""
 
 from __future__ import annotations
 
 import pickle
 import secrets
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing
 from typing import Any
-
-from distributed import Lock, fire_and_forget
 
 from tidemill.cluster import legs
 from tidemill.cluster.channel import TOKEN_BYTES, LinkError, UnreachableError
 from tidemill.cluster.errands import Errand
-from tidemill.cluster.flight import is_loss
-from tidemill.cluster.pool import MOST_ATTEMPTS, Pool, deadly
+from tidemill.cluster.flight import Flight, Task, WorkerLostError
+from tidemill.cluster.pool import MOST_ATTEMPTS, Pool, deadly, first_sentence
 from tidemill.errors import PassingError, TidemillError
 from tidemill.training.course import LegResult
 from tidemill.training.plan import Leg, Plan, State
@@ -29,138 +31,148 @@ _DEADLINE_LEGS = 20
 class _SetbackError(Exception):
     """A leg failed in a way that running it again may mend."""
 
-    def __init__(self, reason: str, deadly: bool = False) -> None:
+    def __init__(self, reason: str, lost: str | None = None) -> None:
         super().__init__(reason)
-        self.deadly = deadly
+        self.lost = lost
 
 
 class DaskCrew:
     def __init__(self, pool: Pool, plan: Plan) -> None:
-        self._pool, self._shards = pool, plan.diet.shards
-        self._run, self._plan = secrets.token_hex(8), pickle.dumps(plan)
-        # Two runs deadlock if each holds a thread that the other's leg needs. A dead holder frees it in 30 s.
-        self._turn = Lock("tidemill-leg")
-        self._warm: dict[str, range] = {}
+        self._pool, self._shards, self._plan = pool, plan.diet.shards, pickle.dumps(plan)
+        self._team = legs.Team(secrets.token_hex(8), b"")
+        self._members: list[str] = []
+        self._seats = ExitStack()
+        # What the coordinator holds, or None if the team can't go on.
+        self._state: State | None = None
         self._slowest = 0.0
-        self._reported_idle = 0
+        self._said: set[str] = set()
         self.machines: dict[str, str] = {}
         """Each worker's processor and libraries."""
         self.rows_read: dict[str, int] = {}
         """For each worker that has finished a leg, the rows that it has read for its present shards."""
 
     def run_leg(self, leg: Leg, state: State) -> LegResult:
-        attempts = 0
-        while True:
+        for attempt in range(1, MOST_ATTEMPTS + 1):
             try:
                 return self._attempt(leg, state)
             except _SetbackError as setback:
-                attempts += 1
-                if attempts == MOST_ATTEMPTS and setback.deadly:
-                    raise deadly("train") from None
-                if attempts == MOST_ATTEMPTS:
+                if setback.lost:
+                    self._pool.lose(setback.lost)
+                elif attempt < MOST_ATTEMPTS:
+                    self._pool.recover(f"Going on from step {leg.start:,} again: {setback}.")
+                else:
                     raise PassingError(
-                        f"Step {leg.start:,} failed {attempts} times. The last time: {setback}. A rerun resumes."
+                        f"Step {leg.start:,} failed {attempt} times. The last time: {setback}. A rerun resumes."
                     ) from None
-                self._pool.recoveries += 1
-                self._pool.progress.say(f"Going on from step {leg.start:,} again: {setback}.")
+        raise deadly("train")
 
     def close(self) -> None:
         """Free the workers' buffers, without waiting for any."""
-        message = Errand(legs.release, self._run).message
-        with suppress(PassingError):
-            for worker in self._warm.keys() & self._pool.roster.alive():
-                key = f"release-{secrets.token_hex(16)}"
-                fire_and_forget(
-                    self._pool.client.submit(
-                        pickle.loads, message, key=key, workers=[worker], allow_other_workers=True
-                    )
-                )
+        self._seats.close()
 
     def _attempt(self, leg: Leg, state: State) -> LegResult:
         started = time.perf_counter()
         workers = self._pool.workers()
-        teams = assign(self._shards, len(workers))
-        self._report_idle(len(workers))
-        posts = {workers[rank]: legs.Post(self._run, self._plan, teams, rank) for rank in range(len(teams))}
-        started += self._warm_up(posts, state)
-        (head, post), *others = posts.items()
-        token = secrets.token_bytes(TOKEN_BYTES)
-        with self._turn:
-            errands = {head: Errand(legs.coordinate, post, leg, state, token)}
-            if others:
-                address = self._all("channel", {head: Errand(legs.listen, self._run)})[head]
-                errands |= {worker: Errand(legs.follow, post, leg, address, token) for worker, post in others}
-            done = self._all("train", errands)
+        self._report_idle(workers)
+        held, self._state = self._state, None
+        if state is not held or workers[: self._shards] != self._members:
+            self._form(workers[: self._shards], state)
+            started = time.perf_counter()
+        head, *others = self._members
+        errands = {head: Errand(legs.coordinate, self._team, leg)}
+        done = self._all("train", errands | dict.fromkeys(others, Errand(legs.follow, self._team, leg)))
         self.rows_read |= {worker: each.rows_read for worker, each in done.items()}
         seconds = time.perf_counter() - started
-        self._slowest = max(self._slowest, seconds)
-        return LegResult(done[head].state, done[head].losses, seconds, len(posts))
+        self._state, self._slowest = done[head].state, max(self._slowest, seconds)
+        return LegResult(done[head].state, done[head].losses, seconds, len(done))
 
-    def _warm_up(self, posts: dict[str, legs.Post], state: State) -> float:
-        """Have each worker compile for its shards, and say how long that took."""
-        started = time.perf_counter()
-        cold = {worker: post for worker, post in posts.items() if self._warm.get(worker) != post.shards}
-        if not cold:
-            return 0.0
-        known = set(self.machines.values())
-        self.machines |= self._all(
-            "compile", {w: Errand(legs.warm_up, post, state) for w, post in cold.items()}
-        )
-        self._warm |= {worker: post.shards for worker, post in cold.items()}
+    def _form(self, members: list[str], state: State) -> None:
+        self._members = members
+        self._team = team = legs.Team(self._team.run, secrets.token_bytes(TOKEN_BYTES))
+        shares = assign(self._shards, len(members))
+        errands = {
+            worker: Errand(legs.take_seat, team, self._plan, shares, rank)
+            for rank, worker in enumerate(members)
+        }
+        # The old seats are given up only now, so that a worker whose shards stay the same keeps its samples.
+        with self._seats.pop_all():
+            seats = self._seats.enter_context(closing(self._pool.flight("seat", keep=True)))
+            address = self._await(seats, errands)[members[0]]
+        errands = {
+            worker: Errand(legs.join, team, address, rank, state.step)
+            if rank
+            else Errand(legs.admit, team, state)
+            for rank, worker in enumerate(members)
+        }
+        self.machines |= self._all("compile", errands)
         kinds = {description: worker for worker, description in self.machines.items()}
-        if len(kinds) > max(len(known), 1):
+        if len(kinds) > 1:
             listed = "; ".join(f"{worker} has {description}" for description, worker in kinds.items())
-            self._pool.progress.say(f"The workers differ, so a rerun may give other weights: {listed}.")
-        return time.perf_counter() - started
+            self._say_once("kinds", f"The workers differ, so a rerun may give other weights: {listed}.")
 
     def _all(self, name: str, errands: dict[str, Errand]) -> dict[str, Any]:
-        """Every worker's result. At the first failure, the other tasks are given up."""
+        with closing(self._pool.flight(name)) as flight:
+            return self._await(flight, errands)
+
+    def _await(self, flight: Flight, errands: dict[str, Errand]) -> dict[str, Any]:
+        """Every worker's result, or else the cause of the first failure."""
         allowed = max(_SHORTEST_DEADLINE, _DEADLINE_LEGS * self._slowest)
         deadline = time.monotonic() + allowed
         results: dict[str, Any] = {}
         failures: dict[str, Exception] = {}
-        with self._pool.flight(name) as flight:
-            for worker, errand in errands.items():
-                flight.send(worker, errand, None)
-            while flight.tasks and time.monotonic() < deadline:
-                for worker, _, outcome in flight.landings():
-                    (failures if isinstance(outcome, Exception) else results)[worker] = outcome
-                    if isinstance(outcome, Exception):
-                        patience = _INQUEST_SECONDS if isinstance(outcome, LinkError) else 0
-                        deadline = min(deadline, time.monotonic() + patience)
+        flight.send([Task(worker, errand) for worker, errand in errands.items()])
+        while flight.tasks and time.monotonic() < deadline:
+            for task, outcome in flight.landings():
+                (failures if isinstance(outcome, Exception) else results)[task.worker] = outcome
+                if isinstance(outcome, Exception):
+                    patience = _INQUEST_SECONDS if isinstance(outcome, LinkError) else 0
+                    deadline = min(deadline, time.monotonic() + patience)
         if failures:
-            raise self._cause(failures, list(errands))
+            raise self._cause(failures)
         if silent := errands.keys() - results.keys():
             self._slowest = 2 * allowed / _DEADLINE_LEGS
             raise _SetbackError(f"no answer in {allowed:.0f} s from {', '.join(sorted(silent))}")
         return results
 
-    def _cause(self, failures: dict[str, Exception], team: list[str]) -> Exception:
-        for worker, failure in failures.items():
-            if is_loss(failure):
-                return _SetbackError(f"worker {worker} was lost", deadly=True)
+    def _cause(self, failures: dict[str, Exception]) -> Exception:
+        roster, (head, *followers) = self._pool.roster, self._members
+        alive = roster.alive()
+        for worker in self._members:
+            if worker not in alive or isinstance(failures.get(worker), WorkerLostError):
+                return _SetbackError(f"worker {worker} was lost", lost=worker)
         for worker, failure in failures.items():
             if isinstance(failure, PassingError):
-                self._pool.roster.bench(worker)
-                return _SetbackError(f"worker {worker} says: {str(failure).partition('. ')[0]}")
+                roster.bench(worker)
+                return _SetbackError(f"worker {worker} says: {first_sentence(failure)}")
             if not isinstance(failure, LinkError):
                 return failure
         cut_off = [worker for worker, failure in failures.items() if isinstance(failure, UnreachableError)]
         if not cut_off:
-            return _SetbackError(f"a link to the coordinator on {team[0]} broke")
-        reason = f"{cut_off[0]} can't reach the coordinator at {failures[cut_off[0]]}"
-        if not self.rows_read and team[0] in self._pool.roster.alive():
+            return _SetbackError(f"a link to the coordinator on {head} broke")
+        reason = f"{cut_off[0]} can't reach the coordinator on {head}: {failures[cut_off[0]]}"
+        if not self.rows_read:
             return TidemillError(f"Worker {reason}. Let the workers connect to each other on any port.")
         # If nobody reaches the coordinator, the fault is more likely its own.
-        for worker in team[:1] if 1 < len(cut_off) == len(team) - 1 else cut_off:
-            self._pool.roster.bench(worker)
+        for worker in [head] if 1 < len(cut_off) == len(followers) else cut_off:
+            roster.bench(worker)
         return _SetbackError(f"worker {reason}")
 
-    def _report_idle(self, workers: int) -> None:
-        if workers > max(self._shards, self._reported_idle):
-            self._reported_idle = workers
-            self._pool.progress.say(
-                f"{workers - self._shards} of {workers} workers stay idle, since a batch has {self._shards} "
-                f"shard{'s' * (self._shards > 1)}. To use them, set training.shards = {workers}, with a "
-                "larger batch_size or with local_steps."
+    def _report_idle(self, workers: list[str]) -> None:
+        if len(workers) > self._shards:
+            self._say_once(
+                "idle",
+                f"{len(workers) - self._shards} of {len(workers)} workers stay idle, since a batch has "
+                f"{self._shards} shard{'s' * (self._shards > 1)}. To use them, set training.shards = "
+                f"{len(workers)}, with a larger batch_size or with local_steps.",
             )
+        elif len(workers) < self._shards and any(self._pool.fit[each].threads > 1 for each in workers):
+            self._say_once(
+                "threads",
+                "Training uses one thread of each worker. To use every core, start the workers with "
+                "--nworkers -1 --nthreads 1.",
+            )
+
+    def _say_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._pool.progress.say(message)

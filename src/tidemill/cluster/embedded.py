@@ -14,7 +14,9 @@ from dask.system import CPU_COUNT
 from distributed import LocalCluster, Security
 
 import tidemill_kernels
+from tidemill.cluster import forks
 from tidemill.cluster.access import Access
+from tidemill.cluster.fitness import build
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import InputError
 
@@ -22,14 +24,22 @@ _MOST_BY_DEFAULT = 8
 _SETTINGS = {
     # Its sampling thread would take the GIL from the step a hundred times a second.
     "distributed.worker.profile.enabled": False,
-    # At Dask's own threshold, glibc maps and unmaps every chunk that a worker reads.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 * 2**20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+    "distributed.worker.multiprocessing-method": forks.METHOD,
+    # By default, any web page that the user visits could read the dashboard.
+    "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin": [
+        "127.0.0.1:*",
+        "localhost:*",
+    ],
+    "distributed.worker.http.routes": [],
+    "distributed.nanny.pre-spawn-environ": {} if forks.METHOD == "forkserver" else forks.ENVIRONMENT,
 }
 
 
 class EmbeddedCluster(LocalCluster):
     def __init__(self, settings: ClusterConfig, dashboard_port: int | None = None) -> None:
+        forks.start_fork_server()
+        # Now, as in the fork server.
+        build()
         gpus = 0 if settings.device == "cpu" else tidemill_kernels.gpu_count()
         if settings.device == "cuda" and not gpus:
             raise InputError(
@@ -38,31 +48,43 @@ class EmbeddedCluster(LocalCluster):
             )
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._gpus = (visible.split(",") if visible else [str(index) for index in range(gpus)])[:gpus]
-        dask.config.set(_SETTINGS)
         self._keys: Any = Security.temporary()
-        super().__init__(  # type: ignore[no-untyped-call]
-            n_workers=settings.workers or gpus or min(CPU_COUNT, _MOST_BY_DEFAULT),
-            threads_per_worker=1,
-            host="127.0.0.1",
-            protocol="tls://",
-            security=self._keys,
-            # The scheduler always serves HTTP, and on every interface unless this names a host.
-            dashboard_address=f"127.0.0.1:{dashboard_port or 0}",
-            scheduler_kwargs={"dashboard": dashboard_port is not None},
-            worker_dashboard_address=None,
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-        )
+        dask.config.set(_SETTINGS)
+        # The scheduler's pages ask for no password, so it serves none unless the dashboard is wanted.
+        with dask.config.set({"distributed.scheduler.http.routes": []} if dashboard_port is None else {}):
+            super().__init__(  # type: ignore[no-untyped-call]
+                # LocalCluster makes its first workers without `new_worker_spec`.
+                n_workers=0,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                protocol="tls://",
+                security=self._keys,
+                # The scheduler always serves HTTP, and on every interface unless this names a host.
+                dashboard_address=f"127.0.0.1:{dashboard_port or 0}",
+                scheduler_kwargs={"dashboard": dashboard_port is not None},
+                worker_dashboard_address=None,
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+        try:
+            self.scale(settings.workers or gpus or min(CPU_COUNT, _MOST_BY_DEFAULT))  # type: ignore[no-untyped-call]
+            self.sync(self._started)  # type: ignore[no-untyped-call]
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def access(self) -> Access:
         return Access(self.scheduler_address, self._keys.tls_client_cert, self._keys.tls_client_key)
 
     def new_worker_spec(self) -> dict[Any, Any]:
-        """Each new worker sees one GPU: the one with the fewest workers."""
+        """A new worker has this process's present environment, and one GPU: that with the fewest workers."""
         ((name, spec),) = super().new_worker_spec().items()  # type: ignore[no-untyped-call]
+        environment = {**os.environ, **forks.ENVIRONMENT}
         if self._gpus:
             taken = [each["options"]["env"]["CUDA_VISIBLE_DEVICES"] for each in self.worker_spec.values()]
-            environment = {"CUDA_VISIBLE_DEVICES": min(self._gpus, key=taken.count)}
-            spec = {**spec, "options": {**spec["options"], "env": environment}}
-        return {name: spec}
+            environment["CUDA_VISIBLE_DEVICES"] = min(self._gpus, key=taken.count)
+        return {name: {**spec, "options": {**spec["options"], "env": environment}}}
+
+    async def _started(self) -> None:
+        await self

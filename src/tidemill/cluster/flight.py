@@ -6,70 +6,104 @@ worker for five minutes, and could put two tasks of one leg on the same thread.
 
 from __future__ import annotations
 
+import asyncio
+import concurrent.futures
 import pickle
 import time
 import uuid
-from collections.abc import Iterator
-from concurrent.futures import CancelledError
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
+from dask.base import annotate
 from distributed import Client, Future, KilledWorker
 
 from tidemill.cluster.errands import Errand
-from tidemill.cluster.roster import FROZEN_SECONDS, Roster
+from tidemill.cluster.roster import NO_SCHEDULER, Roster
 
 POLL_SECONDS = 0.2
+# On a large cluster, the scheduler takes a while to list its workers.
+_MOST_TIME_POLLING = 0.2
 
 
 class WorkerLostError(Exception):
     """A task's worker died, froze or was cut off."""
 
 
+class Task(NamedTuple):
+    worker: str
+    errand: Errand
+    label: int = 0
+
+
 class Flight:
-    """Closing it cancels the tasks that are left."""
+    """Closing it cancels the tasks that are left. With `keep`, it also holds the finished ones until then."""
 
-    def __init__(self, client: Client, roster: Roster, name: str) -> None:
-        self._client, self._roster, self._name = client, roster, name
-        self.tasks: dict[Future[Any], tuple[str, Any]] = {}
-        self._finished: SimpleQueue[Future[Any]] = SimpleQueue()
-        self._polled = time.monotonic()
+    def __init__(self, client: Client, roster: Roster, name: str, keep: bool = False) -> None:
+        self._client, self._roster, self._name, self._keep = client, roster, name, keep
+        self.tasks: dict[concurrent.futures.Future[Any], tuple[Task, Future[Any]]] = {}
+        self._kept: list[Future[Any]] = []
+        self._finished: SimpleQueue[concurrent.futures.Future[Any]] = SimpleQueue()
+        self._poll_due = time.monotonic() + POLL_SECONDS
 
-    def send(self, worker: str, errand: Errand, label: Any) -> None:
+    def send(self, tasks: Sequence[Task]) -> None:
+        """Tasks that are sent together get one place in the scheduler's order, which every worker follows.
+
+        So two runs can't deadlock by each holding a thread that the other's leg needs, and there is no lock
+        for a dead driver to leave behind.
+        """
         # The dashboard names a task by its key, less the hexadecimal part.
-        key = f"{self._name}-{uuid.uuid4().hex}"
-        future = self._client.submit(pickle.loads, errand.message, key=key, workers=[worker], pure=False)
-        self.tasks[future] = worker, label
-        future.add_done_callback(self._finished.put)
+        pins = {f"{self._name}-{uuid.uuid4().hex}": task.worker for task in tasks}
+        messages = [task.errand.message for task in tasks]
+        with annotate(workers=pins.get):
+            futures = self._client.map(pickle.loads, messages, key=list(pins), pure=False, fifo_timeout="0s")
+        loop: Any = self._client.loop
+        for task, future in zip(tasks, futures, strict=True):
+            outcome = asyncio.run_coroutine_threadsafe(self._fetch(future), loop.asyncio_loop)
+            self.tasks[outcome] = task, future
+            outcome.add_done_callback(self._finished.put)
 
-    def landings(self) -> Iterator[tuple[str, Any, Any]]:
-        """The worker, label and outcome (a result or an exception) of what ends in the next moment."""
+    def landings(self) -> Iterator[tuple[Task, Any]]:
+        """The tasks that end in the next moment, each with its outcome: a result or an exception."""
         with suppress(Empty):
-            future = self._finished.get(timeout=POLL_SECONDS)
-            if future in self.tasks:
-                yield *self.tasks.pop(future), self._outcome(future)
-        if self.tasks and time.monotonic() - self._polled > POLL_SECONDS:
-            alive, self._polled = self._roster.alive(), time.monotonic()
-            for future, (worker, label) in list(self.tasks.items()):
-                if worker not in alive:
-                    del self.tasks[future]
-                    future.release()
-                    yield worker, label, WorkerLostError()
+            outcome = self._finished.get(timeout=POLL_SECONDS)
+            while True:
+                if outcome in self.tasks:
+                    result = (
+                        WorkerLostError() if outcome.cancelled() else outcome.exception() or outcome.result()
+                    )
+                    yield self._end(outcome), result
+                outcome = self._finished.get_nowait()
+        if self.tasks and (started := time.monotonic()) > self._poll_due:
+            alive = set(self._roster.alive())
+            self._poll_due = started + max(POLL_SECONDS, (time.monotonic() - started) / _MOST_TIME_POLLING)
+            for outcome, (task, _) in list(self.tasks.items()):
+                if task.worker not in alive:
+                    yield self._end(outcome), WorkerLostError()
 
     def close(self) -> None:
-        while self.tasks:
-            self.tasks.popitem()[0].release()
+        for outcome in list(self.tasks):
+            self._end(outcome)
+        while self._kept:
+            self._kept.pop().release()
 
-    @staticmethod
-    def _outcome(future: Future[Any]) -> Any:
-        try:
-            return future.exception() if future.status == "error" else future.result(FROZEN_SECONDS)
-        except (TimeoutError, CancelledError):
-            return WorkerLostError()
-        finally:
+    def _end(self, outcome: concurrent.futures.Future[Any]) -> Task:
+        task, future = self.tasks.pop(outcome)
+        if outcome.cancel() or not self._keep:
             future.release()
+        else:
+            self._kept.append(future)
+        return task
 
-
-def is_loss(outcome: Any) -> bool:
-    return isinstance(outcome, WorkerLostError | KilledWorker)
+    async def _fetch(self, future: Future[Any]) -> Any:
+        if error := await future.exception():
+            return WorkerLostError() if isinstance(error, KilledWorker) else error
+        if future.status == "finished":
+            # Client.gather would join this to other fetches, which one frozen worker would then hold up.
+            scheduler: Any = self._client.scheduler
+            with suppress(*NO_SCHEDULER):
+                answer = await scheduler.gather(keys=[future.key])
+                if answer["status"] == "OK":
+                    return answer["data"][future.key]
+        return WorkerLostError()

@@ -1,17 +1,23 @@
-"""What a worker runs for a leg: warm up, open the channel, and coordinate or follow."""
+"""What a worker runs for its team: take a seat, join the channel, and then coordinate or follow leg after leg.
+
+A seat holds the trainer, the links and, on the coordinator, the state, so a leg's tasks carry almost nothing.
+It lasts as long as Dask holds the result of `take_seat`, and so never outlives its driver.
+"""
 
 from __future__ import annotations
 
 import pickle
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
-from distributed import get_worker
-from distributed.comm.addressing import get_address_host
+import numpy as np
+from distributed import Worker, get_worker
 
-from tidemill.cluster.channel import Address, LinkError, Listener, Watch, connect
+from tidemill.cluster.channel import Address, LinkError, Listener, connect
 from tidemill.cluster.shared_memory import MemoryLink, Offer, Region, take_up
 from tidemill.training.device_check import compare_with_cpu
 from tidemill.training.links import Link
@@ -20,27 +26,16 @@ from tidemill.training.shards import subtrees
 from tidemill.training.trainer import Trainer
 
 _SOCKET, _MEMORY = b"s", b"m"
-# A driver that died never says that it is done, so a worker keeps only the latest runs' buffers.
-_KEPT_TRAINERS = 2
-_CHECKED_ROWS = 64
-
-_lock = threading.Lock()
-_trainers: dict[str, Trainer] = {}
-_listeners: dict[str, Listener] = {}
+_CHECKED_ROWS = 512
+_HOLD_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Post:
-    """A worker's place in a run. The plan is pickled, since a worker that has its trainer needn't open it."""
+class Team:
+    """The workers that compute a run's legs until one comes or goes. `token` admits them to the channel."""
 
     run: str
-    plan: bytes
-    teams: list[range]
-    rank: int
-
-    @property
-    def shards(self) -> range:
-        return self.teams[self.rank]
+    token: bytes
 
 
 @dataclass(frozen=True)
@@ -48,95 +43,129 @@ class Done:
     rows_read: int
     state: State | None = None
     losses: Floats | None = None
+    seconds: float = 0.0
 
 
-def warm_up(post: Post, state: State) -> str:
-    """Compile the kernels, and describe the processor and libraries."""
-    with _trainer(post) as trainer:
-        plan, backend = trainer.plan, trainer.backend
-        trainer.warm_up(state)
-        if backend.device != "cpu":
-            _, (rows, *_) = next(trainer.feed.batches(state.step, state.step + 1))
-            x, y = (backend.download(each[rows[:_CHECKED_ROWS]]) for each in (trainer.feed.x, trainer.feed.y))
-            if len(x):
-                compare_with_cpu(plan.network, plan.loss, plan.optimiser, backend, state.weights, x, y)
-        return backend.description
+@dataclass
+class _Seat:
+    """`turn` goes with the trainer: a task of a leg that was given up may still be using it in another thread."""
+
+    team: Team
+    shares: list[range]
+    trainer: Trainer
+    turn: threading.Lock
+    sockets: ExitStack = field(default_factory=ExitStack)
+    links: list[Link] = field(default_factory=list)
+    listener: Listener = field(init=False)
+    state: State = field(init=False)
 
 
-def listen(run: str) -> Address:
+# By worker and run, since several workers may share a process.
+_seats: WeakValueDictionary[tuple[str, str], _Seat] = WeakValueDictionary()
+
+
+def take_seat(team: Team, plan: bytes, shares: list[range], rank: int) -> Address | None:
+    """`shares` are each rank's shards. A coordinator with followers says where they can join it."""
     worker = get_worker()
+    earlier = _seats.get((worker.address, team.run))
+    if earlier and earlier.trainer.shards == shares[rank]:
+        seat = _Seat(team, shares, earlier.trainer, earlier.turn)
+    else:
+        seat = _Seat(team, shares, Trainer(pickle.loads(plan), shares[rank]), threading.Lock())
+    _seats[worker.address, team.run] = seat
+    threading.Thread(target=_hold, args=(worker, worker.get_current_task(), seat), daemon=True).start()
+    if rank or len(shares) == 1:
+        return None
     listener = Listener(worker.ip, worker.security.get_listen_args("worker")["ssl_context"])
-    if abandoned := _listeners.pop(run, None):
-        abandoned.close()
-    _listeners[run] = listener
-    return get_address_host(worker.address), listener.port
+    seat.listener = seat.sockets.enter_context(closing(listener))
+    return worker.ip, listener.port
 
 
-def coordinate(post: Post, leg: Leg, state: State, token: bytes) -> Done:
-    with _trainer(post) as trainer, ExitStack() as sockets:
-        followers: list[tuple[Link, range]] = []
-        if others := post.teams[1:]:
-            joined = _listeners.pop(post.run).admit(token, len(others), _watch())
+def admit(team: Team, state: State) -> str:
+    """Take in the followers, compile the kernels, and describe the processor and libraries."""
+    with _seated(team) as seat:
+        seat.state = state
+        if others := seat.shares[1:]:
+            joined = seat.listener.admit(team.token, len(others), _watch)
             for link, _ in joined:
-                sockets.callback(link.close)
+                seat.sockets.callback(link.close)
             for (link, offer), shards in zip(joined, others, strict=True):
-                region = take_up(offer, *_room(trainer, shards))
+                region = take_up(offer, *_room(seat.trainer, shards))
                 link.send(_MEMORY if region else _SOCKET)
-                followers.append((MemoryLink(region, link, coordinating=True) if region else link, shards))
-        state, losses = trainer.coordinate(leg, state, followers)
-        return Done(trainer.feed.rows_read, state, losses)
+                link.send(state.weights)
+                seat.links.append(MemoryLink(region, link, coordinating=True) if region else link)
+        return _warm_up(seat.trainer, state)
 
 
-def follow(post: Post, leg: Leg, address: Address, token: bytes) -> Done:
+def join(team: Team, address: Address, rank: int, step: int) -> str:
+    """A follower's side of `admit`."""
     tls = get_worker().connection_args["ssl_context"]
-    with (
-        _trainer(post) as trainer,
-        closing(Offer()) as offer,
-        closing(connect(address, token, post.rank, offer.message, tls, _watch())) as link,
-    ):
-        answer = bytearray(1)
-        link.receive(answer)
-        if answer == _MEMORY:
-            region = Region(offer.descriptor, *_room(trainer, trainer.shards))
-            trainer.follow(leg, MemoryLink(region, link, coordinating=False))
-        else:
-            trainer.follow(leg, link)
-        return Done(trainer.feed.rows_read)
+    with _seated(team) as seat, closing(Offer()) as offer:
+        trainer = seat.trainer
+        link, answer = connect(address, team.token, rank, offer.message, tls, _watch)
+        seat.sockets.callback(link.close)
+        region = Region(offer.descriptor, *_room(trainer, trainer.shards)) if answer == _MEMORY else None
+        seat.links.append(MemoryLink(region, link, coordinating=False) if region else link)
+        weights = np.empty(trainer.plan.network.size, np.float32)
+        link.receive(weights)
+        return _warm_up(
+            trainer, State(step, weights, (np.zeros_like(weights),) * len(trainer.plan.rule.slots))
+        )
 
 
-def release(run: str) -> None:
-    if listener := _listeners.pop(run, None):
-        listener.close()
-    if trainer := _trainers.pop(run, None):
-        trainer.feed.close()
+def coordinate(team: Team, leg: Leg) -> Done:
+    started = time.perf_counter()
+    with _seated(team) as seat:
+        followers = list(zip(seat.links, seat.shares[1:], strict=True))
+        seat.state, losses = seat.trainer.coordinate(leg, seat.state, followers)
+        return Done(seat.trainer.feed.rows_read, seat.state, losses, time.perf_counter() - started)
+
+
+def follow(team: Team, leg: Leg) -> Done:
+    with _seated(team) as seat:
+        seat.trainer.follow(leg, seat.links[0])
+        return Done(seat.trainer.feed.rows_read)
+
+
+def _hold(worker: Worker, key: object, seat: _Seat) -> None:
+    while key in worker.state.tasks:
+        time.sleep(_HOLD_SECONDS)
+    with seat.turn:
+        seat.sockets.close()
 
 
 @contextmanager
-def _trainer(post: Post) -> Iterator[Trainer]:
-    """Taken out of the cache while in use: a task of an abandoned leg may still be running in another thread."""
-    trainer = _trainers.pop(post.run, None)
-    if trainer is None or trainer.shards != post.shards:
-        del trainer
-        trainer = Trainer(pickle.loads(post.plan), post.shards)
-    try:
-        yield trainer
-    finally:
-        with _lock:
-            _trainers[post.run] = trainer
-            for run in list(_trainers)[:-_KEPT_TRAINERS]:
-                release(run)
+def _seated(team: Team) -> Iterator[_Seat]:
+    seat = _seats.get((get_worker().address, team.run))
+    if seat is None or seat.team != team:
+        raise LinkError("the worker has left the team")
+    with seat.turn:
+        try:
+            yield seat
+        except BaseException:
+            # So that nobody waits for this worker.
+            seat.sockets.close()
+            raise
+
+
+def _warm_up(trainer: Trainer, state: State) -> str:
+    plan, backend = trainer.plan, trainer.backend
+    trainer.warm_up(state)
+    if backend.device != "cpu":
+        _, (rows, *_) = next(trainer.feed.batches(state.step, state.step + 1))
+        x, y = (backend.download(each[rows[:_CHECKED_ROWS]]) for each in (trainer.feed.x, trainer.feed.y))
+        if len(x):
+            compare_with_cpu(plan.network, plan.loss, plan.optimiser, backend, state.weights, x, y)
+    return backend.description
 
 
 def _room(trainer: Trainer, shards: range) -> tuple[int, int]:
     return trainer.plan.network.size, len(list(subtrees(range(trainer.plan.diet.shards), shards)))
 
 
-def _watch() -> Watch:
+def _watch() -> None:
+    """A cancelled task keeps its thread until it returns, so a task that waits has to ask."""
     worker = get_worker()
-    task = worker.state.tasks[worker.get_current_task()]
-
-    def watch() -> None:
-        if task.state != "executing" or worker.status.name.startswith("clos"):
-            raise LinkError("the leg was given up")
-
-    return watch
+    task = worker.state.tasks.get(worker.get_current_task())
+    if task is None or task.state != "executing" or worker.status.name in ("closing", "closed"):
+        raise LinkError("the leg was given up")

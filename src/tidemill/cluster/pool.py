@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from typing import Any, TypeVar
 
 from distributed import Client
 
 from tidemill.cluster.errands import Errand
-from tidemill.cluster.fitness import Fitness, build, examine
-from tidemill.cluster.flight import POLL_SECONDS, Flight, is_loss
+from tidemill.cluster.fitness import Fitness, build, examine, fault
+from tidemill.cluster.flight import POLL_SECONDS, Flight, Task, WorkerLostError
 from tidemill.cluster.roster import Roster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError, TidemillError
@@ -23,8 +23,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MOST_ATTEMPTS = 4
-# A second task waits on each worker, so that it doesn't idle while the driver hears of the first.
-_TASKS_PER_WORKER = 2
+_LISTING_SECONDS = 1
 
 
 class Pool:
@@ -33,106 +32,142 @@ class Pool:
     def __init__(
         self, client: Client, settings: ClusterConfig, store: Store, marker: str, progress: Progress
     ) -> None:
-        self.client, self.roster, self.progress = client, Roster(client), progress
+        self.roster, self.progress = Roster(client), progress
         self.recoveries = 0
-        self._settings = settings
-        self._examination = Errand(examine, store, marker, settings.device != "cpu")
-        self._fit: dict[str, Fitness] = {}
+        self.fit: dict[str, Fitness] = {}
+        self.files: list[str] = []
+        """Sample files that a worker who joins must see, to be given tasks that may read any."""
+        self._client, self._settings, self._store, self._marker = client, settings, store, marker
         self._unfit: set[str] = set()
+        self._present: set[str] = set()
         self._on_gpus: bool | None = None
 
     def workers(self) -> list[str]:
         """The workers to use now. It waits for one if need be, and examines any that are new."""
-        deadline, said = time.monotonic() + self._settings.wait_seconds, False
+        deadline = None
         while True:
-            usable = [worker for worker in self.roster.usable() if worker not in self._unfit]
-            self._examine([worker for worker in usable if worker not in self._fit])
-            if workers := [worker for worker in usable if worker in self._fit]:
-                return workers
+            alive = [worker for worker in self.roster.alive() if worker not in self._unfit]
+            for worker in sorted(self._present.difference(alive)):
+                self.lose(worker)
+            self._examine([worker for worker in alive if worker not in self.fit])
+            if workers := [worker for worker in alive if worker in self.fit]:
+                self._present = set(workers)
+                return self.roster.preferred(workers)
+            if deadline is None:
+                deadline = time.monotonic() + self._settings.wait_seconds
+                self.progress.say(f"No workers. Waiting up to {self._settings.wait_seconds:g} s for one.")
             if time.monotonic() > deadline:
                 raise PassingError(
                     f"No worker came in {self._settings.wait_seconds:g} s (cluster.wait_seconds). "
                     "Start some and run again to resume."
                 )
-            if not said:
-                self.progress.say(f"No workers. Waiting up to {self._settings.wait_seconds:g} s for one.")
-                said = True
             time.sleep(POLL_SECONDS)
 
     def on_gpus(self) -> bool:
         self.workers()
         return bool(self._on_gpus)
 
-    def flight(self, name: str) -> closing[Flight]:
-        return closing(Flight(self.client, self.roster, name))
+    def lose(self, worker: str) -> None:
+        """A loss counts once, however many tasks it took."""
+        if worker in self._present:
+            self._present.remove(worker)
+            self.recover(f"Lost worker {worker}. Its work is done again without it.")
 
-    def together(self, name: str, errands: Mapping[str, Errand]) -> dict[str, Any]:
-        """The outcome of one errand on each of some workers."""
-        outcomes = {}
-        with self.flight(name) as flight:
-            for worker, errand in errands.items():
-                flight.send(worker, errand, None)
-            while flight.tasks:
-                outcomes.update({worker: outcome for worker, _, outcome in flight.landings()})
-        return outcomes
+    def recover(self, message: str) -> None:
+        self.recoveries += 1
+        self.progress.say(message)
+
+    def flight(self, name: str, keep: bool = False) -> Flight:
+        return Flight(self._client, self.roster, name, keep)
 
     def everywhere(self, name: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        """A call's outcome on each worker that lives to tell."""
+        """A call's outcome on each worker that lives to tell, in the order of `workers`."""
         errand = Errand(function, *arguments)
         for _ in range(MOST_ATTEMPTS):
-            outcomes = self.together(name, dict.fromkeys(self.workers(), errand))
-            if told := {worker: each for worker, each in outcomes.items() if not is_loss(each)}:
+            if told := self._ask(name, errand, self._readers()):
                 return told
         raise deadly(name)
 
     def __call__(self, name: str, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-        waiting = deque(enumerate(items))
+        inputs = list(items)
+        waiting = deque(range(len(inputs)))
         results: dict[int, Result] = {}
-        total, losses = len(waiting), Counter[int]()
+        failures = Counter[int]()
         workers: list[str] = []
-        listed = 0.0
-        with self.flight(name) as flight:
-            while len(results) < total:
-                if waiting and time.monotonic() - listed > 1:
-                    workers, listed = self.workers(), time.monotonic()
-                busy = Counter(worker for worker, _ in flight.tasks.values())
-                while waiting and busy[worker := min(workers, key=busy.__getitem__)] < _TASKS_PER_WORKER:
-                    index, item = waiting.popleft()
-                    flight.send(worker, Errand(function, item), (index, item))
-                    busy[worker] += 1
-                for worker, (index, item), outcome in flight.landings():
+        listing_due = 0.0
+        with closing(self.flight(name)) as flight:
+            while len(results) < len(inputs):
+                if waiting and time.monotonic() > listing_due:
+                    workers, listing_due = self._readers(), time.monotonic() + _LISTING_SECONDS
+                places = self._places(workers, flight)[: len(waiting)]
+                if indices := [waiting.popleft() for _ in places]:
+                    errands = (Errand(function, inputs[index]) for index in indices)
+                    flight.send(list(map(Task, places, errands, indices)))
+                for (worker, _, index), outcome in flight.landings():
                     if not isinstance(outcome, Exception):
                         results[index] = outcome
-                        self.progress.advance(name, len(results), total)
-                    elif is_loss(outcome) or isinstance(outcome, PassingError):
-                        losses[index] += 1
-                        if losses[index] == MOST_ATTEMPTS:
-                            raise deadly(name) if is_loss(outcome) else outcome
-                        self.recoveries += worker in workers
-                        self.roster.bench(worker)
-                        workers, listed = [other for other in workers if other != worker], 0.0
-                        waiting.appendleft((index, item))
-                    else:
-                        raise outcome
-        return [results[index] for index in range(total)]
+                        self.progress.advance(name, len(results), len(inputs))
+                        continue
+                    failures[index] += 1
+                    self._excuse(name, worker, outcome, failures[index])
+                    waiting.appendleft(index)
+                    listing_due = 0.0
+        return [results[index] for index in range(len(inputs))]
+
+    def _readers(self) -> list[str]:
+        workers = self.workers()
+        return [worker for worker in workers if not self.fit[worker].blind] or workers
+
+    def _places(self, workers: list[str], flight: Flight) -> list[str]:
+        """A worker for each free place, emptiest first. One more task waits on each, so that it never idles."""
+        busy = Counter(task.worker for task, _ in flight.tasks.values())
+        free = [(place, each) for each in workers for place in range(busy[each], self.fit[each].threads + 1)]
+        return [worker for _, worker in sorted(free, key=lambda pair: pair[0])]
+
+    def _excuse(self, name: str, worker: str, failure: Exception, count: int) -> None:
+        """Raise, unless the task is worth another attempt."""
+        if isinstance(failure, WorkerLostError):
+            self.lose(worker)
+            if count == MOST_ATTEMPTS:
+                raise deadly(name)
+        elif isinstance(failure, PassingError) and count < MOST_ATTEMPTS:
+            self.roster.bench(worker)
+            self.recover(f"A task is done again, since worker {worker} says: {first_sentence(failure)}.")
+        else:
+            raise failure
+
+    def _ask(self, name: str, errand: Errand, workers: list[str]) -> dict[str, Any]:
+        outcomes = {}
+        with closing(self.flight(name)) as flight:
+            flight.send([Task(worker, errand) for worker in workers])
+            while flight.tasks:
+                outcomes.update({task.worker: outcome for task, outcome in flight.landings()})
+        return {each: outcomes[each] for each in workers if not isinstance(outcomes[each], WorkerLostError)}
 
     def _examine(self, workers: list[str]) -> None:
         """A fault in one of the first workers stops the run. A later worker is only left out."""
-        first = self._on_gpus is None
-        outcomes = self.together("check", dict.fromkeys(workers, self._examination))
-        outcomes = {worker: outcome for worker, outcome in outcomes.items() if not is_loss(outcome)}
+        if not workers:
+            return
+        first, device = self._on_gpus is None, self._settings.device
+        errand = Errand(examine, build(), self._store.location, self._marker, self.files, device != "cpu")
+        outcomes = self._ask("check", errand, workers)
         if first and outcomes:
-            gpus = all(isinstance(outcome, Fitness) and outcome.gpus for outcome in outcomes.values())
-            self._on_gpus = self._settings.device == "cuda" or gpus
+            gpus = all(outcome.gpus for outcome in outcomes.values() if isinstance(outcome, Fitness))
+            self._on_gpus = device == "cuda" or gpus
         for worker, outcome in outcomes.items():
-            fault = _fault(outcome, bool(self._on_gpus))
-            if fault is None:
-                self._fit[worker] = outcome
-            elif first:
-                raise TidemillError(f"Worker {worker} {fault}")
-            else:
+            reason = fault(outcome, bool(self._on_gpus))
+            if reason and first:
+                raise TidemillError(f"Worker {worker} {reason}")
+            if reason:
                 self._unfit.add(worker)
-                self.progress.say(f"Worker {worker} is left out. It {fault}")
+                self.progress.say(f"Worker {worker} is left out. It {reason}")
+                continue
+            self.fit[worker] = outcome
+            if not first:
+                limit = (
+                    f", for training only. There, {first_sentence(outcome.blind)}" if outcome.blind else ""
+                )
+                self.progress.say(f"Worker {worker} has joined{limit}.")
 
 
 def deadly(name: str) -> PassingError:
@@ -142,13 +177,6 @@ def deadly(name: str) -> PassingError:
     )
 
 
-def _fault(outcome: Any, needs_gpu: bool) -> str | None:
-    if isinstance(outcome, TidemillError):
-        return f"can't reach the store: {str(outcome).rstrip('.')}. Give it the same folder or credentials."
-    if not isinstance(outcome, Fitness):
-        return f"can't run Tidemill ({outcome!r}). Install Tidemill {build()} there."
-    if outcome.build != build():
-        return f"has Tidemill {outcome.build}, and this machine {build()}. Install the same on both."
-    if needs_gpu and not outcome.gpus:
-        return "has no GPU that CuPy can use. Install the cuda12 or cuda13 extra, or set cluster.device."
-    return None
+def first_sentence(message: object) -> str:
+    """A failure without its advice, which is for a run that has stopped."""
+    return str(message).partition(". ")[0].rstrip(".")

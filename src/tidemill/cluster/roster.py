@@ -13,6 +13,8 @@ from tidemill.errors import PassingError
 FROZEN_SECONDS = 15
 _BENCH_SECONDS = 300
 _ANSWER_SECONDS = 60
+NO_SCHEDULER = OSError, AttributeError, RuntimeError
+"""What a call to a lost scheduler raises, by how far the client has got with closing."""
 
 
 class Roster:
@@ -28,12 +30,13 @@ class Roster:
             # Client.scheduler_info would answer from its cache if the scheduler were gone.
             scheduler: Any = self._client.scheduler
             cluster = self._client.sync(scheduler.identity, n_workers=-1, callback_timeout=_ANSWER_SECONDS)
-        except (OSError, AttributeError, RuntimeError) as error:
+        except NO_SCHEDULER as error:
             raise PassingError("Lost the Dask scheduler. Run again to resume once it is back.") from error
         now, workers = time.monotonic(), cluster["workers"]
         self._beats = {address: beat for address, beat in self._beats.items() if address in workers}
         for address in sorted(workers):
-            heard = workers[address]["last_seen"]
+            # A worker that Dask has paused for lack of memory starts no task, so it is as good as frozen.
+            heard = workers[address]["last_seen"] if workers[address]["status"] == "running" else 0.0
             if address not in self._beats or self._beats[address][0] != heard:
                 self._beats[address] = heard, now
         return [
@@ -42,10 +45,10 @@ class Roster:
             if now - seen < FROZEN_SECONDS and workers[address]["status"] in ("running", "paused")
         ]
 
-    def usable(self) -> list[str]:
-        """The living workers that are not on the bench; or all of them, if all are."""
-        alive, now = self.alive(), time.monotonic()
-        return [address for address in alive if self._benched.get(address, 0) < now] or alive
+    def preferred(self, workers: list[str]) -> list[str]:
+        """Those that are not on the bench; or all, if all are."""
+        now = time.monotonic()
+        return [address for address in workers if self._benched.get(address, 0) < now] or workers
 
     def bench(self, address: str) -> None:
         self._benched[address] = time.monotonic() + _BENCH_SECONDS

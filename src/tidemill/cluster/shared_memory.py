@@ -103,8 +103,9 @@ class MemoryLink:
             if waited < _YIELD_SECONDS:
                 # The other worker may be waiting for this very core.
                 os.sched_yield()
-                continue
-            time.sleep(min(waited / 50, _LONGEST_NAP))
-            self._watch()
+            else:
+                time.sleep(min(waited / 50, _LONGEST_NAP))
+                self._watch()
+            # Polling also lets go of the GIL, for which the thread that reads samples may be waiting.
             if self._hang_up.poll(0) and self._counters[self._in] == self._received:
                 raise LinkError("the other end closed the link")

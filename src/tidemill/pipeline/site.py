@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tidemill.cluster.access import Access
+from tidemill.cluster.forks import start_fork_server
 from tidemill.config.settings import Config
 from tidemill.errors import InputError, TidemillError
 from tidemill.progress import Progress
@@ -36,10 +37,11 @@ class Site(ExitStack):
 
     @cached_property
     def pool(self) -> Pool:
+        self._progress.advance("start workers", 0, None)
+        self._prepare()
         from tidemill.cluster.connection import connect
         from tidemill.cluster.pool import Pool
 
-        self._progress.advance("start workers", 0, None)
         store = Store(self._config.store)
         marker = self.enter_context(marked(store))
         client = self.enter_context(connect(self._config.cluster, self._standing))
@@ -61,6 +63,7 @@ class Site(ExitStack):
         """Map light work where the sample files can be read: here, unless the cluster is somebody else's."""
         if self._config.cluster.address:
             return self.pool(name, function, items)
+        self._prepare()
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
             return list(threads.map(function, items))
 
@@ -69,18 +72,38 @@ class Site(ExitStack):
         arguments = list(patterns), self._config.data.test, set(known), self._config.store
         if not self._config.cluster.address:
             return survey(*arguments)
-        earlier = self.pool.everywhere("find", survey, *arguments)
-        if all(isinstance(each, InputError) for each in earlier.values()):
-            raise next(iter(earlier.values()))
-        found = {each.name: each for seen in earlier.values() if isinstance(seen, list) for each in seen}
-        if all(isinstance(seen, list) and len(seen) == len(found) for seen in earlier.values()):
-            return [found[name] for name in sorted(found)]
-        # A file may have arrived between two workers' looks, so those who missed one look again.
-        for worker, seen in self.pool.everywhere("find", survey, *arguments).items():
-            if isinstance(seen, Exception):
-                raise TidemillError(f"Worker {worker} can't reach the sample files: {seen}")
-            if missing := found.keys() - {each.name for each in seen}:
+        first = self.pool.everywhere("find", survey, *arguments)
+        if all(isinstance(each, InputError) for each in first.values()):
+            raise next(iter(first.values()))
+        sources: list[Source] = next(iter(first.values()))
+        if any(isinstance(seen, Exception) or seen != sources for seen in first.values()):
+            # A file may have come, gone or grown between two workers' looks, so all look again.
+            sources = _agreed(first, self.pool.everywhere("find", survey, *arguments))
+        self.pool.files = [source.location for source in (*sources[:1], *sources[-1:])]
+        return sources
+
+    def _prepare(self) -> None:
+        """Work is coming, so embedded workers can do their imports while this process does its own."""
+        if not self._config.cluster.address and not self._standing:
+            start_fork_server()
+
+
+def _agreed(first: dict[str, Any], second: dict[str, Any]) -> list[Source]:
+    """The files that all workers see. One that lay still under one worker's two looks must be on all, and alike."""
+    for worker, seen in second.items():
+        if isinstance(seen, Exception):
+            raise TidemillError(f"Worker {worker} can't reach the sample files: {seen}")
+    views = {worker: {each.name: each for each in seen} for worker, seen in second.items()}
+    earlier = {worker: set(seen) for worker, seen in first.items() if isinstance(seen, list)}
+    still = {
+        each.name: each for worker, seen in second.items() for each in earlier.get(worker, set()) & set(seen)
+    }
+    for worker, view in views.items():
+        for name, source in sorted(still.items()):
+            if name not in view or (view[name].size != source.size and view[name] in earlier.get(worker, ())):
+                what = "another file at" if name in view else "no file"
                 raise TidemillError(
-                    f"Worker {worker} can't see {min(missing)}. Mount it on every worker, or use a bucket."
+                    f"Worker {worker} sees {what} {name}. Mount the same files on every worker, or use a bucket."
                 )
-        return [found[name] for name in sorted(found)]
+    # The first worker's view, since a lone task goes there and copies of a file differ in their fingerprints.
+    return [each for each in next(iter(second.values())) if all(each.name in view for view in views.values())]

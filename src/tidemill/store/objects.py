@@ -6,6 +6,7 @@ obstore never calls fsync, so in a folder this module does: a log entry must not
 from __future__ import annotations
 
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -26,10 +27,14 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
     from typing_extensions import Buffer
 
+_REQUEST = re.compile(r"Error performing [A-Z]+ (https?://[^/\s]+)")
+_CODE = re.compile(r"<Code>(\w+)</Code>")
+
 
 def open_url(url: str) -> ObjectStore:
     """The objects under a URL. Buckets take their endpoint and credentials from the environment."""
-    plain_http = url.startswith("http://") or os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
+    endpoints = (value for name, value in os.environ.items() if name.startswith("AWS_ENDPOINT"))
+    plain_http = any(each.startswith("http://") for each in (url, *endpoints))
     try:
         return obstore.store.from_url(
             url,
@@ -43,6 +48,36 @@ def open_url(url: str) -> ObjectStore:
 def first_line(error: BaseException) -> str:
     """obstore follows its message with a dump of the Rust error."""
     return str(error).partition("\n")[0]
+
+
+class BucketError(PassingError):
+    """A bucket is missing or denies access. Unlike an InputError, it is never held against a sample file."""
+
+    exit_status = InputError.exit_status
+
+
+def bucket_failure(error: Exception, verb: str, url: str) -> PassingError | None:
+    """What a bucket's answer, or its silence, means to a user. obstore tells these apart only in its text."""
+    text, start = str(error), f"Could not {verb} {public(url)}"
+    request = _REQUEST.search(text)
+    if request is None:
+        return None
+    server, code = public(request[1]), _CODE.search(text)
+    if code and code[1] == "NoSuchBucket":
+        return BucketError(
+            f"{start}: {server} has no bucket named {urlsplit(url).hostname}. Create it, or correct the URL."
+        )
+    if re.search(r"status code: 40[13] ", text):
+        return BucketError(
+            f"{start}: {server} denied access{f' ({code[1]})' if code else ''}. Check the credentials in the "
+            "environment (for S3: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY) and their rights."
+        )
+    if "HTTP error" in first_line(error):
+        return PassingError(
+            f"{start}: no answer from {server}. Check the network and the environment (for S3: AWS_ENDPOINT_URL, "
+            "and AWS_ACCESS_KEY_ID unless this machine has a role of its own). Nothing committed is lost."
+        )
+    return None
 
 
 @dataclass(frozen=True)
@@ -163,9 +198,11 @@ class Store:
     def _explained(self, verb: str, key: str) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
-            raise
         except (BaseError, OSError) as error:
+            if failure := bucket_failure(error, verb, self.path(key)):
+                raise failure from error
+            if isinstance(error, FileNotFoundError):
+                raise
             raise PassingError(
                 f"Could not {verb} {self.path(key)}: {first_line(error)}. "
                 "Nothing committed is lost; run again once the store is in order."
