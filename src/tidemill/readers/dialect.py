@@ -39,13 +39,14 @@ class Dialect:
         """Unless the config says what a comment is, `#FF0000,3,red` and `#N/A,3,red` are rows."""
         if self.comment is not None:
             return bool(self.comment) and line.lstrip().startswith(self.comment)
-        if not line.lstrip().startswith("#"):
+        if not line.lstrip(" ").startswith("#"):
             return False
-        fields = next(records([line], self.delimiter, lambda _: False)).fields
-        first = fields[0].strip() if fields else "#"
-        if len(fields) < max(self.width, 2) or first == "#" or first.startswith(("# ", "##")):
+        first, *rest = line.split(None if self.delimiter == SPACES else self.delimiter)
+        first, fewest = first.strip(), self.width - 1 if self.delimiter == SPACES else 1
+        if len(rest) < max(fewest, 1) or first == "#" or first.startswith(("# ", "##")):
             return True
-        return not (self.begins_with_text or first in self.spelling.marks or first.endswith(("!", "?")))
+        is_spreadsheet_error = first.isupper() and first.endswith(("!", "?", "/A"))
+        return not (self.begins_with_text or is_spreadsheet_error or first in self.spelling.marks)
 
 
 def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tuple[Dialect, list[list[str]]]:
@@ -108,7 +109,7 @@ def settled(name: str, dialect: Dialect, values: set[str], hints: Hints) -> Spel
 
 
 def _fit(lines: list[str], dialect: Dialect) -> float:
-    """How evenly a delimiter splits the lines, and how many numbers come of it."""
+    """How evenly a delimiter splits the lines, how many numbers come of it, and how few other delimiters are left."""
     rows = list(islice(records(lines, dialect.delimiter, dialect.is_comment), _ROWS_TO_JUDGE))
     width = _usual_width(rows) if rows else 1
     if width < 2:
@@ -116,7 +117,8 @@ def _fit(lines: list[str], dialect: Dialect) -> float:
     even = [row for row in rows if len(row.fields) == width]
     cells = [text for row in even[-20:] for text in row.fields[:_COLUMNS_TO_JUDGE]]
     numbers = sum(map(is_value, cells)) / len(cells)
-    return len(even) / len(rows) + numbers / 2 - 0.2 * (dialect.delimiter == SPACES)
+    unsplit = sum(not set(text).isdisjoint("\t;|") for text in cells) / len(cells)
+    return len(even) / len(rows) + (numbers - unsplit) / 2 - 0.2 * (dialect.delimiter == SPACES)
 
 
 def _usual_width(rows: Sequence[Record]) -> int:

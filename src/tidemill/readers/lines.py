@@ -61,9 +61,9 @@ def read_head(source: Source, data: DataConfig) -> Head:
             try:
                 lines.append(line.decode())
             except UnicodeDecodeError:
-                raise InputError(f"{where} {not_text(data.encoding)}.") from None
+                raise InputError(f"{where}: this {not_text(data.encoding)}.") from None
             if not size and b"\0" in line:
-                raise InputError(f"{where} {not_text(data.encoding)}.")
+                raise InputError(f"{where}: this {not_text(data.encoding)}.")
             size += len(line)
             is_remark = line.isspace() or line.startswith(b"#")
             rows += not is_remark or rows < 0 or len(lines) > _MOST_REMARKS

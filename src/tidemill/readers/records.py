@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import csv
-import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tidemill.readers.limits import MAX_LINE_BYTES
 
@@ -36,6 +37,7 @@ def records(lines: Iterable[str], delimiter: str, is_comment: Callable[[str], bo
         yield prepared(first)
         for _, line in numbered:
             yield prepared(line)
+        taken.append("")  # the text ended inside the field
 
     for number, line in numbered:
         if (
@@ -55,7 +57,7 @@ def records(lines: Iterable[str], delimiter: str, is_comment: Callable[[str], bo
             fields = []
         text = "".join(taken)
         # A quote that is opened by mistake swallows the rows up to the next one, and may leave the width right.
-        spans_lines = len(taken) > 1 or inside_quotes(text.encode(), delimiter)
+        spans_lines = len(taken) > 1
         yield Record(
             number, [] if spans_lines and not well_quoted(text.encode(), delimiter) else fields, text
         )
@@ -67,18 +69,19 @@ def inside_quotes(text: bytes, delimiter: str) -> bool:
     # A quote after an ordinary character closes a field or is part of one: either way, none is open after it.
     if last < 0 or (last > 0 and text[last - 1] not in f'"\r\n\t {delimiter}'.encode()):
         return False
-    return not _quoting(delimiter, strict=False).fullmatch(text)
+    return not _is_quoted(text, delimiter, strictly=False)
 
 
 def well_quoted(text: bytes, delimiter: str) -> bool:
     """Whether every quote that opens a field has one that ends it."""
-    return bool(_quoting(delimiter, strict=True).fullmatch(text))
+    return _is_quoted(text, delimiter, strictly=True)
 
 
-@cache
-def _quoting(delimiter: str, *, strict: bool) -> re.Pattern[bytes]:
-    ends = re.escape(" \t" if delimiter == SPACES else delimiter) + r"\r\n"
-    padding = "" if delimiter == SPACES else " *+"
-    after = padding if strict else f"[^{ends}]*+"
-    field = rf'{padding}(?:"(?:[^"]++|"")*+"{after}|(?!")[^{ends}]*+)'
-    return re.compile(rf"(?:{field}[{ends}])*+{field}".encode())
+def _is_quoted(text: bytes, delimiter: str, *, strictly: bool) -> bool:
+    # Arrow's regular expressions take linear time and no memory, which `re` does not on megabytes of fields.
+    ends = r" \t\r\n" if delimiter == SPACES else rf"\x{ord(delimiter):02x}\r\n"
+    bare = f'(?:[^" {ends}][^{ends}]*)?'
+    after = " *" if strictly else f'(?:[^"{ends}][^{ends}]*)?'
+    field = f' *(?:"(?:[^"]|"")*"{after}|{bare})'
+    whole = rf"\A(?:{field}[{ends}])*{field}\z"
+    return bool(pc.match_substring_regex(pa.scalar(text, pa.large_binary()), whole).as_py())

@@ -156,19 +156,20 @@ def _matches(pattern: str) -> list[Source] | None:
     if is_url(pattern):
         listed = remote.matches(pattern)
         return None if listed is None else [Source(url, *description) for url, description in listed]
-    if Path(pattern).is_dir():
+    # Whatever exists is taken literally, so a project may live in "runs [2024]".
+    root = next(each for each in (Path(pattern), *Path(pattern).parents) if os.path.exists(each))  # noqa: PTH110
+    rest = str(Path(pattern).relative_to(root))
+    if rest == "." and root.is_dir():
         paths: Iterable[str] = _walk(pattern)
-    elif glob.has_magic(pattern) and not Path(pattern).exists():
-        paths = _expand(pattern)
+    elif glob.has_magic(rest):
+        paths = _expand(root, rest)
     else:
         return None
     return [source for path in paths if Path(path).is_file() and (source := _described(path))]
 
 
-def _expand(pattern: str) -> Iterator[str]:
-    # Folders that exist are taken literally, so a project may live in "runs [2024]".
-    root = next(folder for folder in Path(pattern).parents if folder.is_dir())
-    for match in glob.iglob(str(Path(pattern).relative_to(root)), root_dir=root, recursive=True):  # noqa: PTH207
+def _expand(root: Path, pattern: str) -> Iterator[str]:
+    for match in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
         if not any(part.endswith(".store") for part in Path(match).parent.parts):
             yield str(root / match)
 

@@ -40,7 +40,7 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
             kinds[each] = "ignored"
             notes.append(f"ignored the column {names[each] or each!r}, which {reason}")
     task = data.task or _task(name, layout, targets, data)
-    is_doubtful = not data.task and layout.targets is None and len(targets) == 1 and task == "classification"
+    is_doubtful = not data.task and not layout.labelled and len(targets) == 1 and task == "classification"
     if is_doubtful and kinds[targets[0]] == "number" and len(set(layout.sample(targets[0]))) > 2:
         notes.append(f"took the whole numbers in {names[targets[0]]!r} for classes (see data.task)")
     columns = Columns(names, layout.named, tuple(kinds), targets, task, layout.shape, layout.sparse)
@@ -108,8 +108,9 @@ def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig)
     if kind == "category":
         return "classification"
     numbers = set(filter(math.isfinite, map(spelling.number, values)))
-    # An array of labels 0 to 99 is commoner than a table with as many classes.
-    are_indices = layout.targets is not None and numbers == set(range(len(numbers)))
-    most = len(values) / 2 if are_indices else min(_MOST_GUESSED_CLASSES, len(values) / 2)
+    most = min(_MOST_GUESSED_CLASSES, len(values) / 2)
+    # Beside images, or as an array that counts from 0, whole numbers are labels even if they are many.
+    if layout.shape or (layout.targets and numbers == set(range(len(numbers)))):
+        most = len(values) if layout.shape else len(values) / 2
     are_classes = numbers and len(numbers) <= max(2, most) and all(each.is_integer() for each in numbers)
     return "classification" if are_classes else "regression"

@@ -39,7 +39,7 @@ def write_predictions(model: Model, source: Source, output: Path) -> int:
         )
     copied = [f"{name}_input" if name in predicted else name for name in stream.copied_names]
     classes = _fields(schema.classes)
-    with _whole_or_absent(output) as file:
+    with whole_or_absent(output) as file:
         file.write(",".join(_fields(copied + predicted).to_pylist()).encode() + b"\n")
         for batch in stream:
             columns = [*map(_fields, batch.copied), *_predictions(model, classes, batch)]
@@ -75,7 +75,8 @@ def _fields(texts: Sequence[str]) -> pa.Array:
 
 
 @contextmanager
-def _whole_or_absent(path: Path) -> Iterator[BinaryIO]:
+def whole_or_absent(path: Path) -> Iterator[BinaryIO]:
+    """A file to write, which takes its name only once it is complete."""
     try:
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
             with path.open("wb") as file:

@@ -1,0 +1,132 @@
+import os
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.samples.storing import Shelf, table
+from tidemill.errors import InputError
+from tidemill.readers import limits
+from tidemill.readers.sources import find, stat
+from tidemill.samples.ingest import in_process, ingest_file
+
+CONTENT = table(*((n + 0.5, "ab"[n % 2]) for n in range(200))).encode()
+FILES = ["b.csv", "a.csv", "deep/c.csv", "x-images-idx3-ubyte", "x-labels-idx1-ubyte"]
+PASSED_OVER = [
+    ".a.csv",
+    "d.csv.part",
+    "e.tmp",
+    "_SUCCESS",
+    ".git/f.csv",
+    "m.store/g.csv",
+    "y-images-idx3-ubyte",
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in FILES + PASSED_OVER:
+        (tmp_path / "in [1]" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in [1]" / name).write_bytes(CONTENT)
+    return tmp_path / "in [1]"
+
+
+def names(patterns):
+    return [Path(source.location).name for source in find(map(str, patterns))]
+
+
+def test_a_folder_gives_its_finished_files_by_name(folder):
+    assert names([folder]) == ["a.csv", "b.csv", "c.csv", "x-images-idx3-ubyte"]
+    assert [Path(each.location).name for each in find([str(folder)])[-1].companions] == [
+        "x-labels-idx1-ubyte"
+    ]
+
+
+def test_globs_give_each_file_once_and_may_match_nothing(folder):
+    assert names([folder / "*.csv", folder / "a.csv", folder / "later/*.csv"]) == ["a.csv", "b.csv"]
+    assert names([folder / "**/*.csv"]) == ["a.csv", "b.csv", "c.csv"]
+
+
+def test_a_missing_file_is_an_error(folder):
+    with pytest.raises(InputError, match=r"z\.csv does not exist"):
+        find([str(folder / "z.csv")])
+
+
+def test_the_fingerprint_changes_even_if_size_and_date_are_kept(folder):
+    path = folder / "a.csv"
+    before, status = stat(str(path)), path.stat()
+    os.utime(folder / "b.csv", ns=(status.st_atime_ns, status.st_mtime_ns))
+    (folder / "b.csv").replace(path)
+    assert stat(str(path)).fingerprint != before.fingerprint
+
+
+def test_bytes_appended_later_are_not_read_and_a_shrunken_file_is_noticed(folder):
+    path = folder / "a.csv"
+    source = stat(str(path))
+    path.write_bytes(CONTENT + b"7.")
+    assert source.open().read() == CONTENT
+    path.write_bytes(CONTENT[:9])
+    with pytest.raises(InputError, match="shrank"):
+        source.read(0, 99)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path.startswith("/absent"):
+            return self.send_error(404)
+        bounds = re.findall(r"\d+", self.headers["Range"] or "") if self.path.startswith("/ranged") else None
+        body = CONTENT[int(bounds[0]) : int(bounds[1]) + 1] if bounds else CONTENT
+        self.send_response(206 if bounds else 200)
+        if bounds:
+            self.send_header("Content-Range", f"bytes {bounds[0]}-{bounds[1]}/{len(CONTENT)}")
+        if not self.path.startswith("/bare"):
+            self.send_header("Content-Length", len(body))
+            self.send_header("ETag", self.server.version)
+        self.end_headers()
+        return self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.version, server.url = '"1"', f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.parametrize("path", ["ranged.csv", "whole.csv", "bare.csv"])
+def test_a_web_file_is_read_whether_or_not_its_server_sends_ranges(path, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "RANGE_BYTES", 500)
+    shelf = Shelf(tmp_path)
+    (source,) = find([f"{server.url}/{path}"])
+    assert shelf.stored(ingest_file(source, shelf.data, None, shelf.store, in_process)) == shelf.rows(CONTENT)
+
+
+def test_a_web_file_that_changes_while_it_is_read_is_refused(server):
+    source = stat(f"{server.url}/ranged.csv")
+    server.version = '"2"'
+    with pytest.raises(InputError, match="changed while"):
+        source.read(0, 9)
+
+
+def test_a_query_tells_files_apart_but_is_never_shown(server):
+    first, second = find([f"{server.url}/ranged.csv?token=secret-{n}" for n in (1, 2)])
+    assert first.name != second.name
+    with pytest.raises(InputError, match="does not exist") as caught:
+        stat(f"{server.url}/absent.csv?token=secret")
+    assert "secret" not in first.name + str(caught.value)
+
+
+def test_object_urls_list_as_folders_do(tmp_path):
+    for name in FILES + PASSED_OVER:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(CONTENT)
+    for pattern in ("", "/", "/*.csv", "/**/*.csv", "/deep", "/a.csv", "/later/*.csv"):
+        assert names([f"file://{tmp_path}{pattern}"]) == names([f"{tmp_path}{pattern}"])
+    assert stat(f"file://{tmp_path}/a.csv").read(5, 20) == CONTENT[5:20]
