@@ -17,8 +17,6 @@ ENVIRONMENT = {
     # At Dask's own threshold, glibc maps and unmaps every chunk that a worker reads.
     "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
     "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
-    # Or a user's random.py in the current folder would stand in for Python's.
-    "PYTHONSAFEPATH": "1",
 }
 
 
@@ -26,8 +24,10 @@ def start_fork_server() -> None:
     """This returns at once. The server ends with this process."""
     if METHOD != "forkserver":
         return
-    before = {name: os.environ.get(name) for name in ENVIRONMENT}
-    os.environ.update(ENVIRONMENT)
+    # The server must import what this process does, and not a user's random.py from the current folder.
+    environment = {**ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
+    before = {name: os.environ.get(name) for name in environment}
+    os.environ.update(environment)
     forkserver.set_forkserver_preload(["tidemill.cluster.preload"])
     resource_tracker.ensure_running()
     # Ctrl-C goes to every process of the terminal. The workers inherit this mask, and leave it to the driver.
