@@ -97,6 +97,7 @@ def test_a_mistake_names_its_key_and_the_remedy(build, table, input_shape, messa
         ("raise SystemExit(0)", "line 4: SystemExit"),
         ("return (", r"SyntaxError.*line 4"),
         ("return nn.Linear(9, outputs)", r"\(3, 9\).*\(None, 4\)"),
+        ("return nn.Sequential(nn.Linear(4, 2), nn.Linear(9, 3))", "in layer 1, Linear"),
         ("return nn.Conv2d(1, outputs, 2)", "set data.shape"),
         ("return nn.ReLU()", "no parameters"),
         (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from tidemill.graph import ShapeError
 from tidemill.nn.module import Module
 
 
@@ -64,6 +65,11 @@ class Sequential(ModuleList):
             super().__init__(modules)
 
     def forward(self, x: Any) -> Any:
-        for module in self:
-            x = module(x)
+        for key, module in self._items():
+            try:
+                x = module(x)
+            except ShapeError as error:
+                # No line of the user's is in the traceback to show which layer it was.
+                error.add_note(f"in layer {key}, {type(module).__name__}")
+                raise
         return x

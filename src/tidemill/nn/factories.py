@@ -106,7 +106,8 @@ def _explained(error: BaseException, path: Path) -> str:
         frame for frame in traceback.extract_tb(error.__traceback__) if _is_neighbour(frame.filename, path)
     ]
     place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else path
-    text = f"{KEY}: {place}: {type(error).__name__}: {error}."
+    notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    text = f"{KEY}: {place}: {type(error).__name__}: {error}{notes}."
     if "needs images" in str(error):
         return f"{text} If the rows are flat images, set data.shape = [channels, height, width]."
     return f"{text} Correct that file and run again."
