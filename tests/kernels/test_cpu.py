@@ -113,6 +113,7 @@ def test_nothing_is_read_past_the_end_of_a_buffer(seed, monkeypatch):
     monkeypatch.setattr(parity, "GUARD", 0)
     backend = Fenced()
     test_dense.test_a_chain_matches_the_reference(backend, seed)
+    test_dense.test_a_wide_relu_chain_matches_the_reference(backend, 50 + seed, [100 + seed, 110 - seed])
     test_images.test_a_convolution_and_its_gradients_match_the_reference(backend, seed)
     test_images.test_conv_relu_pool_and_its_gradients_match_the_reference_with_ties(backend, seed)
     test_images.test_pooling_and_its_gradients_match_the_reference_with_ties(backend, seed)

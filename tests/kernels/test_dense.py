@@ -78,14 +78,28 @@ def test_a_chain_matches_the_reference(backend, seed):
     check(backend, "dense_chain", *random_chain(seed))
 
 
-def test_a_chain_with_a_very_wide_layer_matches_the_reference(backend):
-    rng, rows = np.random.default_rng(0), np.arange(9, dtype=np.int32)
+def relu_chain(x, widths):
+    """Weights of few bits keep the sums exact, so no rounding can tip a ReLU that is near zero."""
+    rng, rows = np.random.default_rng(widths), np.arange(len(x), dtype=np.int32)
     layers = [
-        Layer(normal(rng, *shape, scale=0.1), normal(rng, shape[1]), "relu", Out(*shape), Out(shape[1]))
-        for shape in pairwise([4, 20, 1100, 18])
+        Layer(coarse(rng, *shape) * 4, coarse(rng, shape[1]), "relu", Out(*shape), Out(shape[1]))
+        for shape in pairwise([x.shape[1], *widths])
     ]
-    x, targets = normal(rng, 9, 4), normal(rng, 9, 18)
-    check(backend, "dense_chain", x, rows, layers, Criterion("squared_error"), targets, rows, NOISE, Out(1))
+    return x, rows, layers, Criterion("squared_error"), normal(rng, len(x), widths[-1]), rows, NOISE, Out(1)
+
+
+@pytest.mark.parametrize(
+    ("count", "widths"), [(9, [20, 1100, 18]), (97, [128, 128, 3]), (301, [131, 200, 145]), (130, [64, 300])]
+)
+def test_a_wide_relu_chain_matches_the_reference(backend, count, widths):
+    check(backend, "dense_chain", *relu_chain(coarse(np.random.default_rng(0), count, 4), widths))
+
+
+def test_one_nan_among_the_inputs_of_a_wide_relu_chain_reaches_the_loss(backend):
+    x = coarse(np.random.default_rng(0), 100, 4)
+    x[77, 1] = np.nan
+    *_, total = run(backend, "dense_chain", *relu_chain(x, [128, 128]))
+    assert np.isnan(total).all()
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

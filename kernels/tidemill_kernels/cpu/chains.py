@@ -1,44 +1,40 @@
 """Chains of dense layers, which take a tile of rows from the arena to the gradients in one go."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu import activations, narrow
+from tidemill_kernels.cpu import activations, narrow, skipping
 from tidemill_kernels.cpu.copies import clear, take
 from tidemill_kernels.cpu.dense import TILE_ROWS, affine, weight_panels
 from tidemill_kernels.cpu.dropout import drop
+from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.losses import Scorer
 from tidemill_kernels.cpu.matrices import scratch, tiles
-from tidemill_kernels.cpu.products import (
-    WHOLE_BLOCKS,
-    Panels,
-    multiply,
-    packed,
-    parameter_gradients,
-)
+from tidemill_kernels.cpu.products import Panels, multiply, packed, parameter_gradients
 from tidemill_kernels.cpu.programs import Program, program
 from tidemill_kernels.specs import Array, Criterion, Layer
 
 
-@dataclass(frozen=True)
 class _Link:
-    """A layer of a chain with its panels, and the scratch rows that every tile reuses."""
+    """A layer of a chain with its panels, and the scratch for `most` rows that every tile reuses."""
 
-    layer: Layer
-    forwards: Panels
-    backwards: Panels | None
-    out: Array
-    kept: Array
-    d_out: Array
-    noise: Array
+    def __init__(self, layer: Layer, below: Layer | None, rows: int, most: int, noise: Array) -> None:
+        self.layer, self.noise = layer, noise
+        inputs, units = layer.weight.shape
+        self.out, self.d_out = scratch(most, units), scratch(most, units)
+        self.kept = scratch(most, units) if layer.dropout else self.out
 
-    @classmethod
-    def of(cls, layer: Layer, rows: int, tile_rows: int, noise: Array, *, passes_back: bool) -> "_Link":
-        out, d_out = (scratch(tile_rows, layer.weight.shape[1]) for _ in range(2))
-        kept = scratch(*out.shape) if layer.dropout else out
-        backwards = packed(layer.weight.T) if passes_back else None
-        return cls(layer, weight_panels(layer.weight, rows), backwards, out, kept, d_out, noise)
+        has_zeros = below is not None and below.activation == "relu"
+        skips = has_zeros and skipping.pays(most, inputs, units)
+        self._forwards = packed(layer.weight, skips=True) if skips else weight_panels(layer.weight, rows)
+        self._x_room = scratch(inputs, most) if has_zeros and skipping.pays(inputs, most, units) else None
+
+    @cached_property
+    def _backwards(self) -> Panels:
+        most, units = self.out.shape
+        skips = self.layer.activation == "relu" and skipping.pays(most, units, len(self.layer.weight))
+        return packed(self.layer.weight.T, skips=skips)
 
     @property
     def is_plain_relu(self) -> bool:
@@ -47,8 +43,8 @@ class _Link:
     def forward(self, x: Array, tile: slice) -> Iterator[Program]:
         layer, out = self.layer, self.out[: len(x)]
         if tile.start == 0:
-            yield self.forwards.refresh
-        yield affine(x, self.forwards, layer.bias, layer.activation, out)
+            yield self._forwards.refresh
+        yield affine(x, self._forwards, layer.bias, layer.activation, out)
         if layer.dropout:
             yield drop(out, layer.dropout, self.noise, layer.stream, tile.start, self.kept)
 
@@ -59,14 +55,14 @@ class _Link:
             yield drop(d_out, layer.dropout, self.noise, layer.stream, tile.start, d_out)
         if layer.activation != "identity" and not gated:
             yield activations.undo(layer.activation, self.out[: len(x)], d_out, d_out)
-        yield parameter_gradients(x, d_out, layer.d_weight, layer.d_bias, first=tile.start == 0)
+        room = None if self._x_room is None else self._x_room[:, : len(x)]
+        yield parameter_gradients(x, d_out, layer.d_weight, layer.d_bias, first=tile.start == 0, room=room)
 
     def pass_back(self, d_x: Array, tile: slice, gate: Array | None) -> Iterator[Program]:
-        assert self.backwards is not None
         if tile.start == 0:
-            yield self.backwards.refresh
+            yield self._backwards.refresh
         yield multiply(
-            self.d_out[: len(d_x)], self.backwards, d_x, "store" if gate is None else "gate", gate=gate
+            self.d_out[: len(d_x)], self._backwards, d_x, "store" if gate is None else "gate", gate=gate
         )
 
 
@@ -88,11 +84,11 @@ def dense_chain(
         yield narrow.chain(x, x_rows, layers, criterion, targets, rows, total, d_x)
         return
 
-    batch = list(tiles(len(rows), TILE_ROWS, WHOLE_BLOCKS))
+    batch = list(tiles(len(rows), TILE_ROWS, LANES))
     most = batch[0].stop
     links = [
-        _Link.of(layer, len(rows), most, noise, passes_back=index > 0 or d_x is not None)
-        for index, layer in enumerate(layers)
+        _Link(layer, below, len(rows), most, noise)
+        for layer, below in zip(layers, [None, *layers], strict=False)
     ]
     last = links[-1]
     gathered = scratch(most, x.shape[1])

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
+import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tidemill_kernels.backend import Backend
+from tidemill_kernels.backend import Backend, aligned
 from tidemill_kernels.cpu import activations
 from tidemill_kernels.cpu.copies import clear, transpose
 from tidemill_kernels.cpu.dense import affine
@@ -13,7 +15,7 @@ from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.images import Canvas, image_tiles
 from tidemill_kernels.cpu.matrices import matrix
 from tidemill_kernels.cpu.pooling import largest, reward
-from tidemill_kernels.cpu.products import column_sums, multiply, packed, parameter_gradients
+from tidemill_kernels.cpu.products import Panels, column_sums, multiply, packed, parameter_gradients
 from tidemill_kernels.cpu.programs import Program, program
 from tidemill_kernels.cpu.sparse import Winners
 from tidemill_kernels.specs import Activation, Array, Pair, Window
@@ -44,28 +46,79 @@ def _pooled(patches: Array, pool: Pair) -> Array:
 
 
 class _Gradients:
-    """The gradients of a convolution, from those of its results for one tile after another."""
+    """The gradients of a convolution, gathered from one tile after another of at most `most` images."""
 
     def __init__(
-        self, x: Array, weight: Array, window: Window, most: int, d_x: Array | None, d_weight: Array
+        self,
+        x: Array,
+        weight: Array,
+        window: Window,
+        pool: Pair,
+        most: int,
+        d_x: Array | None,
+        d_weight: Array,
     ) -> None:
+        self.weight, self.d_weight, self.pool, self.count = weight, d_weight, pool, len(x)
         self.canvas = Canvas(x, window, most)
         self.d_canvas = None if d_x is None else Canvas(d_x, window, most)
-        self._d_weight = _rows(d_weight)
-        self._backwards = [] if d_x is None else [packed(_rows(row).T) for row in weight]
+        self.unpooled_shape = (*self.patches(self.canvas, slice(0, most)).shape[:5], weight.shape[3])
 
-    def add(self, tile: slice, d_z: Array, pool: Pair = (1, 1)) -> Iterator[Program]:
-        """`d_z` has a row for each cell of each pool."""
+    def patches(self, canvas: Canvas, tile: slice) -> Array:
+        return _runs(_pooled(canvas.cells(tile), self.pool))
+
+
+class _EveryCell(_Gradients):
+    """By full products."""
+
+    @cached_property
+    def _backwards(self) -> list[Panels]:
+        return [packed(_rows(row).T) for row in self.weight]
+
+    @cached_property
+    def _unpooled(self) -> Array:
+        return aligned(self.unpooled_shape, np.float32)
+
+    def add(self, tile: slice, d_z: Array) -> Iterator[Program]:
         yield from self.canvas.fetch(tile)
-        patches = matrix(_pooled(self.canvas.cells(tile), pool), column_axes=3)
-        yield parameter_gradients(patches, d_z, self._d_weight, None, first=tile.start == 0)
+        patches = matrix(self.patches(self.canvas, tile), column_axes=2)
+        yield parameter_gradients(patches, _rows(d_z), _rows(self.d_weight), None, first=tile.start == 0)
         if self.d_canvas is not None:
             yield self.d_canvas.clear(tile)
-            d_patches = _runs(_pooled(self.d_canvas.cells(tile), pool))
+            d_patches = self.patches(self.d_canvas, tile)
             for row, panels in enumerate(self._backwards):
                 if tile.start == 0:
                     yield panels.refresh
-                yield multiply(d_z, panels, d_patches[..., row, :], "add")
+                yield multiply(_rows(d_z), panels, d_patches[..., row, :], "add")
+            yield from self.d_canvas.deliver(tile)
+
+    def add_pooled(self, tile: slice, d_pooled: Array, winners: Array) -> Iterator[Program]:
+        d_z = self._unpooled[: len(winners)]
+        yield reward(d_z, d_pooled, winners, added=False)
+        yield from self.add(tile, d_z)
+
+
+class _WinnersOnly(_Gradients):
+    """By lists of the pools' winners, for which each filter has to lie in one piece."""
+
+    @cached_property
+    def _scratch(self) -> tuple[Winners, Array, Array]:
+        height, width, channels, count = self.weight.shape
+        filters, d_filters = (aligned((count, height, width * channels), np.float32) for _ in range(2))
+        return Winners(math.prod(self.unpooled_shape)), filters, d_filters
+
+    def add_pooled(self, tile: slice, d_pooled: Array, winners: Array) -> Iterator[Program]:
+        lists, filters, d_filters = self._scratch
+        if tile.start == 0:
+            yield clear(d_filters)
+        yield from self.canvas.fetch(tile)
+        yield lists.add_to_filters(d_pooled, winners, self.patches(self.canvas, tile), d_filters)
+        if tile.stop == self.count:
+            yield transpose(d_filters.reshape(len(filters), -1), _rows(self.d_weight))
+        if self.d_canvas is not None:
+            if tile.start == 0:
+                yield transpose(_rows(self.weight), filters.reshape(len(filters), -1))
+            yield self.d_canvas.clear(tile)
+            yield lists.add_to_patches(d_pooled, winners, filters, self.patches(self.d_canvas, tile))
             yield from self.d_canvas.deliver(tile)
 
 
@@ -101,10 +154,10 @@ def conv_backward(
     d_bias: Array | None,
 ) -> Iterator[Program]:
     batch = image_tiles(x, out)
-    gradients = _Gradients(x, weight, window, batch[0].stop, d_x, d_weight)
+    gradients = _EveryCell(x, weight, window, (1, 1), batch[0].stop, d_x, d_weight)
     room = backend.empty(out[batch[0]].shape)
     for tile in batch:
-        d_z = _rows(room[: tile.stop - tile.start])
+        d_z = room[: tile.stop - tile.start]
         yield _through_activation(activation, out, d_out, tile, d_z, d_bias)
         yield from gradients.add(tile, d_z)
 
@@ -117,7 +170,7 @@ def _through_activation(
         activation, out[tile].reshape(1, -1), d_out[tile].reshape(1, -1), d_z.reshape(1, -1)
     )
     if d_bias is not None:
-        yield column_sums(d_z, d_bias, first=tile.start == 0)
+        yield column_sums(_rows(d_z), d_bias, first=tile.start == 0)
 
 
 @program
@@ -158,39 +211,12 @@ def conv_relu_pool_backward(
     d_weight: Array,
     d_bias: Array | None,
 ) -> Iterator[Program]:
-    height, width, channels, count = weight.shape
-    unpooled = out[0].size * math.prod(pool)
-    batch = image_tiles(x, floats=unpooled)
+    batch = image_tiles(x, floats=out[0].size * math.prod(pool))
     most = batch[0].stop
-    pooled_room = backend.empty(out[:most].shape)
-
-    if width * channels < SPARSE_RUN:
-        gradients = _Gradients(x, weight, window, most, d_x, d_weight)
-        room = backend.empty((most, *out.shape[1:3], *pool, count))
-        for tile in batch:
-            d_pooled, d_z = _rows(pooled_room[: tile.stop - tile.start]), room[: tile.stop - tile.start]
-            yield _through_activation("relu", out, d_out, tile, d_pooled, d_bias)
-            yield reward(d_z, d_pooled, winners[tile], added=False)
-            yield from gradients.add(tile, _rows(d_z), pool)
-        return
-
-    canvas, lists = Canvas(x, window, most), Winners(most * unpooled)
-    filters, d_filters = (backend.empty((count, height, width * channels)) for _ in range(2))
-    yield clear(d_filters)
-    if d_x is not None:
-        d_canvas = Canvas(d_x, window, most)
-        yield transpose(_rows(weight), filters.reshape(count, -1))
+    room = backend.empty(out[:most].shape)
+    way = _EveryCell if weight.shape[1] * weight.shape[2] < SPARSE_RUN else _WinnersOnly
+    gradients = way(x, weight, window, pool, most, d_x, d_weight)
     for tile in batch:
-        d_pooled = _rows(pooled_room[: tile.stop - tile.start])
+        d_pooled = room[: tile.stop - tile.start]
         yield _through_activation("relu", out, d_out, tile, d_pooled, d_bias)
-        yield from canvas.fetch(tile)
-        yield lists.add_to_filters(
-            d_pooled, winners[tile], _runs(_pooled(canvas.cells(tile), pool)), d_filters
-        )
-        if d_x is not None:
-            yield d_canvas.clear(tile)
-            yield lists.add_to_patches(
-                d_pooled, winners[tile], filters, _runs(_pooled(d_canvas.cells(tile), pool))
-            )
-            yield from d_canvas.deliver(tile)
-    yield transpose(d_filters.reshape(count, -1), _rows(d_weight))
+        yield from gradients.add_pooled(tile, d_pooled, winners[tile])

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu import activations
 from tidemill_kernels.cpu.copies import clear
+from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import Matrix, scratch, tiles
 from tidemill_kernels.cpu.products import (
-    WHOLE_BLOCKS,
     Panels,
     in_place,
     multiply,
@@ -17,7 +17,7 @@ from tidemill_kernels.cpu.products import (
 from tidemill_kernels.cpu.programs import Program, program
 from tidemill_kernels.specs import Activation, Array, Call
 
-TILE_ROWS = 264
+TILE_ROWS = 256
 """Enough rows to repay fetching a layer's weights, and few enough for a layer's rows to stay in the cache."""
 
 
@@ -46,7 +46,7 @@ def dense(
 ) -> Iterator[Program]:
     panels = weight_panels(weight, len(x))
     yield panels.refresh
-    for tile in tiles(len(x), TILE_ROWS, WHOLE_BLOCKS):
+    for tile in tiles(len(x), TILE_ROWS, LANES):
         yield affine(x[tile], panels, bias, activation, out[tile])
 
 
@@ -62,7 +62,7 @@ def dense_backward(
     d_weight: Array,
     d_bias: Array | None,
 ) -> Iterator[Program]:
-    batch = list(tiles(len(x), TILE_ROWS, WHOLE_BLOCKS))
+    batch = list(tiles(len(x), TILE_ROWS, LANES))
     room = scratch(batch[0].stop, out.shape[1])
     if d_x is not None:
         backwards = packed(weight.T)

@@ -19,3 +19,7 @@ LANES = 16 if "+avx512f" in _enabled else 8 if "+avx" in _enabled else 4
 
 REGISTERS = 32 if LANES == 16 or IS_ARM else 16
 HAS_FMA = IS_ARM or "+fma" in _enabled
+
+_HAS_SMALL_CACHE = LANES < 16 or PROCESSOR in ("skylake-avx512", "cascadelake", "cooperlake", "znver4")
+FIRST_CACHE_BYTES = 32_768 if _HAS_SMALL_CACHE else 49_152
+"""The first-level data cache that can be counted on. It affects speed only."""

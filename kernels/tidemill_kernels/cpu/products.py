@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tidemill_kernels.cpu import activations
+from tidemill_kernels.cpu import activations, skipping
 from tidemill_kernels.cpu.compiler import Floats, Offsets
 from tidemill_kernels.cpu.copies import copy, transpose
 from tidemill_kernels.cpu.host import LANES, REGISTERS
@@ -32,9 +32,6 @@ HEIGHTS = (
     else {1: (8, 9), 2: (6, 5), 3: (4, 3)}
 )
 MAX_PARTS = max(HEIGHTS)
-WHOLE_BLOCKS = 24
-"""A number of rows that the first of each set of heights divides."""
-
 MAX_DEPTH = 1024
 """Longer sums are taken in runs, so that a panel and its rows of `a` stay in the cache."""
 
@@ -102,24 +99,30 @@ class Panels:
 
     strips: tuple[Array, ...]
     refresh: Program
+    skips: bool
+    """Whether they are cut for the product that skips zeros."""
 
 
-def packed(b: Array) -> Panels:
+def _cut(b: Array, skips: bool) -> tuple[Array, ...]:
+    return tuple(b[:, span] for span in strips(b.shape[1], skipping.MAX_PARTS if skips else MAX_PARTS))
+
+
+def packed(b: Array, *, skips: bool = False) -> Panels:
     """Panels that are aligned, contiguous copies of `b`, which is a matrix or the `.T` of one."""
-    sources = [b[:, span] for span in strips(b.shape[1], MAX_PARTS)]
-    panels = [scratch(*source.shape) for source in sources]
+    sources = _cut(b, skips)
+    panels = tuple(scratch(*source.shape) for source in sources)
     copies = (
         copy(source, strip) if b.strides[1] == b.itemsize else transpose(source.T, strip)
         for source, strip in zip(sources, panels, strict=True)
     )
-    return Panels(tuple(panels), join(copies))
+    return Panels(panels, join(copies), skips)
 
 
-def in_place(b: Array) -> Panels:
+def in_place(b: Array, *, skips: bool = False) -> Panels:
     """Panels that read `b` where it lies, if whole registers can be read there. The bits are the same."""
     if b.strides[1] != b.itemsize or (b.shape[1] % LANES and not has_slack(b)):
-        return packed(b)
-    return Panels(tuple(b[:, span] for span in strips(b.shape[1], MAX_PARTS)), Program())
+        return packed(b, skips=skips)
+    return Panels(_cut(b, skips), Program(), skips)
 
 
 @program
@@ -135,12 +138,16 @@ def multiply(
 
     "store" writes z and "relu" `max(z, 0)`; "add" adds z to what is there; "gate" writes z where the result
     of a ReLU, `gate`, which is laid out like `out`, is positive, and 0 elsewhere. Both need a matrix for `out`.
-    A bias is a row or a column.
+    A bias is a row or a column. Panels that skip zeros take a row, and an `a` with contiguous rows.
     """
     a = matrix(a)
     depth, width = len(b.strips[0]), sum(strip.shape[1] for strip in b.strips)
     if a.shape != (math.prod(out.shape[:-1]), depth) or out.shape[-1] != width:
         raise ValueError(f"{a.shape} @ {(depth, width)} does not give {out.shape}")
+    if b.skips:
+        start = out if finish == "add" else np.zeros(width, np.float32) if bias is None else bias
+        yield from skipping.products(a.origin, b.strips, start, out, finish == "relu", gate)
+        return
     if depth <= MAX_DEPTH:
         yield from _strip_products(a, b.strips, out, finish, bias, gate)
         return
@@ -194,11 +201,22 @@ def column_sums(x: Array, out: Array, *, first: bool) -> Program:
 
 @program
 def parameter_gradients(
-    x: Array | Matrix, d_z: Array, d_weight: Array, d_bias: Array | None, *, first: bool
+    x: Array | Matrix,
+    d_z: Array,
+    d_weight: Array,
+    d_bias: Array | None,
+    *,
+    first: bool,
+    room: Array | None = None,
 ) -> Iterator[Program]:
-    """One tile's share of the gradients of `z = x @ weight + bias`. The first overwrites; the others add."""
-    panels = in_place(d_z)
+    """One tile's share of the gradients of `z = x @ weight + bias`. The first overwrites; the others add.
+
+    Given `room` for the transpose of `x`, the product skips its zeros.
+    """
+    panels, columns = in_place(d_z, skips=room is not None), matrix(x).transposed()
     yield panels.refresh
-    yield multiply(matrix(x).transposed(), panels, d_weight, "store" if first else "add")
+    if room is not None:
+        yield transpose(columns.origin, room)
+    yield multiply(columns if room is None else room, panels, d_weight, "store" if first else "add")
     if d_bias is not None:
         yield column_sums(d_z, d_bias, first=first)

@@ -122,6 +122,17 @@ def lane_sum(typing: Any, vector: Any, count: Any) -> Any:
 
 
 @primitive
+def nonzero_lanes(typing: Any, vector: Any) -> Any:
+    """`nonzero_lanes(vector)`: an integer with a bit set for each lane of a register that is not 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", builder.extract_value(values[0], 0), FLOATS(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(Vector()), emit
+
+
+@primitive
 def bank(typing: Any, size: Any, example: Any) -> Any:
     """`bank(size, example)`: room for values like `example`, which loops of a fixed length keep in registers."""
 
