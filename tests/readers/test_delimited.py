@@ -80,7 +80,14 @@ def test_another_encoding_is_refused_until_the_config_names_it(encoding, tmp_pat
 def test_thousands_are_read_where_they_are_unmistakable(tmp_path):
     assert Shelf(tmp_path).rows('x,y\n"1,234.5",a\n"2,000",b\n') == in_order([(1234.5, "a"), (2000, "b")])
     assert Shelf(tmp_path).rows("x;y\n1.234,5;a\n2 000;b\n") == in_order([(1234.5, "a"), (2000, "b")])
-    assert "'1,234' could mark decimals or thousands" in Shelf(tmp_path).refusal("x\ty\n1,234\ta\n7\tb\n")
+    assert "'1,234' could have decimals or thousands" in Shelf(tmp_path).refusal("x\ty\n1,234\ta\n7\tb\n")
+
+
+def test_a_point_that_may_group_thousands_is_refused_after_files_with_decimal_commas(tmp_path):
+    shelf, doubtful = Shelf(tmp_path), "x;y\n1.234;a\n"
+    assert Shelf(tmp_path).rows(doubtful) == [(pytest.approx(1.234), "a")]
+    shelf.ingest("x;y\n1.234,5;a\n")
+    assert "data.decimal" in shelf.refusal(doubtful)
 
 
 @pytest.mark.parametrize(("late", "value"), [("2,5", 2.5), ("2.5", 2.5), ("None", None), ("1e+05", 100_000)])

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster.fleet import BUCKET, Fleet
 from tests.samples.storing import Shelf, table
 from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.readers.sources import find, stat
 from tidemill.samples.ingest import in_process, ingest_file
+from tidemill.store.objects import Store
 
 CONTENT = table(*((n + 0.5, "ab"[n % 2]) for n in range(200))).encode()
 FILES = ["b.csv", "a.csv", "deep/c.csv", "x-images-idx3-ubyte", "x-labels-idx1-ubyte"]
@@ -130,3 +132,22 @@ def test_object_urls_list_as_folders_do(tmp_path):
     for pattern in ("", "/", "/*.csv", "/**/*.csv", "/deep", "/a.csv", "/later/*.csv"):
         assert names([f"file://{tmp_path}{pattern}"]) == names([f"{tmp_path}{pattern}"])
     assert stat(f"file://{tmp_path}/a.csv").read(5, 20) == CONTENT[5:20]
+
+
+@pytest.mark.slow
+def test_files_in_a_bucket_are_found_and_read_by_ranges(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "RANGE_BYTES", 500)
+    with Fleet(tmp_path) as fleet:
+        for variable, value in fleet.minio().items():
+            monkeypatch.setenv(variable, value)
+        bucket, shelf = Store(f"s3://{BUCKET}/in"), Shelf(tmp_path)
+        bucket.put_all(dict.fromkeys([*FILES, *PASSED_OVER], CONTENT))
+        assert names([bucket.location]) == ["a.csv", "b.csv", "c.csv", "x-images-idx3-ubyte"]
+        source, _ = find([bucket.path("*.csv")])
+        ingested = ingest_file(source, shelf.data, None, shelf.store, in_process)
+        assert shelf.stored(ingested) == shelf.rows(CONTENT)
+        bucket.put("a.csv", CONTENT[::-1])
+        with pytest.raises(InputError, match="changed while"):
+            source.read(0, 9)
+        with pytest.raises(InputError, match="does not exist"):
+            find([bucket.path("absent.csv")])

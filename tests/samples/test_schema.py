@@ -106,6 +106,13 @@ def test_numbers_that_turn_out_to_be_categories_carry_over_with_a_fresh_start(tm
     assert shelf.encoded(shelf.schema())[0].argmax(axis=1).tolist() == [0, 1, 0, 2, 0]
 
 
+def test_a_column_that_is_no_longer_ignored_becomes_an_input(tmp_path):
+    shelf, old = fitted(tmp_path, MIXED, ignore=["id", "day"])
+    shelf.settings["ignore"] = "day"
+    new = shelf.schema(shelf.ingest(MIXED), old)
+    assert new.input_names[old.features :] == ("id", "id is missing")
+
+
 def test_an_alias_renames_a_class_but_joining_two_needs_a_fresh_start(tmp_path):
     shelf, old = fitted(tmp_path, column_file([1, 2], ["cat.", "dog"]))
     shelf.settings["aliases"] = {"cat.": "cat"}

@@ -31,6 +31,7 @@ class Hints:
     widths: tuple[int, ...] = ()
     headerless: bool = False
     date_order: DateOrder | None = None
+    decimal: str | None = None
     start: int = 0  # the bytes before this offset have been read before
 
 

@@ -104,23 +104,26 @@ def _dates(column: pa.ChunkedArray, spelling: Spelling, into: NDArray[np.float64
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
     elif not pa.types.is_timestamp(column.type):
-        column = _iso_times(column.cast(pa.string()))
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        column = _iso_times(pc.if_else(pc.is_in(text, pa.array(spelling.marks)), None, text))
     if pa.types.is_timestamp(column.type):
         into[:] = column.cast(pa.int64()).to_numpy() / _TICKS_PER_SECOND[column.type.unit]
-    else:
-        into[:] = _each_distinct(
-            column,
-            lambda text: (
-                math.nan if spelling.is_missing(text.strip()) else seconds(text, spelling.date_order)
-            ),
-        )
+        return
+
+    def day(text: str) -> float:
+        return math.nan if spelling.is_missing(text) else seconds(text, spelling.date_order)
+
+    # Moments seldom repeat, but days and times of day do.
+    halves = pc.extract_regex(column.fill_null(""), r"(?s)^(?P<day>.*?)(?P<time>(?:T|,? +)\d\d?:.*|)$")
+    into[:] = _each_distinct(pc.struct_field(halves, "day"), day)
+    into += _each_distinct(pc.struct_field(halves, "time"), lambda text: seconds(f"1970-01-01{text}", None))
 
 
 def _iso_times(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Timestamps if Arrow can read every value, which is far quicker. Otherwise the text."""
     for zone in (None, "UTC"):
         try:
-            text[:8].cast(pa.timestamp("us", zone))
+            text[:8].cast(pa.timestamp("us", zone))  # a cast that fails takes long to say so
             return text.cast(pa.timestamp("us", zone))
         except pa.ArrowInvalid:
             continue

@@ -30,7 +30,8 @@ from tidemill.readers.records import SPACES, Record, inside_quotes, records, wel
 from tidemill.readers.sources import Source
 from tidemill.readers.spelling import is_number
 
-_CAREFUL_BYTES = 1 << 20
+_PIECES = 16
+_CAREFUL_BYTES = 4096  # for each column: about the least that is worth a call of Arrow
 
 
 def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -> Layout:
@@ -40,7 +41,7 @@ def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -
         return [fields[position] for fields in rows]
 
     return Layout(
-        DelimitedReader(source, data, head.offset_of(dialect.body_line), head.seekable, dialect),
+        DelimitedReader(source, data, head.offset_of(dialect.body_line), head.seekable, dialect, hints),
         names=dialect.header or positions(dialect.width),
         named=dialect.header is not None,
         sample=sample,
@@ -51,7 +52,7 @@ def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -
             "delimiter": dialect.delimiter,
             "skip_lines": dialect.skip_lines,
             "header": dialect.header is not None,
-            "decimal": dialect.spelling.decimal or ".",
+            "decimal": dialect.spelling.decimal,
             "date_order": dialect.spelling.date_order,
         },
     )
@@ -60,21 +61,34 @@ def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -
 @dataclass(frozen=True)
 class DelimitedReader(LineReader):
     dialect: Dialect
+    hints: Hints
 
     def inside_quotes(self, text: bytes) -> bool:
         return inside_quotes(text, self.dialect.delimiter)
 
-    def parse(self, text: bytes, request: Request) -> Iterator[Block]:
+    def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         if fatal := undecodable(text):
             yield refusal(request, fatal)
-        elif len(text) > _CAREFUL_BYTES and (block := self._quickly(text, request)) is not None:
-            yield block
         else:
-            lines = 0
-            for piece in self.whole_rows(text, _CAREFUL_BYTES):
-                block = self._quickly(piece, request)
-                yield after_lines(self._carefully(piece, request) if block is None else block, lines)
-                lines += count_lines(piece)
+            yield from self._blocks(text, request, ends_file)
+
+    def _blocks(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
+        """Narrows down on what Arrow can't read, so that one odd line slows only its neighbours."""
+        block = self._quickly(text, request) if not ends_file or ends_plainly(text) else None
+        if block is not None:
+            yield block
+            return
+        pieces = list(self.whole_rows(text, max(len(text) // _PIECES, _CAREFUL_BYTES * self.dialect.width)))
+        # The last row is judged by those before it, so the last piece must not be a scrap.
+        pieces[-2:] = [b"".join(pieces[-2:])]
+        if len(pieces) == 1:
+            yield self._carefully(text, request, ends_file)
+            return
+        lines = 0
+        for count, piece in enumerate(pieces, 1):
+            for block in self._blocks(piece, request, ends_file and count == len(pieces)):
+                yield after_lines(block, lines)
+            lines += count_lines(piece)
 
     def _quickly(self, text: bytes, request: Request) -> Block | None:
         """What `_carefully` would give if all is well with the text. Otherwise None."""
@@ -114,7 +128,7 @@ class DelimitedReader(LineReader):
         return None if faults(block, request) else block
 
     def _suits_arrow(self, text: bytes, request: Request, has_quotes: bool) -> bool:
-        """Arrow knows nothing of comments, repeated headers, padding before a quote, totals or cut-off rows."""
+        """Arrow knows nothing of comments, repeated headers, padding before a quote or an unclosed one."""
         dialect = self.dialect
         comment = ("#" if dialect.comment is None else dialect.comment).encode()
         if comment and comment[:1] in text and re.search(rb"(?m)^[ \t]*" + re.escape(comment), text):
@@ -131,9 +145,9 @@ class DelimitedReader(LineReader):
             word = max((name for name in dialect.header if not is_number(name)), key=len, default="")
             if word and word.encode() in text:
                 return False
-        return dialect.width > 1 and ends_plainly(text)
+        return dialect.width > 1
 
-    def _carefully(self, text: bytes, request: Request) -> Block:
+    def _carefully(self, text: bytes, request: Request, ends_file: bool) -> Block:
         dialect = self.dialect
         lines = io.StringIO(text.decode(), newline="\n")
         rows = [row for row in records(lines, dialect.delimiter, dialect.is_comment) if self._is_row(row)]
@@ -147,7 +161,7 @@ class DelimitedReader(LineReader):
         spelling = dialect.spelling
         if spelling.decimal is None or (request.dates and spelling.date_order is None):
             values = {fields[each] for fields in table for each in (*request.numbers, *request.targets)}
-            spelling = settled(self.source.name, dialect, values, Hints())
+            spelling = settled(self.source.name, dialect, values, self.hints)
 
         def column(position: int) -> pa.ChunkedArray:
             return pa.chunked_array([[fields[position] for fields in table]], pa.string())
@@ -157,7 +171,11 @@ class DelimitedReader(LineReader):
             name = dialect.header[position] if dialect.header else str(position)
             value = quoted(table[index][position].strip())
             bad.setdefault(index, BadRow(rows[index].line + 1, f"{value} {problem}", name, rows[index].text))
-        if rows and (ending := bad_ending(rows, bad.get(len(rows) - 1), request, dialect.width)):
+        if (
+            ends_file
+            and rows
+            and (ending := bad_ending(rows, bad.get(len(rows) - 1), request, dialect.width))
+        ):
             bad[len(rows) - 1] = ending
         return replace(block, bad=dict(sorted(bad.items())))
 

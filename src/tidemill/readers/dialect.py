@@ -73,7 +73,7 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
     if not any("\n" in row.text[:-1] for row in rows):
         rows += records(head.probes, delimiter, dialect.is_comment)
     width = _usual_width(rows) if rows else width
-    sample = [row.fields for row in rows if len(row.fields) == width]
+    sample = [row.fields for row in rows if len(row.fields) == width > 0]
     names = _names(header, sample, width) if header else None
     columns = data.width or _columns_in_use(names, sample, width, hints)
     sample = [fields for fields in sample if len(fields) >= columns]
@@ -94,18 +94,22 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
 
 def settled(name: str, dialect: Dialect, values: set[str], hints: Hints) -> Spelling:
     """The dialect's spelling, with what these values show of the decimal mark and the order of dates."""
-    decimal = dialect.spelling.decimal
-    if decimal is None:
-        decimal, doubtful = decimal_marks(sorted(values))
-        if decimal is None and doubtful:
-            if dialect.delimiter not in ",;":
-                raise InputError(
-                    f"{name}: the comma in {quoted(doubtful)} could mark decimals or thousands. "
-                    'Set data.decimal to "," or ".".'
-                )
-            decimal = "," if dialect.delimiter == ";" else "."
+    decimal = dialect.spelling.decimal or _decimal(name, dialect.delimiter, sorted(values), hints.decimal)
     order = dialect.spelling.date_order or shown_order(sorted(values)) or hints.date_order
     return replace(dialect.spelling, decimal=decimal, date_order=order)
+
+
+def _decimal(name: str, delimiter: str, values: list[str], earlier: str | None) -> str | None:
+    """Where 1,234 or 1.234 is all the evidence, the delimiter and the earlier files must not disagree."""
+    shown, doubtful = decimal_marks(values)
+    if shown or not doubtful or delimiter == ",":
+        return shown or ("." if doubtful else None)
+    usual = "." if "." in doubtful else "," if delimiter == ";" else earlier
+    if usual is None or usual != (earlier or usual):
+        raise InputError(
+            f'{name}: {quoted(doubtful)} could have decimals or thousands. Set data.decimal to "," or ".".'
+        )
+    return usual
 
 
 def _fit(lines: list[str], dialect: Dialect) -> float:
@@ -123,7 +127,7 @@ def _fit(lines: list[str], dialect: Dialect) -> float:
 
 def _usual_width(rows: Sequence[Record]) -> int:
     counts = Counter(len(row.fields) for row in rows)
-    return max(counts, key=lambda width: (counts[width], width))
+    return max(counts, key=lambda width: (width > 0, counts[width], width))
 
 
 def _last_comment(lines: list[str], delimiter: str) -> Record | None:

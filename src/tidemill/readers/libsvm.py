@@ -67,7 +67,7 @@ class LibsvmReader(LineReader):
     first_index: int
     last_index: int
 
-    def parse(self, text: bytes, request: Request) -> Iterator[Block]:
+    def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         if fatal := undecodable(text):
             yield refusal(request, fatal)
             return
@@ -86,7 +86,7 @@ class LibsvmReader(LineReader):
             bad = {}
             for row, problem in sorted(problems.items()):
                 line, whole = int(rows.lines[start + row]), rows.texts[start + row].as_py()
-                cut = start + row == len(rows.lines) - 1 and not text.endswith(b"\n")
+                cut = ends_file and start + row == len(rows.lines) - 1 and not text.endswith(b"\n")
                 culprit = next((each for each in whole.split()[1:] if not re.fullmatch(_PAIR, each)), whole)
                 bad[row] = BadRow(
                     line + 1, CUT_OFF if cut else f"{problem} (see {quoted(culprit)})", None, whole, cut

@@ -88,7 +88,7 @@ class LineReader(Reader):
     unit = "line"
 
     @abstractmethod
-    def parse(self, text: bytes, request: Request) -> Iterator[Block]:
+    def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         """Whole rows of text as blocks. Lines count from 1 at the start of the text."""
 
     def inside_quotes(self, text: bytes) -> bool:
@@ -126,7 +126,10 @@ class LineReader(Reader):
                 if not text:
                     return
                 position += len(text)
-                for block in [refusal(request, too_long)] if too_long else self.parse(text, request):
+                ends_file = not stream.peek(1)
+                for block in (
+                    [refusal(request, too_long)] if too_long else self.parse(text, request, ends_file)
+                ):
                     yield replace(after_lines(block, lines), stop=position)
                 if position < part.stop:
                     lines += count_lines(text)

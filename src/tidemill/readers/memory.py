@@ -70,11 +70,12 @@ def _named_columns(rows: Any) -> Mapping[Any, Any] | None:
     if isinstance(rows, Mapping):
         return {name: [values] if np.ndim(values) == 0 else values for name, values in rows.items()}
     if isinstance(rows, list | tuple) and rows and isinstance(rows[0], Mapping):
-        names = dict.fromkeys(name for row in rows for name in row)
-        return {name: [row.get(name) for row in rows] for name in names}
-    names = getattr(
-        rows, "column_names", getattr(rows, "columns", getattr(getattr(rows, "dtype", None), "names", None))
-    )
+        keys = dict.fromkeys(name for row in rows for name in row)
+        return {name: [row.get(name) for row in rows] for name in keys}
+    if isinstance(rows, np.ndarray):
+        names = rows.dtype.names
+    else:
+        names = rows.column_names if hasattr(rows, "column_names") else getattr(rows, "columns", None)
     return None if names is None else {name: rows[name] for name in names}
 
 

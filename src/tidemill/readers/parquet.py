@@ -109,7 +109,7 @@ def _opened(source: Source) -> Iterator[Any]:
     try:
         with source.open() as stream:
             yield ParquetFile(stream, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(
             f"{source.name} can't be read as Parquet ({str(error).splitlines()[0]}). "
             "If it is still being written, run again when it is whole."

@@ -14,11 +14,11 @@ from functools import lru_cache
 from typing import IO, TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
-from obstore.exceptions import BaseError, PermissionDeniedError, PreconditionError, UnauthenticatedError
+from obstore.exceptions import BaseError, PreconditionError
 
 from tidemill.config.locations import public
 from tidemill.errors import InputError, PassingError
-from tidemill.store.objects import first_line, open_url
+from tidemill.store.objects import bucket_failure, first_line, open_url
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse
@@ -104,9 +104,11 @@ def _bucket(url: str) -> Iterator[tuple[ObjectStore, str]]:
         yield _client(f"{scheme}://{bucket}", os.environ.get("AWS_ENDPOINT_URL")), key
     except PreconditionError:
         raise _changed(url) from None
-    except (PermissionDeniedError, UnauthenticatedError) as error:
-        raise InputError(f"Access to {url} was denied. Check the credentials in the environment.") from error
-    except BaseError as error:
+    except (BaseError, FileNotFoundError) as error:
+        if failure := bucket_failure(error, "read", url):
+            raise failure from error
+        if isinstance(error, FileNotFoundError):
+            raise
         raise PassingError(f"Could not read {url}: {first_line(error)}") from error
 
 

@@ -110,8 +110,8 @@ def decimal_marks(values: Iterable[str]) -> tuple[str | None, str | None]:
             fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(_plain(text))]
             if len(fitting) == 1:
                 votes[fitting[0]] += 1
-            elif fitting and "," in text:
-                doubtful = text
+            elif fitting and (doubtful is None or "," in text):
+                doubtful = text.strip()
     return max(".,", key=votes.__getitem__) if votes else None, doubtful
 
 

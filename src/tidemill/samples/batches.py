@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tidemill.readers.blocks import Block, Coded
 from tidemill.readers.spelling import Spelling, number_text
-from tidemill.samples.columns import Match
+from tidemill.samples.matches import Match
 
 
 @dataclass(frozen=True)

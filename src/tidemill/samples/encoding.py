@@ -17,9 +17,10 @@ from tidemill.readers.formats import open_file
 from tidemill.readers.sources import Source
 from tidemill.samples import bad_rows
 from tidemill.samples.batches import batch_of
-from tidemill.samples.columns import find_columns, match
+from tidemill.samples.columns import find_columns
 from tidemill.samples.inputs import Lookups
 from tidemill.samples.labels import aliases_of
+from tidemill.samples.matches import match
 from tidemill.samples.reading import check_dates
 from tidemill.samples.schema import Schema
 from tidemill.samples.segments import Segment, Side, StoredSegment

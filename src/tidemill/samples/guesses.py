@@ -10,7 +10,7 @@ from tidemill.config.data import DataConfig, Task
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Kind, Layout
 from tidemill.readers.spelling import Spelling
-from tidemill.samples.columns import Columns, find_columns
+from tidemill.samples.columns import Columns, asked_kinds, find_columns
 
 _MOST_GUESSED_CLASSES = 30
 _ROWS_TO_BE_SURE = 500
@@ -34,8 +34,7 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
         )
     is_image = data.shape or layout.shape
     kinds: list[Kind] = ["number" if is_image else layout.kind(each) for each in range(len(names))]
-    typed = [find_columns(key, getattr(data, key), names) for key in ("numbers", "categories", "dates")]
-    for each in sorted(set(range(len(names))).difference(targets, ignored, *typed)):
+    for each in sorted(set(range(len(names))).difference(targets, ignored, asked_kinds(data, names))):
         if reason := _never_an_input(layout, each, kinds[each]):
             kinds[each] = "ignored"
             notes.append(f"ignored the column {names[each] or each!r}, which {reason}")

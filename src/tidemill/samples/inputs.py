@@ -92,8 +92,8 @@ class Encoder:
         if self._gap_places:
             x[:, self._gap_places] = np.isnan(numbers[:, self._gap_sources])
         for place, source, wave, period in self._waves:
-            phase = numbers[:, source].astype(np.float64) % period * (2 * np.pi / period)
-            x[:, place] = np.nan_to_num(wave(phase))
+            known = np.isfinite(numbers[:, source])
+            x[known, place] = wave(numbers[known, source].astype(np.float64) % period * (2 * np.pi / period))
         row_starts, flat = np.arange(len(batch)) * self._features, x.reshape(-1)
         for column in self._categories:
             codes, values = batch.as_category(column)

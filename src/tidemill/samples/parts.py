@@ -20,8 +20,8 @@ from tidemill.readers import limits
 from tidemill.readers.blocks import BadRow, Coded, Part, Reader
 from tidemill.samples.bad_rows import too_many
 from tidemill.samples.batches import Batch, batch_of, joined, value_counts
-from tidemill.samples.columns import Match
 from tidemill.samples.labels import aliases_of, check_class_count
+from tidemill.samples.matches import Match
 from tidemill.samples.segments import Segment, write_segment
 from tidemill.store.objects import Store
 

@@ -11,8 +11,9 @@ from tidemill.readers.dates import needs_order
 from tidemill.readers.formats import open_file
 from tidemill.readers.sources import Source
 from tidemill.readers.spelling import listed
-from tidemill.samples.columns import Columns, Match, find_columns, match
+from tidemill.samples.columns import Columns, find_columns
 from tidemill.samples.guesses import guess_columns
+from tidemill.samples.matches import Match, match
 
 _NUMBER: tuple[Kind] = ("number",)
 
@@ -44,7 +45,8 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
     found = match(source.name, layout, columns, with_targets=True)
     empty = [each for each in columns.of_kind("empty") if each in found.places]
     columns = columns.with_kinds({each: layout.kind(found.places[each]) for each in empty})
-    columns = replace(columns, date_order=columns.date_order or layout.guesses.get("date_order"))
+    shown = {key: getattr(columns, key) or layout.guesses.get(key) for key in ("date_order", "decimal")}
+    columns = replace(columns, date_order=shown["date_order"], decimal=shown["decimal"])
     found = replace(found, columns=columns)
     check_dates(source.name, layout, found)
     expected = {*found.places.values(), *find_columns("ignore", data.ignore, layout.names, optional=True)}

@@ -15,9 +15,10 @@ from tidemill.errors import InputError
 from tidemill.readers.memory import open_rows
 from tidemill.readers.spelling import Spelling
 from tidemill.samples.batches import Batch, batch_of
-from tidemill.samples.columns import Columns, match
+from tidemill.samples.columns import Columns
 from tidemill.samples.inputs import LIMIT, Encoder, Input
 from tidemill.samples.labels import likeness
+from tidemill.samples.matches import match
 
 
 class Scaling(NamedTuple):
