@@ -32,8 +32,7 @@ def epoch_of(diet, epoch=0):
                 offset, buffers = order.buffers(*key)
                 rows = []
                 for pieces, mix in buffers:
-                    picked = [firsts[block] + np.arange(order.blocks.rows[block])[at] for block, at in pieces]
-                    rows += np.concatenate(picked)[mix].tolist()
+                    rows += pieces.positions(firsts)[mix].tolist()
                 assert len(rows) <= order.most_rows(key[1])
                 lanes[key] = offset, rows
             (offset, rows), (start, stop) = lanes[key], order.span(batch, shard)

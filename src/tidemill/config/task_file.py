@@ -32,8 +32,10 @@ def read_task_file(text: str, path: str) -> dict[str, Any]:
     if inputs + outputs > _MOST_NODES:
         raise InputError(f"{path}: input_nodes and output_nodes add up to more than {_MOST_NODES:,}.")
     hidden = re.findall(r"[^,\s]+", values["hidden_layer_size"])
+    # Only one-hot rows are classes, and a lone output is never one.
+    task = {"task": "regression"} if outputs == 1 else {}
     return {
-        "data": {"width": inputs + outputs, "target": list(range(inputs, inputs + outputs))},
+        "data": {"width": inputs + outputs, "target": list(range(inputs, inputs + outputs)), **task},
         "model": {"hidden": [count("hidden_layer_size", size) for size in hidden]},
         "training": {
             "epochs": count("file_deal_times"),

@@ -12,7 +12,7 @@ from tidemill.errors import InputError
 from tidemill.pipeline.planning import Job
 from tidemill.pipeline.site import Site
 from tidemill.readers.sources import find
-from tidemill.samples.blocks import count_rows, parts_of
+from tidemill.samples.blocks import Side, count_rows, parts_of
 from tidemill.samples.deliveries import Delivery, segments_of
 from tidemill.samples.drift import drift
 from tidemill.samples.encoding import stream_file
@@ -42,9 +42,8 @@ class Judge:
     def __init__(self, config: Config, ledger: Ledger, job: Job, site: Site) -> None:
         self._config, self._ledger, self._job, self._site = config, ledger, job, site
         learned = ledger.learned(job.parent)
-        self._holdout = self._draw(
-            [*(each for each in ledger.usable() if each.number in learned), *job.deliveries]
-        )
+        known = [each for each in ledger.usable() if each.number in learned]
+        self._holdout = self._draw([*known, *job.deliveries], *job.held_out)
 
     def check(self, weights: Floats) -> dict[str, Any]:
         """The metrics of some weights on the holdout of all that they learn from."""
@@ -66,16 +65,16 @@ class Judge:
         if live is None:
             return Judgement(None, metrics, {}, [], residuals)
 
-        scorers = (
-            self._scorer(weights),
-            Scorer(plan.store, live.schema, live.network, live.weights, plan.engine),
-        )
-        pairs = []
-        new, *accepted = self._new_recent_and_older()
-        for deliveries in (new, *accepted):
-            sample = self._draw(deliveries)
-            pairs.append(gate.Pair(*(each.score(sample, pool) for each in scorers)) if sample else None)
-        verdict = gate.judge(*pairs)
+        candidate = self._scorer(weights)
+        incumbent = Scorer(plan.store, live.schema, live.network, live.weights, plan.engine)
+        new, recent, older = self._new_recent_and_older()
+
+        def pair(deliveries: list[Delivery]) -> gate.Pair | None:
+            sample = self._draw(deliveries, *self._job.held_out)
+            return gate.Pair(candidate.score(sample, pool), incumbent.score(sample, pool)) if sample else None
+
+        delivered = incumbent.score(self._draw(new, "train", "holdout"), pool) if new else None
+        verdict = gate.judge(pair(new), pair(recent), pair(older), delivered)
         comparisons = {name: asdict(each) for name, each in verdict.comparisons.items()}
         drifted = drift(live.schema, segments_of(new), plan.store) if new and self._job.parent else []
         return Judgement(verdict.reason, metrics, comparisons, list(drifted), residuals)
@@ -93,9 +92,9 @@ class Judge:
         learned = ledger.learned(ledger.live)
         return [each for each in self._job.deliveries if each.number not in learned], recent, older
 
-    def _draw(self, deliveries: list[Delivery]) -> Sample:
+    def _draw(self, deliveries: list[Delivery], *sides: Side) -> Sample:
         segments = segments_of(sorted(deliveries, key=lambda each: each.digest))
-        return draw(parts_of(segments, *self._job.held_out), self._job.plan.schema, self._config.seed)
+        return draw(parts_of(segments, *sides), self._job.plan.schema, self._config.seed)
 
     def _on_holdout(self, weights: Floats) -> Scored:
         return self._scorer(weights).score(self._holdout, self._site.pool)

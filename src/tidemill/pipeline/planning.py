@@ -95,6 +95,10 @@ def make_job(
         training.window,
         replicas,
     )
+    novelty = None
+    if parent:
+        grew = (schema.features, schema.outputs) != (parent.schema.features, parent.schema.outputs)
+        novelty = 1.0 if grew else count_rows(new_parts) / count_rows(new_parts + old_parts)
     clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
     block_momentum = training.block_momentum
     plan = Plan(
@@ -103,7 +107,7 @@ def make_job(
         network,
         _loss(training, schema),
         Optimiser(training.optimiser, training.momentum, training.l2, clip_norm),
-        _schedule(training, schema, diet, retraining=bool(parent)),
+        _schedule(training, schema, diet, novelty),
         diet,
         engine,
         training.local_steps,
@@ -150,11 +154,15 @@ def _continued(plan: Plan, fresh: State, parent: Snapshot) -> tuple[Plan, State]
     return replace(plan, earlier_steps=parent.optimiser_steps), replace(state, slots=slots)
 
 
-def _schedule(training: TrainingConfig, schema: Schema, diet: Diet, retraining: bool) -> Schedule:
-    # The holdout can't stop a retraining: its best weights might be the ones that it started from.
-    epochs = training.epochs or (defaults.retraining_epochs(diet.steps_per_epoch) if retraining else None)
+def _schedule(training: TrainingConfig, schema: Schema, diet: Diet, novelty: float | None) -> Schedule:
+    """`novelty` is None for a training from scratch."""
+    epochs, rate = training.epochs, defaults.learning_rate(training, schema.task)
+    if novelty is not None:
+        # The holdout can't stop a retraining: its best weights might be the ones that it started from.
+        epochs = epochs or defaults.retraining_epochs(diet.steps_per_epoch, novelty)
+        rate *= defaults.retraining_rate_scale(novelty)
     return Schedule(
-        training.learning_rate or defaults.learning_rate(training, schema.task),
+        training.learning_rate or rate,
         epochs and epochs * diet.steps_per_epoch,
         training.schedule == "cosine",
         training.warmup_steps,

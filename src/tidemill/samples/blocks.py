@@ -106,6 +106,17 @@ class Pieces:
         ):
             yield block, self.thinned[block][start:stop] if block in self.thinned else slice(start, stop)
 
+    def positions(self, places: Indices) -> Indices:
+        """Where the rows are in an array in which block b starts at places[b]."""
+        return np.concatenate(
+            [
+                np.arange(places[block] + picked.start, places[block] + picked.stop)
+                if isinstance(picked, slice)
+                else places[block] + picked
+                for block, picked in self
+            ]
+        )
+
     def take(self, order: Indices) -> Pieces:
         return Pieces(self.blocks[order], self.starts[order], self.stops[order], self.thinned)
 

@@ -28,17 +28,21 @@ _GROWTH = 8
 _FEWEST_LEGS = 4
 _POINTS_PER_LEG = 25
 _MOST_POINTS = 400
-_MOST_TIME_CHECKING = 0.1
+_MOST_OVERHEAD = 0.1
 
 
 @dataclass(frozen=True)
 class LegResult:
-    """`losses` are each round's sum. `seconds` leaves out compilation and attempts that failed."""
+    """`losses` are each round's sum. `seconds` leaves out compilation and attempts that failed.
+
+    `overhead` is the part of `seconds` that any leg costs, however short.
+    """
 
     state: State
     losses: Floats
     seconds: float
     workers: int
+    overhead: float = 0.0
 
 
 class Crew(Protocol):
@@ -83,14 +87,17 @@ def fit(
         result = crew.run_leg(leg, standing.state)
         _refuse_divergence(plan, leg, result, checkpoints)
         seconds, workers = seconds + result.seconds, max(workers, result.workers)
-        length = min(_LEG_SECONDS / result.seconds * (stop - step), _GROWTH * max(length, every))
+        pace = (stop - step) / max(result.seconds - result.overhead, 1e-6)
+        aim = max(_LEG_SECONDS, result.overhead / _MOST_OVERHEAD)
+        length = min(aim * pace, _GROWTH * max(length, every))
         losses = _thin(standing.losses + _curve(plan, leg, result.losses))
         standing = replace(standing, state=result.state, losses=losses)
 
         started = time.monotonic()
-        if (end and started > check_due) or (not end and stop % interval == 0):
+        is_due = started > check_due or len(standing.checks) <= _FEWEST_LEGS
+        if is_due if end else stop % interval == 0:
             standing = _checked(standing, check(result.state.weights), steers=not end)
-            check_due = started + (time.monotonic() - started) / _MOST_TIME_CHECKING
+            check_due = started + (time.monotonic() - started) / _MOST_OVERHEAD
         checkpoints.offer(standing)
         progress.advance("train", stop, end, _detail(plan, standing))
 
@@ -103,8 +110,12 @@ def _checked(standing: Standing, metrics: dict[str, Any], steers: bool) -> Stand
     standing = replace(standing, checks=_thin((*standing.checks, (state.step, loss, headline(metrics)[1]))))
     if not steers:
         return standing
-    best = state if standing.plateau.improves(loss) else standing.best
-    return replace(standing, plateau=standing.plateau.after(loss), best=best)
+    plateau = standing.plateau.after(loss)
+    best = standing.best if standing.best and not standing.plateau.improves(loss) else state
+    if plateau.cuts > standing.plateau.cuts:
+        # The lower rate refines the best weights, and not those that have overfitted since.
+        state = replace(best, step=state.step)
+    return replace(standing, state=state, plateau=plateau, best=best)
 
 
 def _refuse_divergence(plan: Plan, leg: Leg, result: LegResult, checkpoints: Checkpoints) -> None:

@@ -7,12 +7,12 @@ import math
 from tidemill.config.training import TrainingConfig
 
 CLIP_NORM = 5.0
-# A retraining makes about this many steps, within these bounds on its epochs.
-_RETRAINING_STEPS, _RETRAINING_EPOCHS = 20_000, range(1, 31)
+_RETRAINING_STEPS = 20_000
+_LEAST_RATE_SCALE = 0.2
 
 
 def hidden(rows: int) -> tuple[int, ...]:
-    return (256, 128) if rows >= 5_000 else (128, 64)
+    return (256, 256) if rows >= 2_000 else (128, 64)
 
 
 def batch_size(rows: int) -> int:
@@ -25,13 +25,19 @@ def batch_size(rows: int) -> int:
 def learning_rate(training: TrainingConfig, task: str) -> float:
     if training.optimiser == "adam":
         return 0.001
-    rate = 0.03 if task == "classification" else 0.01
+    rate = 0.03 if task == "classification" else 0.005
     # Momentum multiplies a step by 1 / (1 - momentum); the rates above are for 0.9.
     return rate * 10 * (1 if training.optimiser == "sgd" else 1 - training.momentum)
 
 
-def retraining_epochs(steps_per_epoch: int) -> int:
-    return min(max(_RETRAINING_STEPS // steps_per_epoch, _RETRAINING_EPOCHS[0]), _RETRAINING_EPOCHS[-1])
+def retraining_rate_scale(novelty: float) -> float:
+    """`novelty` is the new rows' share of all. At the full rate, a small delivery would be learned by heart."""
+    return max(math.sqrt(novelty), _LEAST_RATE_SCALE)
+
+
+def retraining_epochs(steps_per_epoch: int, novelty: float) -> int:
+    """10 to 30, by the novelty; and fewer for a large delivery, down to one."""
+    return max(min(round(10 + 40 * novelty), 30, _RETRAINING_STEPS // steps_per_epoch), 1)
 
 
 def block_momentum(replicas: int) -> float:

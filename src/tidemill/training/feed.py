@@ -8,26 +8,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
 
 import numpy as np
 
+from tidemill.config.locations import is_url
 from tidemill.samples.blocks import Indices, Pieces
 from tidemill.samples.encoding import SegmentReader
 from tidemill.samples.order import RowOrder, Stretch
-from tidemill.samples.segments import Segment
 from tidemill.training.plan import Plan
 from tidemill_kernels import Array, Backend
 
-# Where in each lane a stretch starts, and its rows in the order of training.
+# A bucket takes tens of milliseconds to answer, so one request at a time would starve the worker.
+_BUCKET_READERS = 8
+
+# For each lane, where in it a stretch starts, and the stretch's rows in the order of training.
 _Lanes = dict[int, tuple[int, Array]]
 
 
 class Feed:
     def __init__(self, plan: Plan, shards: range, backend: Backend) -> None:
-        self._plan, self._shards, self._backend = plan, shards, backend
+        self._diet, self._shards, self._backend = plan.diet, shards, backend
         self._order = order = RowOrder(plan.diet)
         self._lanes = sorted({order.lane(shard) for shard in shards})
-        self._readers: dict[Segment, SegmentReader] = {}
+        self._reader = cache(partial(SegmentReader, plan.store, schema=plan.schema))
+        self._map = ThreadPoolExecutor(_BUCKET_READERS).map if is_url(plan.store.location) else map
         self.rows_read = 0
 
         schema = plan.schema
@@ -35,7 +41,7 @@ class Feed:
         stored = int(order.blocks.rows.sum())
         self._region = max(order.most_rows(lane) for lane in self._lanes)
         streamed = 2 * len(self._lanes) * self._region
-        cached = plan.engine.cache_bytes // (4 * (schema.features + (targets or (1,))[0]))
+        cached = plan.engine.cache_bytes // (4 * (schema.features + max((1, *targets))))
         self._resident = stored <= max(cached, streamed)
         rows = stored if self._resident else streamed
         self.x = backend.empty((rows, schema.features), np.float32)
@@ -43,14 +49,14 @@ class Feed:
         self._places = order.blocks.rows.cumsum() - order.blocks.rows
         self._absent = np.ones(len(self._places), bool)
 
-        self._reading = ThreadPoolExecutor(1, "tidemill-feed")
-        self._loaded: dict[Stretch, Future[_Lanes]] = {}
+        self._ahead = ThreadPoolExecutor(1, "tidemill-feed")
+        self._current: tuple[Stretch, _Lanes] | None = None
+        self._next: tuple[Stretch, Future[_Lanes]] | None = None
         self._side = 0
 
     def batches(self, start: int, stop: int) -> Iterator[tuple[int, list[Array]]]:
         """For each step, the batch's true row count and each shard's rows, good until the next step."""
-        order, iterations = self._order, self._plan.diet.iterations
-        batches = self._plan.diet.batches
+        order, iterations, batches = self._order, self._diet.iterations, self._diet.batches
         while start < stop:
             stretch = order.stretch(start)
             steps = range(start, min(order.steps(stretch).stop, stop))
@@ -66,79 +72,72 @@ class Feed:
                 yield size, rows
             start = steps.stop
 
-    def close(self) -> None:
-        self._reading.shutdown(cancel_futures=True)
-
     def _enter(self, stretch: Stretch) -> _Lanes:
-        """Wait for a stretch's rows, and start on the next one's."""
-        if self._resident and not self._absent.any() and stretch not in self._loaded:
-            # With nothing left to read, a thread would only contend for the GIL.
-            for abandoned in self._loaded.values():
-                abandoned.exception()
-            self._loaded = {stretch: Future()}
-            self._loaded[stretch].set_result(self._load(stretch, 0))
-        if stretch not in self._loaded:
-            self._loaded = {stretch: self._start(stretch)}
-        try:
-            lanes = self._loaded[stretch].result()
-        except BaseException:
-            self._loaded = {}
-            raise
-        following = self._order.stretch(self._order.steps(stretch).stop)
-        if following not in self._loaded and (not self._resident or self._absent.any()):
-            self._loaded = {stretch: self._loaded[stretch], following: self._start(following)}
-        return lanes
+        """A stretch's rows. While there is anything left to read, the next stretch's are started on."""
+        if self._current and self._current[0] == stretch:
+            return self._current[1]
+        ahead, self._current, self._next = self._next, None, None
+        # Asking for its exception waits for it, even if a leg that is run again has no use for it.
+        ready = ahead and ahead[1].exception() is None and ahead[0] == stretch
+        self._current = stretch, ahead[1].result() if ahead and ready else self._load(stretch)
+        if not self._resident or self._absent.any():
+            following = self._order.stretch(self._order.steps(stretch).stop)
+            self._next = following, self._ahead.submit(self._load, following)
+        return self._current[1]
 
-    def _start(self, stretch: Stretch) -> Future[_Lanes]:
+    def _load(self, stretch: Stretch) -> _Lanes:
         self._side = 1 - self._side
-        return self._reading.submit(self._load, stretch, self._side)
-
-    def _load(self, stretch: Stretch, side: int) -> _Lanes:
         lanes = {}
         for index, lane in enumerate(self._lanes):
             offset, buffers = self._order.buffers(stretch, lane)
-            place = (2 * index + side) * self._region
+            place = (2 * index + self._side) * self._region
             rows: list[Indices] = [np.empty(0, np.int64)]
             for pieces, order in buffers:
-                rows.append(
-                    self._keep(pieces)[order] if self._resident else self._stream(pieces, place) + order
-                )
-                place += len(order)
+                if self._resident:
+                    rows.append(self._keep(pieces)[order])
+                else:
+                    self._stream(pieces, place)
+                    rows.append(place + order)
+                    place += len(order)
             lanes[lane] = offset, self._backend.upload(np.concatenate(rows, dtype=np.int32))
         return lanes
 
     def _keep(self, pieces: Pieces) -> Indices:
         """Have the pieces' blocks in their places, and say where the pieces' rows are."""
-        rows = []
-        for block, picked in pieces:
-            place = int(self._places[block])
-            if self._absent[block]:
-                self._read(block, slice(None), place)
-                self._absent[block] = False
-            rows.append(
-                np.arange(place + picked.start, place + picked.stop)
-                if isinstance(picked, slice)
-                else place + picked
-            )
-        return np.concatenate(rows)
 
-    def _stream(self, pieces: Pieces, start: int) -> int:
-        place = start
-        for block, picked in pieces:
-            place += self._read(block, picked, place)
-        return start
+        def fetch(block: int) -> None:
+            with self._writing(int(self._places[block]), int(self._order.blocks.rows[block])) as (x, y):
+                self._read((block, slice(None)), x, y)
+            self._absent[block] = False
 
-    def _read(self, block: int, picked: slice | Indices, place: int) -> int:
+        absent = pieces.blocks[self._absent[pieces.blocks]]
+        list(self._map(fetch, absent.tolist()))
+        self.rows_read += int(self._order.blocks.rows[absent].sum())
+        return pieces.positions(self._places)
+
+    def _stream(self, pieces: Pieces, place: int) -> None:
+        ends = pieces.sizes.cumsum()[:-1]
+        with self._writing(place, pieces.rows) as (x, y):
+            list(self._map(self._read, pieces, np.split(x, ends), np.split(y, ends)))
+        self.rows_read += int(self._order.blocks.rows[pieces.blocks].sum())
+
+    def _read(self, piece: tuple[int, slice | Indices], x: Array, y: Array) -> None:
+        block, picked = piece
         part, chunk = self._order.blocks.locate(block)
-        if part.segment not in self._readers:
-            self._readers[part.segment] = SegmentReader(self._plan.store, part.segment, self._plan.schema)
-        reader, rows = self._readers[part.segment], int(self._order.blocks.rows[block])
-        self.rows_read += rows
-        whole = isinstance(picked, slice) and picked.indices(rows) == (0, rows, 1)
-        if whole and self._backend.device == "cpu":
-            _, y = reader.read(part.side, chunk, out=self.x[place : place + rows])
+        reader = self._reader(part.segment)
+        if len(x) == self._order.blocks.rows[block]:
+            _, y[:] = reader.read(part.side, chunk, out=x)
         else:
-            x, y = (array[picked] for array in reader.read(part.side, chunk))
-            self._backend.fill(self.x[place : place + len(x)], x)
-        self._backend.fill(self.y[place : place + len(y)], y)
-        return len(y)
+            x[:], y[:] = (array[picked] for array in reader.read(part.side, chunk))
+
+    @contextmanager
+    def _writing(self, place: int, rows: int) -> Iterator[list[Array]]:
+        """Host arrays for some rows of x and y. A GPU gets them in one copy, since each waits for its steps."""
+        targets = [self.x[place : place + rows], self.y[place : place + rows]]
+        if self._backend.device == "cpu":
+            yield targets
+            return
+        staged = [np.empty(target.shape, target.dtype) for target in targets]
+        yield staged
+        for target, values in zip(targets, staged, strict=True):
+            self._backend.fill(target, values)

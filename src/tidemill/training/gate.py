@@ -3,6 +3,9 @@
 Both are scored on the same held-out rows: the new ones, and the recent ones that the live version has been
 accepted on. Older history is left out, or a stream that drifts could never be followed. The score is accuracy
 or r2, never the loss, which shuffled labels can improve by making a model less sure of itself.
+
+Where classes are easy to tell apart, shuffled labels change no answer, yet replaying them would wear every later
+version down. So a candidate is also rejected if the new targets have lost their link to the inputs.
 """
 
 from __future__ import annotations
@@ -13,10 +16,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidemill.training.metrics import Doubles, Scored
+from tidemill.training.signal import signal_in
 
 RECENT_ROWS = 300
 _MOST_RECENT_LOSS = 0.03
 _MOST_POOLED_LOSS = 0.01
+_MOST_DRIFT = 0.1
 _STANDARD_ERRORS = 2
 
 
@@ -48,19 +53,36 @@ class Verdict:
     comparisons: dict[str, Comparison]
 
 
-def judge(new: Pair | None, recent: Pair | None, older: Pair | None) -> Verdict:
+def judge(new: Pair | None, recent: Pair | None, older: Pair | None, delivered: Scored | None) -> Verdict:
+    """`delivered` is the live version on the new rows, held out or not, since it has seen none of them."""
     groups = {"new": [new], "recent": [recent], "recent and new": [recent, new], "older": [older]}
     comparisons = {
         name: _compare([pair for pair in pairs if pair]) for name, pairs in groups.items() if any(pairs)
     }
+    allowance = _drift_allowance(comparisons, delivered)
     for name, tolerated in (("recent", _MOST_RECENT_LOSS), ("recent and new", _MOST_POOLED_LOSS)):
-        if (each := comparisons.get(name)) and each.loses(tolerated):
+        if (each := comparisons.get(name)) and each.loses(tolerated + allowance):
             reason = (
                 f"it scores {each.candidate:.3f} on {each.rows:,} {name} held-out rows, "
                 f"where the live version scores {each.live:.3f}"
             )
             return Verdict(reason, comparisons)
+    usual, learned = signal_in(recent.live if recent else None), signal_in(new.candidate if new else None)
+    if not learned.is_present() and (signal_in(delivered).is_lost(usual) or learned.is_lost(usual)):
+        reason = (
+            "the new rows' targets don't follow their inputs as earlier ones did, as if they were shuffled"
+        )
+        return Verdict(reason, comparisons)
     return Verdict(None, comparisons)
+
+
+def _drift_allowance(comparisons: dict[str, Comparison], delivered: Scored | None) -> float:
+    """Following a drift costs on recent rows what standing still costs on new ones. A leap is no drift."""
+    new, recent = comparisons.get("new"), comparisons.get("recent")
+    if not (new and recent and delivered) or new.candidate <= new.live:
+        return 0.0
+    decline = recent.live - float(_row_scores([delivered]).mean())
+    return decline if 0 < decline <= _MOST_DRIFT else 0.0
 
 
 def _compare(pairs: list[Pair]) -> Comparison:

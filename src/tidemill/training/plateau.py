@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-_PATIENCE = 3
-_CUTS = 3
-_CUT = 0.3
+_PATIENCE = 6
+_CUTS = 2
+_CUT = 0.2
 # An improvement counts if it is this share of the loss, and more than the floor: a net that has its rows by
 # heart would otherwise go on for ever.
 _LEAST_GAIN, _FLOOR = 0.002, 1e-4
