@@ -44,7 +44,7 @@ def scores(metrics: dict[str, Any]) -> str:
 def recalls(metrics: dict[str, Any]) -> list[str]:
     """A line on the classes that are found least often, or none for a regression."""
     ranked = sorted(metrics.get("recall", {}).items(), key=lambda pair: pair[1])
-    listed = ", ".join(f"{name} {recall:.3f}" for name, recall in ranked[:_WORST_CLASSES])
+    listed = ", ".join(f"{recall:.3f} for {name}" for name, recall in ranked[:_WORST_CLASSES])
     return [f"{'Lowest recall' if len(ranked) > _WORST_CLASSES else 'Recall'}: {listed}."] if ranked else []
 
 

@@ -38,10 +38,10 @@ target = [2, 3, 4]  # one-hot
 hidden = [17, 15, 13, 7]
 
 [training]
-epochs = 2
+epochs = 200
+batch_size = 1024
 learning_rate = 0.05
-window = {rows = 2048, stride = 1024, iterations = 256}
-shards = 4
+shards = 2
 
 [retrain]
 settle_seconds = 0

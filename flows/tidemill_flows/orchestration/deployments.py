@@ -18,6 +18,7 @@ from uuid import UUID
 import httpx
 from prefect import Flow, get_client
 from prefect.client.orchestration import PrefectClient
+from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
@@ -27,7 +28,7 @@ from prefect.types.entrypoint import EntrypointType
 from tidemill.config.settings import Config
 from tidemill.errors import InputError, TidemillError
 from tidemill_flows.orchestration import backlog
-from tidemill_flows.orchestration.forms import Forms
+from tidemill_flows.orchestration.forms import Forms, flow_of, schema_of
 
 _POLL_SECONDS = 2
 _RECONNECT_SECONDS = 10
@@ -125,7 +126,7 @@ class Deployments:
             owed = await backlog.owed_run(
                 client, (await client.read_deployment_by_name(f"train/{forms.name}")).id
             )
-        deployment = await _deploy(runner, forms.train, forms.name, schedules)
+        deployment = await _deploy(client, runner, flow_of(forms.train), forms.name, schedules)
         if owed is not None:
             await client.create_flow_run_from_deployment(deployment, parameters=owed, tags=["catch-up"])
             self._tell(f"train/{forms.name}: Catching up on a run that was missed or cut short.")
@@ -134,14 +135,14 @@ class Deployments:
     async def _deploy_others(self, served: Sequence[Forms], client: PrefectClient, runner: Runner) -> None:
         for forms in served:
             for form in (forms.ingest, forms.predict, forms.rollback):
-                await backlog.bury(client, await _deploy(runner, form, forms.name))
+                await backlog.bury(client, await _deploy(client, runner, flow_of(form), forms.name, []))
 
 
 async def _deploy(
-    runner: Runner, form: Callable[..., Any], name: str, schedules: list[CronSchedule] | None = None
+    client: PrefectClient, runner: Runner, flow: Flow[..., Any], name: str, schedules: list[CronSchedule]
 ) -> UUID:
-    summary = (form.__doc__ or "").partition("\n")[0]
-    flow = Flow(form, name=form.__name__, description=summary, persist_result=False, retries=0)
-    return await runner.aadd_flow(
-        flow, name, schedules=schedules or [], entrypoint_type=EntrypointType.MODULE_PATH
+    deployment = await runner.aadd_flow(
+        flow, name, schedules=schedules, entrypoint_type=EntrypointType.MODULE_PATH
     )
+    await client.update_deployment(deployment, DeploymentUpdate(parameter_openapi_schema=schema_of(flow)))
+    return deployment

@@ -11,9 +11,9 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from prefect import State
+from prefect import Flow, State
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
@@ -29,11 +29,11 @@ from tidemill_flows.services.home import Home
 
 RETRY_PAUSES = (5, 30, 120)
 
-# A plain `int | None` would ask the user to choose between a number and "null".
-Blank = SkipJsonSchema[None]
-Count = Annotated[int, Field(ge=1)] | Blank
-Rate = Annotated[float, Field(gt=0)] | Blank
-Files = list[str] | Blank
+Kind = TypeVar("Kind")
+# With a plain `int | None`, the form would ask the user to choose between a number and "null".
+Blank = Kind | SkipJsonSchema[None]
+Count = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(gt=0)]
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class Forms:
 
     def train(
         self,
-        files: Annotated[Files, Field(title="Files")] = None,
-        epochs: Annotated[Count, Field(title="Epochs")] = None,
-        learning_rate: Annotated[Rate, Field(title="Learning rate")] = None,
-        fresh: Annotated[bool, Field(title="Fresh start")] = False,
+        files: Blank[list[str]] = None,
+        epochs: Blank[Count] = None,
+        learning_rate: Blank[Rate] = None,
+        fresh: bool = False,
     ) -> State[None]:
         """Ingest what is new, and train on it from the live version.
 
@@ -67,7 +67,7 @@ class Forms:
             lambda page: jobs.train(self._config(files, settings), fresh, self.cluster, self.home, page),
         )
 
-    def ingest(self, files: Annotated[Files, Field(title="Files")] = None) -> State[None]:
+    def ingest(self, files: Blank[list[str]] = None) -> State[None]:
         """Store what is new, without training.
 
         Args:
@@ -77,9 +77,9 @@ class Forms:
 
     def predict(
         self,
-        file: Annotated[str, Field(title="File", min_length=1)],
-        output: Annotated[str | Blank, Field(title="Output")] = None,
-        version: Annotated[Count, Field(title="Version")] = None,
+        file: Annotated[str, Field(min_length=1)],
+        output: Blank[str] = None,
+        version: Blank[Count] = None,
     ) -> State[None]:
         """Write a version's predictions for a file.
 
@@ -96,7 +96,7 @@ class Forms:
 
         return self._perform("predict", job)
 
-    def rollback(self, version: Annotated[Count, Field(title="Version")] = None) -> State[None]:
+    def rollback(self, version: Blank[Count] = None) -> State[None]:
         """Make an earlier version live, and hold aside the files learned since.
 
         Args:
@@ -127,6 +127,22 @@ class Forms:
         except OSError as error:
             raise InputError(f"Can't make {folder}: {error.strerror}.") from None
         return folder / name
+
+
+def flow_of(form: Callable[..., State[None]]) -> Flow[..., Any]:
+    summary = (form.__doc__ or "").partition("\n")[0]
+    return Flow(form, name=form.__name__, description=summary, persist_result=False, retries=0)
+
+
+def schema_of(flow: Flow[..., Any]) -> dict[str, Any]:
+    """Prefect's own has defaults of null, with which the server refuses a form that has an empty field."""
+    schema = flow.parameters.model_dump_for_openapi()
+    schema["properties"] = {
+        name: {key: value for key, value in field.items() if value is not None}
+        | {"title": name.replace("_", " ").capitalize()}
+        for name, field in schema["properties"].items()
+    }
+    return schema
 
 
 def _follow_parent() -> None:

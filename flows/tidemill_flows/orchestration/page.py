@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 from uuid import UUID
 
 import httpx
@@ -19,7 +19,7 @@ from tidemill.progress import Progress, Result
 from tidemill_flows.orchestration.states import EXPLAINED, CancelledRunError, state_of_error
 from tidemill_flows.wording import plain
 
-_POST_SECONDS = 1.0
+_POST_SECONDS = 2.0
 
 
 class RunPage(Progress):
@@ -70,10 +70,10 @@ class RunPage(Progress):
 
     def advance(self, activity: str, done: int, total: int | None, detail: str = "") -> None:
         self._echo.advance(activity, done, total, detail)
-        self._latest = ArtifactUpdate(
-            data=round(100 * done / total, 1) if total else 0.0,
-            description=f"{activity}: {detail}".rstrip(": "),
-        )
+        share = done / total if total else 0.0
+        # The list of a run's artifacts shows only the description.
+        text = ", ".join(filter(None, [f"{activity} {share:.0%}" if total else activity, detail]))
+        self._latest = ArtifactUpdate(data=round(100 * share, 1), description=text)
         self.pause(0)
 
     def say(self, message: str) -> None:
@@ -91,13 +91,16 @@ class RunPage(Progress):
             self._latest = ArtifactUpdate(data=100.0, description="done")
 
     def attach(self, kind: str, markdown: str, description: str) -> None:
-        """Artifacts of one key are listed together, run after run."""
+        with suppress(httpx.HTTPError):
+            self._create(kind, "markdown", markdown, description)
+
+    def _create(self, kind: str, form: str, data: Any, description: str | None) -> UUID:
+        # The UI lists the artifacts of one key together, run after run.
         key = re.sub(r"[^a-z0-9]+", "-", f"{kind} {self._name}".lower()).strip("-")
         artifact = ArtifactCreate(
-            key=key, type="markdown", data=markdown, description=description, flow_run_id=self._run.id
+            key=key, type=form, data=data, description=description, flow_run_id=self._run.id
         )
-        with suppress(httpx.HTTPError):
-            self._client.create_artifact(artifact)
+        return self._client.create_artifact(artifact).id
 
     def _keep_posting(self) -> None:
         over = False
@@ -118,8 +121,5 @@ class RunPage(Progress):
         if self._bar:
             self._client.update_artifact(self._bar, latest)
         else:
-            bar = ArtifactCreate(
-                type="progress", data=latest.data, description=latest.description, flow_run_id=self._run.id
-            )
-            self._bar = self._client.create_artifact(bar).id
+            self._bar = self._create("progress", "progress", latest.data, latest.description)
         self._posted = latest

@@ -19,10 +19,13 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from tidemill_flows.wording import plain
 
 BLUE, ORANGE, GREY, RED = "#2563a8", "#e07b1a", "#9aa5b1", "#c23b3b"
-WIDTH, HEIGHT = 4.8, 3.3
+WIDTH, HEIGHT, TALL = 4.0, 2.8, 3.4
+_PIXELS_PER_INCH = 120
 _LONGEST_LABEL = 20
 _MOST_CLASSES_IN_HALF_WIDTH = 10
 _MOST_CLASSES_WITH_COUNTS = 30
+_LOWEST_RECALLS = 12
+_LEAST_SCORE_SPAN = 0.03
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tidemill",
@@ -51,6 +54,10 @@ class Chart:
     width: float
     """In inches."""
     svg: bytes = b""
+
+    @property
+    def pixels(self) -> int:
+        return round(self.width * _PIXELS_PER_INCH)
 
     @property
     def url(self) -> str:
@@ -105,7 +112,7 @@ def score_curve(report: Mapping[str, Any], score: str, scored_on: str, final: fl
             )
         axes.axhline(final, color=GREY, linestyle="--", linewidth=1, label=f"this version: {final:.3f}")
         axes.set(xlabel="epoch", xlim=(0, 1.04 * _by_epoch(report, "losses")[0, -1]))
-        axes.ticklabel_format(useOffset=False)
+        _calm(axes)
         axes.legend()
     return chart
 
@@ -115,7 +122,7 @@ def confusion(counts: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
     matrix, size = np.array(counts), len(classes)
     shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
     small = size <= _MOST_CLASSES_IN_HALF_WIDTH
-    with canvas("Confusion matrix", *((WIDTH, 4.0) if small else (2 * WIDTH, 7.0))) as (chart, axes):
+    with canvas("Confusion matrix", *((WIDTH, TALL) if small else (2 * WIDTH, 2 * TALL))) as (chart, axes):
         axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1.15, aspect="auto", interpolation="none")
         names, points = [label(name) for name in classes], 9 if size <= _MOST_CLASSES_WITH_COUNTS else 6
         slanted: Any = {
@@ -124,7 +131,7 @@ def confusion(counts: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
             "va": "center",
             "rotation_mode": "anchor",
         }
-        crowded = size * max(map(len, names)) > (40 if small else 90)
+        crowded = size * max(map(len, names)) > (32 if small else 80)
         axes.set_xticks(range(size), names, fontsize=points, **(slanted if crowded else {}))
         axes.set_yticks(range(size), names, fontsize=points)
         axes.set(xlabel="predicted", ylabel="true")
@@ -136,6 +143,23 @@ def confusion(counts: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
             axes.text(
                 column, row, count, ha="center", va="center", color=colour, fontsize=9 if size < 7 else 7.5
             )
+    return chart
+
+
+def recalls(by_class: Mapping[str, float]) -> Chart:
+    names = sorted(by_class, key=by_class.__getitem__)[:_LOWEST_RECALLS]
+    title = (
+        "Recall by class" if len(names) == len(by_class) else f"Lowest recall of {len(by_class):,} classes"
+    )
+    with canvas(title, WIDTH, TALL) as (chart, axes):
+        bars = axes.barh(range(len(names)), [by_class[name] for name in names], 0.55, color=BLUE)
+        axes.bar_label(bars, fmt="{:.3f}", padding=3)
+        axes.set_yticks(range(len(names)), [label(name) for name in names])
+        spare = max(4 - len(names), 0) / 2 + 0.5
+        axes.set(
+            xlim=(0, 1.13), ylim=(len(names) - 1 + spare, -spare), xlabel="share of the class's rows found"
+        )
+        axes.grid(False, axis="y")
     return chart
 
 
@@ -153,18 +177,25 @@ def residuals(pairs: Sequence[Sequence[float]], target: str) -> list[Chart]:
 
 
 def history(versions: Sequence[Mapping[str, Any]], key: str, score: str) -> Chart:
-    with canvas(f"{score} of each version", 2 * WIDTH, 2.4) as (chart, axes):
+    with canvas(f"{score} of each version", 2 * WIDTH, 2.0) as (chart, axes):
         for outcome, style, colour in (("promoted", "o-", BLUE), ("rejected", "X", RED)):
             if points := [
                 (each["version"], each["metrics"][key]) for each in versions if each["outcome"] == outcome
             ]:
                 axes.plot(*zip(*points, strict=True), style, color=colour, markersize=6, label=outcome)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.ticklabel_format(useOffset=False)
         axes.set(xlabel="version")
         axes.margins(y=0.15)
+        _calm(axes)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return chart
+
+
+def _calm(axes: Axes) -> None:
+    """On an axis that fits them tightly, scores that hardly differ would look far apart."""
+    low, high = axes.get_ylim()
+    top = min(high + max(_LEAST_SCORE_SPAN - (high - low), 0) / 2, max(high, 1.002))
+    axes.set_ylim(min(low, top - _LEAST_SCORE_SPAN), top)
 
 
 def _by_epoch(report: Mapping[str, Any], curve: str) -> Any:

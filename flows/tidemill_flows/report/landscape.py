@@ -15,7 +15,7 @@ from tidemill.samples.encoding import SegmentReader
 from tidemill.samples.segments import Side
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
-from tidemill_flows.report.charts import WIDTH, Chart, canvas, label
+from tidemill_flows.report.charts import TALL, WIDTH, Chart, canvas, label
 
 _CELLS = 400
 _POINTS = 400
@@ -38,7 +38,7 @@ def landscape(ledger: Ledger, model: Model) -> Chart:
     corners, points = (each / schema.scaling.gain + schema.scaling.mean for each in (corners, x))
     across, up = points.T
     plane: Any = {"extent": corners.T.ravel(), "origin": "lower", "aspect": "auto", "interpolation": "none"}
-    with canvas("Learned regions" if schema.classes else "Learned surface", WIDTH, 4.0) as (chart, axes):
+    with canvas("Learned regions" if schema.classes else "Learned surface", WIDTH, TALL) as (chart, axes):
         if schema.classes:
             colours = _colours(len(schema.classes))
             axes.imshow(1 - 0.3 * (1 - colours[outputs.argmax(axis=1).reshape(_CELLS, _CELLS)]), **plane)
@@ -58,7 +58,8 @@ def landscape(ledger: Ledger, model: Model) -> Chart:
                 linewidths=0.3,
             )
             axes.figure.colorbar(image, label=label(schema.target_names[0], 40))
-        axes.set(xlabel=label(schema.input_names[0], 40), ylabel=label(schema.input_names[1], 40))
+        names = [label(name, 40) if schema.columns.named else f"column {name}" for name in schema.input_names]
+        axes.set(xlabel=names[0], ylabel=names[1])
         axes.grid(False)
     return chart
 

@@ -47,6 +47,13 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
     model = Model(snapshot, tidemill_kernels.load("cpu", "reference"), chosen.number)
     if has_two_inputs(model):
         fit.append(landscape(ledger, model))
+    # They fill the place that a small confusion matrix leaves, or stand in for one that would be too large.
+    if schema.classes and sum(chart.width for chart in fit) <= charts.WIDTH:
+        fit.append(charts.recalls(metrics["recall"]))
+    if version["config"].get("training", {}).get("epochs"):
+        # Such a run keeps its last weights, so the final scores end the curves.
+        earlier = [check for check in report["checks"] if check[0] < version["steps"]]
+        report = {**report, "checks": [*earlier, (version["steps"], metrics["loss"], final)]}
     curves = [
         charts.loss_curves(report, metrics["on"]),
         charts.score_curve(report, _SCORE_NAMES[key], metrics["on"], final),

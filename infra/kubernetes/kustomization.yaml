@@ -1,0 +1,10 @@
+# It needs the Dask operator, and a secret named tidemill-bucket; docs/prefect.md says what goes in it.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [cluster.yaml, tidemill.yaml, network.yaml]
+configMapGenerator:
+  - name: tidemill
+    files: [model.toml]
+images:
+  # Your build of infra/Dockerfile, wherever the nodes can pull it.
+  - {name: tidemill, newName: tidemill, newTag: "0.1.0"}
