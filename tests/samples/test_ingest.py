@@ -130,6 +130,10 @@ def test_a_fraction_after_whole_numbers_is_not_silently_a_class(tmp_path):
     assert "data.task" in shelf.refusal("3,3.5\n")
 
 
+def test_one_word_among_numbered_labels_is_not_silently_a_class(tmp_path):
+    assert "one row has the label 'points'" in Shelf(tmp_path).refusal("x,y\n-,points\n" + "1,3\n2,4\n" * 9)
+
+
 def test_a_file_sorted_by_its_target_is_judged_by_more_than_its_top(tmp_path):
     assert (
         Shelf(tmp_path).ingest(table(*((n % 7, n * n // 200_000) for n in range(9000)))).columns.task

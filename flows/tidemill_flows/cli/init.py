@@ -52,7 +52,7 @@ def run(arguments: Namespace) -> int:
     output = Path(arguments.output or f"{_stem(public(location))}.toml")
     targets = [reference(each) for each in columns.targets]
     settings = given | {
-        "train": [location if is_url(location) else os.path.relpath(location, output.absolute().parent)],
+        "train": [_as_seen_from(output, location)],
         "target": targets[0] if len(targets) == 1 else targets,
         "task": columns.task,
         "ignore": [reference(each) for each in ignored],
@@ -68,7 +68,12 @@ def run(arguments: Namespace) -> int:
         summary = {"config": str(output), "file": sources[0].name, **guesses, "task": columns.task}
         show_json({**summary, "target": targets, "ignore": settings["ignore"], "columns": described})
     else:
-        _show(sources[0].name, {**guesses, "task": columns.task}, described)
+        _show(
+            sources[0].name,
+            {**guesses, "task": columns.task},
+            described,
+            0 if columns.shape else _MOST_COLUMNS_SHOWN,
+        )
         tell(
             f"\nWrote {output}. Correct any wrong guess there, then run: tidemill train {shlex.quote(str(output))}"
         )
@@ -111,12 +116,12 @@ def _described(reading: Reading) -> list[dict[str, Any]]:
     return described
 
 
-def _show(name: str, guesses: dict[str, Any], described: list[dict[str, Any]]) -> None:
+def _show(name: str, guesses: dict[str, Any], described: list[dict[str, Any]], most: int) -> None:
     show(name)
     show_table([(key, _toml(value)) for key, value in guesses.items()], "  ")
     rows: list[tuple[object, ...]] = [("", "column", "kind", "use", "examples")]
     for position, column in enumerate(described):
-        if position < _MOST_COLUMNS_SHOWN or (column["use"], column["kind"]) != ("input", "number"):
+        if position < most or (column["use"], column["kind"]) != ("input", "number"):
             examples = ", ".join(" ".join(text.split())[:24] for text in column["examples"])
             rows.append((position, column["name"], column["kind"], column["use"], examples))
     show("")
@@ -145,6 +150,12 @@ def _toml(value: Any) -> str:
         return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
     # JSON's strings, numbers and lists are TOML's too, but for the one character that JSON leaves bare.
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _as_seen_from(config: Path, location: str) -> str:
+    """Relative if the file is near the config, so that they can be moved together."""
+    relative = location if is_url(location) else os.path.relpath(location, config.absolute().parent)
+    return location if relative.startswith("../../") else relative
 
 
 def _stem(location: str) -> str:

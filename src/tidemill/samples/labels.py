@@ -53,6 +53,12 @@ def check_labels(name: str, counts: Mapping[str, int], known: Iterable[str], dat
             f"If they are one class, set data.aliases = {_toml(slips)}. "
             f"If not, set data.aliases = {_toml({each: each for each in slips})}."
         )
+    words = [label for label in classes.values() if isinstance(likeness(label), str)]
+    if len(words) == 1 < len(classes) - 1 and words[0] in set(new) - declared and counts[words[0]] == 1:
+        raise InputError(
+            f"{name}: one row has the label {quoted(words[0])}, and every other label is a number. Correct it, "
+            f"list it in data.missing, or make it a class with data.aliases = {_toml({words[0]: words[0]})}."
+        )
     fractions = [
         label for label in new if isinstance(value := likeness(label), float) and not value.is_integer()
     ]
