@@ -85,7 +85,7 @@ services:
     command: [dask, scheduler, --protocol, tls, --host, 0.0.0.0, --port, "8786", --dashboard-address, "0.0.0.0:8787"]
     environment:
       <<: *tls
-      DASK_DISTRIBUTED__SCHEDULER__DASHBOARD__BOKEH_APPLICATION__ALLOW_WEBSOCKET_ORIGIN: '["127.0.0.1", "localhost"]'
+      DASK_DISTRIBUTED__SCHEDULER__DASHBOARD__BOKEH_APPLICATION__ALLOW_WEBSOCKET_ORIGIN: '["127.0.0.1:8787", "localhost:8787"]'
     ports: ["127.0.0.1:8787:8787"]
     volumes: ["keys:/keys:ro"]
     depends_on:

@@ -14,7 +14,7 @@ spec:
           args: [dask, scheduler, --host, 0.0.0.0, --port, "8786", --dashboard-address, "0.0.0.0:8787"]
           env:
             - name: DASK_DISTRIBUTED__SCHEDULER__DASHBOARD__BOKEH_APPLICATION__ALLOW_WEBSOCKET_ORIGIN
-              value: '["127.0.0.1", "localhost"]'
+              value: '["127.0.0.1:8787", "localhost:8787"]'
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
             - {name: http-dashboard, containerPort: 8787, protocol: TCP}

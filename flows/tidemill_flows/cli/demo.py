@@ -22,7 +22,6 @@ from tidemill.versions.model import load
 from tidemill_flows.cli.terminal import TerminalProgress, show, show_table
 from tidemill_flows.regions import write_regions
 from tidemill_flows.services.addresses import Cluster
-from tidemill_flows.services.clusters import address_of
 from tidemill_flows.services.home import Home
 from tidemill_flows.services.ports import listen
 from tidemill_flows.services.server import EmbeddedServer
@@ -68,7 +67,7 @@ def run(arguments: Namespace) -> int:
         server = stack.enter_context(EmbeddedServer(home, listen(0, "a port"), home.password()))
         os.environ["PREFECT_HOME"] = str(home.folder("prefect"))
         server.address.choose()
-        cluster = address_of(stack.enter_context(EmbeddedCluster(config.cluster, dashboard_port=0)))
+        cluster = Cluster(stack.enter_context(EmbeddedCluster(config.cluster)).access)
         _cycle(folder, config, cluster, home, server)
         _draw(folder, config)
     _say_where(folder, path)

@@ -35,7 +35,8 @@ def run(arguments: Namespace) -> int:
         # Both ports are tried before anything slow begins.
         with ExitStack() as trial:
             if wishes:
-                trial.enter_context(listen(arguments.dashboard_port, "--dashboard-port"))
+                held = trial.enter_context(listen(arguments.dashboard_port, "--dashboard-port"))
+                dashboard_port = held.getsockname()[1]
             if server is None:
                 password, listener = _password(home), listen(arguments.port, "--port")
                 tell("Starting Prefect. Its first start takes about half a minute.")
@@ -51,10 +52,8 @@ def run(arguments: Namespace) -> int:
             raise PassingError(f"{fault} Unset PREFECT_API_URL to have `tidemill up` start a server.")
         workers, shared = None, Cluster()
         if wishes:
-            workers = stack.enter_context(
-                EmbeddedCluster(clusters.shared_settings(wishes), arguments.dashboard_port)
-            )
-            shared = clusters.address_of(workers)
+            workers = stack.enter_context(EmbeddedCluster(clusters.shared_settings(wishes), dashboard_port))
+            shared = Cluster(workers.access, workers.dashboard_link)
         used = {
             path: clusters.find(each.cluster) if each.cluster.address else shared
             for path, each in configs.items()

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from tidemill.cluster.access import Access
 from tidemill.cluster.connection import connect
-from tidemill.cluster.embedded import EmbeddedCluster
 from tidemill.cluster.roster import Roster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError
@@ -23,10 +22,6 @@ def shared_settings(wishes: Sequence[ClusterConfig]) -> ClusterConfig:
         workers=max(each.workers or 0 for each in wishes) or None,
         device="cuda" if "cuda" in devices else "auto" if "auto" in devices else "cpu",
     )
-
-
-def address_of(cluster: EmbeddedCluster) -> Cluster:
-    return Cluster(cluster.access, cluster.dashboard_link)
 
 
 def find(settings: ClusterConfig) -> Cluster:

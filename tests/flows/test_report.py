@@ -1,0 +1,117 @@
+"""The report, as a page and as an artifact."""
+
+import base64
+import csv
+import io
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.project import QUICK, Project, blobs
+from tidemill_flows.report.rendering import as_artifact, as_page
+
+_TAGS = {"div", "h2", "h3", "p", "strong", "code", "img", "table", "thead", "tbody", "tr", "th", "td"}
+_PAGE_TAGS = {"html", "head", "meta", "title", "style", "body", "main", "h1"}
+COLUMN = "<script>alert(1)</script>"
+FILE = "<b>new ![x](y) *file*.csv"
+CLASSES = {"a": "<img src=x>", "b": "[b](c)\n\n# `d`", "c": r"$\nope$ &amp; 猫"}
+
+
+class Reading(HTMLParser):
+    """What a reader gets: the text, and the texts in each chart by its title."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text, self.charts = set(), "", {}
+        self.feed(html)
+
+    def handle_starttag(self, tag, pairs):
+        self.tags.add(tag)
+        if tag == "img":
+            kind, _, data = dict(pairs)["src"].partition(",")
+            assert kind == "data:image/svg+xml;base64"
+            svg = ElementTree.fromstring(base64.b64decode(data))
+            self.charts[dict(pairs)["alt"]] = [each.text for each in svg.findall(".//{*}text")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def table(rows, shift=0):
+    writer = csv.writer(file := io.StringIO())
+    writer.writerow([COLUMN, "y", "label"])
+    writer.writerows((float(x) + shift, y, CLASSES[label]) for x, y, label in rows)
+    return file.getvalue()
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory, shared_cluster):
+    """Version 2 learned from a drifted column, and version 3 was rejected."""
+    project = Project(tmp_path_factory.mktemp("report"), shared_cluster.access)
+    project.deliver("first.csv", table(blobs(1000, 0)))
+    project.train()
+    project.deliver(FILE, table(blobs(1000, 1), shift=20))
+    project.train({**QUICK, "training.epochs": 30})
+    project.deliver("bad.csv", table([(x, y, "bca"["abc".index(c)]) for x, y, c in blobs(2000, 2)], shift=20))
+    assert project.train({**QUICK, "training.epochs": 30, "retrain.replay": 0}).outcome == "rejected"
+    return project
+
+
+@pytest.mark.parametrize("form", ["page", "artifact"])
+def test_names_from_files_stay_text(named, form):
+    if form == "page":
+        reading = Reading(as_page(named.ledger(), 2))
+    else:
+        reading = Reading(MarkdownIt("commonmark").render(as_artifact(named.ledger(), 2)))
+    assert reading.tags <= _TAGS | (_PAGE_TAGS if form == "page" else set())
+    classes = [" ".join(name.split()) for name in CLASSES.values()]
+    for name in (COLUMN, FILE, *classes):
+        assert name in " ".join(reading.text.split())
+    assert set(classes) <= set(reading.charts["Confusion matrix"])
+    assert COLUMN in reading.charts["Learned regions"]
+
+
+def test_the_command_writes_the_live_versions_page_with_the_history(named):
+    assert named.command("report", "job.toml").stdout == "Wrote version 2's report to report.html.\n"
+    reading = Reading((named.folder / "report.html").read_text())
+    assert list(reading.charts) == [
+        "Loss",
+        "Accuracy on the holdout",
+        "Confusion matrix",
+        "Learned regions",
+        "Accuracy of each version",
+    ]
+    details = named.ledger().version(2).details
+    assert f"{details['metrics']['accuracy']:.3f}" in reading.text
+    for words in ("Candidate against live", details["drift"][0][1], "promoted, live", "rejected", "bad.csv"):
+        assert words in reading.text
+
+
+def test_a_rejected_versions_report_gives_the_gates_reason_and_figures(named):
+    text, details = Reading(as_artifact(named.ledger(), 3)).text, named.ledger().version(3).details
+    assert details["reason"] in text
+    assert details["gate"]
+    for each in details["gate"].values():
+        assert f"{each['candidate'] - each['live']:+.3f}" in text
+
+
+@pytest.mark.parametrize(("inputs", "more"), [(2, ["Learned surface"]), (3, [])])
+def test_a_regression_gets_residuals_and_with_two_inputs_its_surface(project, inputs, more):
+    x = np.random.default_rng(0).normal(size=(400, inputs))
+    np.savetxt(project.incoming / "a.csv", np.c_[x, x.sum(axis=1)], "%.4f", ",")
+    project.train()
+    charts = Reading(as_page(project.ledger(), None)).charts
+    assert list(charts) == ["Loss", "R² on the holdout", "Predicted against true", "Residuals", *more]
+
+
+def test_more_classes_than_a_matrix_can_show_get_their_lowest_recalls(project):
+    rows = np.random.default_rng(0).normal(size=(3000, 3)).round(3)
+    project.deliver(
+        "a.csv", "x,y,z,label\n" + "".join(f"{x},{y},{z},c{i % 150}\n" for i, (x, y, z) in enumerate(rows))
+    )
+    project.train()
+    *_, last = Reading(as_page(project.ledger(), None)).charts
+    assert last.startswith("Lowest recall of")
