@@ -78,7 +78,9 @@ class Checkpoints:
             "losses": standing.losses,
             "checks": standing.checks,
         }
-        write_group(store, unique_name(self._folder), by_key(plan.network, vectors), attributes)
+        # A second run of the same plan shares the folder, and may clear it at any moment.
+        with suppress(FileNotFoundError):
+            write_group(store, unique_name(self._folder), by_key(plan.network, vectors), attributes)
         store.delete(each.key for each in earlier)
         now = time.monotonic()
         self._due = now + max(_SHORTEST_INTERVAL, (now - started) / _MOST_TIME_SPENT)

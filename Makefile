@@ -1,0 +1,47 @@
+# Every target sets up what it needs in $(VENV). Another Python: make test PYTHON=python3.13 VENV=.venv-3.13
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: install demo test test-slow test-oldest lint bench
+
+install: $(VENV)/has-run
+
+demo: $(VENV)/has-run
+	$(BIN)/tidemill demo
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: $(VENV)/has-test
+	$(BIN)/python -m pytest -m slow
+
+# The quick tests on the lower bounds in pyproject.toml, in an environment of their own.
+test-oldest: $(VENV)/has-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)-oldest
+	$(BIN)/uv pip install --quiet --python $(VENV)-oldest --compile-bytecode --resolution lowest-direct --editable ".[test]"
+	$(VENV)-oldest/bin/python -m pytest -m "not slow"
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tidemill needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-run: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Tidemill into $(VENV), which takes a few minutes the first time."
+	$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+$(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Tidemill with its $* tools into $(VENV), which takes a few minutes the first time."
+	$(INSTALL) --constraint constraints.txt --editable ".[$*]"
+	@touch $@
