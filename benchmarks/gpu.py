@@ -23,7 +23,6 @@ import tidemill_kernels
 from benchmarks.peers import WARM_UP_STEPS, Job
 from benchmarks.workloads import MOMENTUM, WORKLOADS
 from tidemill import nn
-from tidemill.config.model import ModelConfig
 from tidemill.graph.objective import Gradient, Loss
 from tidemill.nn.optimisers import Optimiser
 
@@ -33,7 +32,8 @@ SANITIZERS = ("memcheck", "racecheck", "synccheck")
 STEPS_PER_EPOCH = 100
 ROUNDS = 3
 PYTEST = [
-    *(sys.executable, "-m", "pytest", "-q", "tests/kernels", "tests/training/test_device_check.py"),
+    *(sys.executable, "-m", "pytest", "-q", "tests/kernels"),
+    *("tests/graph/test_ops_on_gpus.py", "tests/training/test_device_check.py"),
     # These leave out the fixtures and tests that need Dask.
     *("--confcutdir=tests/kernels", "--ignore=tests/kernels/cuda/test_runs.py"),
 ]
@@ -67,8 +67,7 @@ def best_round(step: Callable[[int], object], steps: int, wait: Callable[[], obj
 
 def with_tidemill(job: Job, tf32: bool) -> Timing:
     workload, backend = job.workload, tidemill_kernels.load("cuda", "fused", tf32=tf32)
-    module = ModelConfig(**workload.model).build(workload.input_shape, workload.classes, 0, ())
-    network, optimiser = nn.trace(module, workload.input_shape), Optimiser("momentum", MOMENTUM)
+    network, optimiser = nn.trace(workload.module(), workload.input_shape), Optimiser("momentum", MOMENTUM)
     start = network.pack(workload.initial_weights())
     size, rate = workload.batch_size, workload.learning_rate
 

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tidemill import nn
+from tidemill.config.model import ModelConfig
+from tidemill.training.shards import default_shards
+
 MOMENTUM = 0.9
 
 
@@ -28,13 +32,18 @@ class Stage:
 
 @dataclass(frozen=True)
 class Workload:
-    """A classifier trained with momentum at a constant rate. `model` is a config's [model] table."""
+    """A classifier trained with momentum at a constant rate. `model` is a config's [model] table.
+
+    The samples hold `batches` batches, and `epochs` of them take a peer a second or two.
+    """
 
     name: str
     input_shape: tuple[int, ...]
     classes: int
     model: dict
     batch_size: int
+    batches: int
+    epochs: int = 1
     learning_rate: float = 0.01
 
     @property
@@ -71,22 +80,23 @@ class Workload:
         )
         return 2 * first + 3 * sum(rest)
 
-    def initial_weights(self, seed: int = 0) -> dict[str, np.ndarray]:
-        """He-initialised, under the keys of a `Sequential` of the stages."""
-        rng, weights = np.random.default_rng(seed), {}
-        for index, stage in enumerate(self.stages()):
-            if shape := stage.weight_shape:
-                spread = math.sqrt(2 / math.prod(shape[1:]))
-                weights[f"{index}.weight"] = spread * rng.standard_normal(shape, np.float32)
-                weights[f"{index}.bias"] = np.zeros(shape[0], np.float32)
-        return weights
+    def module(self) -> nn.Sequential:
+        """The net as `tidemill train` builds it with the default seed."""
+        return ModelConfig(**self.model).build(self.input_shape, self.classes, seed=0)
 
-    def samples(self, rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    def default_shards(self) -> int:
+        return default_shards(nn.trace(self.module(), self.input_shape), self.batch_size, "cpu")
+
+    def initial_weights(self) -> dict[str, np.ndarray]:
+        """Under the keys of a `Sequential` of the stages."""
+        return self.module().state_dict()
+
+    def samples(self, rows: int = 0, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Flat, standardised rows around one centre for each class, and their labels.
 
         A tenth of the labels are drawn again at random, so that the loss levels off above zero.
         """
-        rng = np.random.default_rng(seed)
+        rng, rows = np.random.default_rng(seed), rows or self.batches * self.batch_size
         centres = rng.standard_normal((self.classes, self.features), np.float32)
         labels = rng.integers(0, self.classes, rows, np.int32)
         x = centres[labels] + rng.standard_normal((rows, self.features), np.float32)
@@ -106,11 +116,11 @@ _THREE_BLOCKS = _convolutional(*({"conv": n, "size": 3, "padding": 1} for n in (
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("A", (1024,), 10, {"hidden": [100, 100]}, 50, 0.001),
-        Workload("B", (2,), 3, {"hidden": [17, 15, 13, 7]}, 2048),
-        Workload("C", (1, 28, 28), 10, _TWO_BLOCKS, 64, 0.001),
-        Workload("D", (28,), 2, {"hidden": [300, 300, 300, 300]}, 1024),
-        Workload("E", (123,), 26, {"hidden": [200, 75, 41], "activation": "tanh"}, 250),
-        Workload("F", (3, 32, 32), 10, _THREE_BLOCKS, 48, 0.001),
+        Workload("A", (1024,), 10, {"hidden": [100, 100]}, 50, 400, 3, 0.001),
+        Workload("B", (2,), 3, {"hidden": [17, 15, 13, 7]}, 2048, 500),
+        Workload("C", (1, 28, 28), 10, _TWO_BLOCKS, 64, 80, 1, 0.001),
+        Workload("D", (28,), 2, {"hidden": [300, 300, 300, 300]}, 1024, 50),
+        Workload("E", (123,), 26, {"hidden": [200, 75, 41], "activation": "tanh"}, 250, 400),
+        Workload("F", (3, 32, 32), 10, _THREE_BLOCKS, 48, 60, 1, 0.001),
     )
 }

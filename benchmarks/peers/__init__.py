@@ -2,6 +2,7 @@
 
 All hold the data in memory, reshuffle it every epoch and take the same momentum step, and all but scikit-learn
 start from the same weights. Imports, compilation and a warm-up are not timed. Give them whole batches of rows.
+A trainer is a generator, which trains from the start again for each result.
 """
 
 import json
@@ -9,7 +10,8 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,22 +73,35 @@ def peers_for(workload: Workload, cores: int = 1) -> list[str]:
     return [name for name in TRAINERS if not unable.get(name)]
 
 
-def run(peer: str, workload: Workload, data: Path, epochs: int, cores: Collection[int]) -> Result:
-    """Train on `data`, an npz file of `x` and `y`. `peer` is a key of `TRAINERS`, or "module:function".
+@contextmanager
+def started(
+    peer: str, workload: Workload, data: Path, epochs: int, cores: Collection[int]
+) -> Iterator[Callable[[], Result]]:
+    """A call that trains on `data`, an npz file of `x` and `y`. Between calls the peer's process sleeps.
 
-    A peer gets one thread for each core; DDP gets one process for each.
+    `peer` is a key of `TRAINERS`, or "module:function". It gets one thread for each core; DDP one process.
     """
     threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(len(cores)))
-    environment = os.environ | threads | {"JAX_PLATFORMS": "cpu"}
+    environment = os.environ | threads | {"JAX_PLATFORMS": "cpu", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    # By default glibc hands a step's large tensors back to the system, and faults them in again for the next.
+    environment |= dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(2**30))
     # A machine may tie OpenBLAS to older instructions than it has, which would slow a peer but not us.
     environment.pop("OPENBLAS_CORETYPE", None)
     arguments = [TRAINERS.get(peer, peer), workload.name, data.resolve(), epochs, *cores]
-    finished = subprocess.run(
+
+    def train() -> Result:
+        print(file=process.stdin, flush=True)
+        if not (answer := process.stdout.readline()):
+            raise SystemExit(f"{peer} failed on workload {workload.name}.")
+        return Result(**json.loads(answer))
+
+    with subprocess.Popen(
         [sys.executable, "-m", "benchmarks.peers", *map(str, arguments)],
         cwd=Path(__file__).parents[2],
         env=environment,
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
+        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        check=True,
-    )
-    return Result(**json.loads(finished.stdout.splitlines()[-1]))
+        text=True,
+    ) as process:
+        yield train

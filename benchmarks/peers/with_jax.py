@@ -1,6 +1,6 @@
 """JAX with `jit` and donated buffers: a call for each step, or one `scan` for each epoch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import jax
@@ -12,12 +12,12 @@ from benchmarks.peers import WARM_UP_STEPS, Job, Result, measure
 from benchmarks.workloads import MOMENTUM, Workload
 
 
-def stepwise(job: Job) -> Result:
+def stepwise(job: Job) -> Iterator[Result]:
     step = jax.jit(partial(_step, job.workload), donate_argnums=0)
     return _train(job, step, [rows for epoch in job.batches() for rows in epoch], WARM_UP_STEPS)
 
 
-def scanned(job: Job) -> Result:
+def scanned(job: Job) -> Iterator[Result]:
     @partial(jax.jit, donate_argnums=0)
     def epoch(state: tuple, x: jax.Array, y: jax.Array, batches: jax.Array) -> tuple:
         return lax.scan(lambda state, rows: (_step(job.workload, state, x, y, rows), None), state, batches)[0]
@@ -64,10 +64,10 @@ def _step(workload: Workload, state: tuple, x: jax.Array, y: jax.Array, rows: ja
     return jax.tree.map(jnp.add, weights, velocities), velocities
 
 
-def _train(job: Job, advance: Callable, schedule: list[np.ndarray], warm_up: int) -> Result:
+def _train(job: Job, advance: Callable, schedule: list[np.ndarray], warm_up: int) -> Iterator[Result]:
     workload = job.workload
     x, y = jnp.array(np.moveaxis(job.x.reshape(-1, *workload.input_shape), 1, -1)), jnp.array(job.y)
-    schedule = jax.device_put(schedule)
+    schedule, mean = jax.device_put(schedule), jax.jit(partial(_loss, workload))
 
     def train(schedule: list[jax.Array]) -> None:
         nonlocal state
@@ -77,10 +77,10 @@ def _train(job: Job, advance: Callable, schedule: list[np.ndarray], warm_up: int
 
     def loss() -> float:
         blocks = [slice(start, start + 512) for start in range(0, len(x), 512)]
-        mean = jax.jit(partial(_loss, workload))
         return sum(float(mean(state[0], x[block], y[block])) * len(y[block]) for block in blocks) / len(x)
 
     state = _initial_state(workload)
     train(schedule[:warm_up])
-    state = jax.block_until_ready(_initial_state(workload))
-    return measure(sum(rows.size for rows in schedule), lambda: train(schedule), loss)
+    while True:
+        state = jax.block_until_ready(_initial_state(workload))
+        yield measure(sum(rows.size for rows in schedule), lambda: train(schedule), loss)

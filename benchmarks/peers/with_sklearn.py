@@ -1,6 +1,7 @@
 """scikit-learn's multi-layer perceptron, which draws its own initial weights and row order."""
 
 import warnings
+from collections.abc import Iterator
 
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
@@ -10,7 +11,7 @@ from benchmarks.peers import Job, Result, measure
 from benchmarks.workloads import MOMENTUM
 
 
-def perceptron(job: Job) -> Result:
+def perceptron(job: Job) -> Iterator[Result]:
     workload = job.workload
     net = MLPClassifier(
         workload.model["hidden"],
@@ -26,8 +27,9 @@ def perceptron(job: Job) -> Result:
         random_state=0,
     )
     warnings.simplefilter("ignore", ConvergenceWarning)
-    return measure(
-        job.epochs * len(job.x),
-        lambda: net.fit(job.x, job.y),
-        lambda: float(log_loss(job.y, net.predict_proba(job.x))),
-    )
+    while True:
+        yield measure(
+            job.epochs * len(job.x),
+            lambda: net.fit(job.x, job.y),
+            lambda: float(log_loss(job.y, net.predict_proba(job.x))),
+        )

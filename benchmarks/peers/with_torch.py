@@ -1,8 +1,10 @@
 """PyTorch with fused SGD and channels-last images: eager, compiled, and DDP over gloo."""
 
+import multiprocessing
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -24,40 +26,46 @@ LAYERS: dict[str, Callable[[Stage], nn.Module]] = {
 }
 
 
-def eager(job: Job) -> Result:
+def eager(job: Job) -> Iterator[Result]:
     return _train(job, _objective)
 
 
-def compiled(job: Job) -> Result:
+def compiled(job: Job) -> Iterator[Result]:
     return _train(job, lambda net: torch.compile(_objective(net), dynamic=False))
 
 
-def distributed(job: Job) -> Result:
+def distributed(job: Job) -> Iterator[Result]:
     """A process on each core, which share each batch between them."""
-    results = torch.multiprocessing.get_context("spawn").SimpleQueue()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as others:
         meeting = (Path(folder) / "meeting").as_uri()
-        torch.multiprocessing.spawn(_replica, (job, meeting, results), nprocs=len(job.cores))
-    return results.get()
+        for rank in range(1, len(job.cores)):
+            process = multiprocessing.get_context("spawn").Process(target=_follow, args=(rank, job, meeting))
+            process.start()
+            others.callback(process.kill)
+        yield from _replica(0, job, meeting)
 
 
-def _replica(rank: int, job: Job, meeting: str, results: torch.multiprocessing.SimpleQueue) -> None:
+def _follow(rank: int, job: Job, meeting: str) -> None:
+    for _ in _replica(rank, job, meeting):
+        pass
+
+
+def _replica(rank: int, job: Job, meeting: str) -> Iterator[Result]:
     os.sched_setaffinity(0, [job.cores[rank]])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", meeting, rank=rank, world_size=len(job.cores))
     parallel = partial(nn.parallel.DistributedDataParallel, gradient_as_bucket_view=True, static_graph=True)
-    result = _train(job, lambda net: _objective(parallel(net)), slice(rank, None, len(job.cores)))
-    if rank == 0:
-        results.put(result)
-    dist.destroy_process_group()
+    return _train(job, lambda net: _objective(parallel(net)), slice(rank, None, len(job.cores)))
 
 
 def _objective(net: nn.Module) -> Callable:
     return lambda x, y: cross_entropy(net(x), y)
 
 
-def _train(job: Job, objective_of: Callable[[nn.Module], Callable], share: slice = slice(None)) -> Result:
+def _train(
+    job: Job, objective_of: Callable[[nn.Module], Callable], share: slice = slice(None)
+) -> Iterator[Result]:
     torch.set_flush_denormal(True)
     workload = job.workload
     net = nn.Sequential(*(LAYERS[stage.kind](stage) for stage in workload.stages()))
@@ -81,6 +89,10 @@ def _train(job: Job, objective_of: Callable[[nn.Module], Callable], share: slice
         return cross_entropy(torch.cat([net(block) for block in x.split(512)]), y).item()
 
     train(batches[:WARM_UP_STEPS])
-    net.load_state_dict({key: torch.from_numpy(array) for key, array in workload.initial_weights().items()})
-    optimiser.state.clear()
-    return measure(batches.numel(), lambda: train(batches), loss)
+    start = {key: torch.from_numpy(array) for key, array in workload.initial_weights().items()}
+    while True:
+        net.load_state_dict(start)
+        optimiser.state.clear()
+        if dist.is_initialized():
+            dist.barrier()
+        yield measure(batches.numel(), lambda: train(batches), loss)

@@ -1,0 +1,114 @@
+"""A workload as a user would have it: a file of samples, a config, and the `tidemill` command."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.workloads import MOMENTUM, Workload
+
+TWO_CORES = sorted(os.sched_getaffinity(0))[-2:]
+COMMAND = (sys.executable, "-m", "tidemill_flows")
+HELD_OUT_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train --json` printed, and the wall-clock time of the whole command."""
+
+    outcome: dict
+    seconds: float
+
+    @property
+    def rate(self) -> float:
+        return self.outcome["samples_per_second"]
+
+    @property
+    def samples(self) -> float:
+        return self.rate * self.outcome["train_seconds"]
+
+
+@dataclass(frozen=True)
+class Project:
+    workload: Workload
+    folder: Path
+    rows: int
+
+    @property
+    def data(self) -> Path:
+        return self.folder / "samples.npz"
+
+    def execute(
+        self, *command: object, cores: Collection[int] = TWO_CORES, **variables: str
+    ) -> tuple[subprocess.CompletedProcess, float]:
+        """Run a command in the folder, with all its processes on `cores`, and time it."""
+        # With no `tidemill up` and no Prefect server to find.
+        homes = dict.fromkeys(("TIDEMILL_HOME", "PREFECT_HOME"), str(self.folder / "home"))
+        inherited = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+        started = time.perf_counter()
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=self.folder,
+            env=inherited | homes | variables,
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
+            capture_output=True,
+            text=True,
+        )
+        # Status 3 is a run whose version scores less than the one before, which has no bearing on its speed.
+        if done.returncode not in (0, 3):
+            raise SystemExit(f"{' '.join(done.args)} failed:\n{done.stderr}")
+        return done, time.perf_counter() - started
+
+    def train(self, cores: Collection[int], settings: Mapping[str, object], **variables: str) -> Run:
+        """Train from scratch, with a worker for each core."""
+        words = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+        command = (*COMMAND, "train", "job.toml", "--fresh", "--json", "--workers", len(cores), *words)
+        done, seconds = self.execute(*command, cores=cores, **variables)
+        return Run(json.loads(done.stdout), seconds)
+
+    def loss(self, run: Run) -> float:
+        """The mean over all rows."""
+        version = ("--version", run.outcome["version"])
+        done, _ = self.execute(*COMMAND, "evaluate", "job.toml", self.data, *version, "--json")
+        return json.loads(done.stdout)["loss"]
+
+
+@contextmanager
+def project_for(workload: Workload, rows: int = 0) -> Iterator[Project]:
+    """With its samples ingested."""
+    x, y = workload.samples(rows)
+    tables = {
+        "data": {
+            "train": "samples.npz",
+            "task": "classification",
+            "holdout": HELD_OUT_ROWS / len(x),
+        },
+        "model": workload.model,
+        "training": {
+            "batch_size": workload.batch_size,
+            "learning_rate": workload.learning_rate,
+            "momentum": MOMENTUM,
+            "schedule": "constant",
+        },
+        "retrain": {"settle_seconds": 0},
+        "cluster": {"device": "cpu"},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(workload, Path(folder), len(x))
+        np.savez(project.data, x=x.reshape(-1, *workload.input_shape), y=y)
+        config = "".join(f"{name} = {_toml(table)}\n" for name, table in tables.items())
+        (project.folder / "job.toml").write_text(config)
+        project.execute(*COMMAND, "ingest", "job.toml")
+        yield project
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, separators=(", ", " = "))

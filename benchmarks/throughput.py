@@ -1,0 +1,154 @@
+"""Real `tidemill train` runs against the peers, in turn and on the same cores.
+
+A first, short run takes the peers' steps, so its loss can be compared with theirs. The figures come from longer
+runs, and the wall-clock difference between those and a short one checks what they report of themselves.
+"""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from statistics import median
+
+from benchmarks import peers
+from benchmarks.figures import against, print_table, with_spread
+from benchmarks.project import TWO_CORES, Project, project_for
+from benchmarks.step import sgemm_flops
+from benchmarks.workloads import Workload
+
+LOCAL_STEPS = 32
+# A peer that is this much slower than the best on its cores is not run again.
+OUTCLASSED = 1.3
+ALONE, SHARDED, TOGETHER = "Tidemill, one shard", "Tidemill, one worker", "Tidemill, two workers"
+DDP = "PyTorch DDP"
+
+OVER_PEER = {"A": 1.5, "B": 3, "C": 1.6, "D": 1.1}
+OVER_DDP = {"B": 10, "C": 2.5, "D": 2}
+OVER_ONE_WORKER = {"B": 1.4, "C": 1.7, "D": 1.7}
+
+
+@dataclass
+class Entry:
+    """One trainer's rates in samples a second: as it reports them, and for ours also by the wall clock."""
+
+    name: str
+    cores: int
+    loss: float = math.nan
+    note: str = ""
+    rates: list[float] = field(default_factory=list)
+    clocked: list[float] = field(default_factory=list)
+
+    @property
+    def rate(self) -> float:
+        return median(self.rates)
+
+
+@dataclass(frozen=True)
+class Race:
+    workload: Workload
+    ours: dict[str, Entry]
+    theirs: list[Entry]
+
+    def fastest_peer(self, most_cores: int) -> Entry:
+        return max((each for each in self.theirs if each.cores <= most_cores), key=lambda each: each.rate)
+
+
+def _our_runs(project: Project, entry: Entry, settings: dict, seconds: float) -> Iterator[None]:
+    cores, epochs = TWO_CORES[-entry.cores :], project.workload.epochs
+    short = project.train(cores, settings | {"training.epochs": epochs})
+    if short.outcome["workers"] != len(cores):
+        raise SystemExit(f"{entry.name}: {short.outcome['workers']} of {len(cores)} workers computed.")
+    entry.loss, rate = project.loss(short), short.rate
+    if entry.name == ALONE:
+        # Once more, since the first may have had to compile.
+        short = project.train(cores, settings | {"training.epochs": epochs})
+    while True:
+        more = math.ceil(seconds * rate / project.rows)
+        long = project.train(cores, settings | {"training.epochs": epochs + more})
+        entry.rates.append(rate := long.rate)
+        entry.clocked.append((long.samples - short.samples) / (long.seconds - short.seconds))
+        entry.note = entry.note or f"{long.outcome['shards']} shards" * (entry.name != ALONE)
+        yield
+
+
+def _their_runs(project: Project, entry: Entry) -> Iterator[None]:
+    workload = project.workload
+    with peers.started(
+        entry.name, workload, project.data, workload.epochs, TWO_CORES[-entry.cores :]
+    ) as train:
+        while True:
+            result = train()
+            entry.rates.append(result.samples_per_second)
+            entry.loss = result.loss
+            yield
+
+
+def race(workload: Workload, rivals: Sequence[str], repeats: int, seconds: float) -> Race:
+    """`seconds` is the length of our long runs."""
+    ours = {name: Entry(name, cores) for name, cores in ((ALONE, 1), (SHARDED, 1), (TOGETHER, 2))}
+    settings = {ALONE: {"training.shards": 1}, SHARDED: {}, TOGETHER: {}}
+    if workload.default_shards() == 1:
+        del ours[SHARDED]
+        ours[TOGETHER].note = f"{LOCAL_STEPS} local steps"
+        settings[TOGETHER] = {"training.shards": 2, "training.local_steps": LOCAL_STEPS}
+    theirs = [
+        Entry(name, cores) for cores in (1, 2) for name in peers.peers_for(workload, cores) if name in rivals
+    ]
+    result = Race(workload, ours, theirs)
+
+    with project_for(workload) as project, ExitStack() as stack:
+        runs = [(each, _our_runs(project, each, settings[name], seconds)) for name, each in ours.items()]
+        runs += [(each, _their_runs(project, each)) for each in theirs]
+        for _, run in runs:
+            stack.callback(run.close)
+        for turn in range(repeats):
+            for entry, run in runs:
+                is_rival = turn and entry in theirs and entry.name != DDP
+                if not is_rival or entry.rate * OUTCLASSED > result.fastest_peer(entry.cores).rate:
+                    next(run)
+                    print(
+                        f"{workload.name}: {entry.name} on {entry.cores}: {entry.rates[-1]:,.0f}",
+                        file=sys.stderr,
+                    )
+    return result
+
+
+def _details(race: Race) -> Iterator[Sequence[object]]:
+    for entry in (*race.ours.values(), *race.theirs):
+        name = f"{entry.name} ({entry.note})" if entry.note else entry.name
+        step = f"{1e6 * race.workload.batch_size / entry.rate:,.0f}"
+        clocked = f"{median(entry.clocked) / entry.rate:.0%}" if entry.clocked else ""
+        yield name, entry.cores, with_spread(entry.rates), step, clocked, f"{entry.loss:.3f}"
+
+
+def _ratios(race: Race, sgemm: float) -> Sequence[object]:
+    name, alone, together = race.workload.name, race.ours[ALONE].rate, race.ours[TOGETHER].rate
+    ddp = [each.rate for each in race.theirs if each.name == DDP]
+    local, flops = " with local steps" * (SHARDED not in race.ours), alone * race.workload.flops_per_row
+    return (
+        name,
+        against(alone / race.fastest_peer(1).rate, OVER_PEER.get(name)),
+        against(together / ddp[0], OVER_DDP.get(name)) + local if ddp else "",
+        against(together / race.ours.get(SHARDED, race.ours[ALONE]).rate, OVER_ONE_WORKER.get(name)) + local,
+        against(together / race.fastest_peer(2).rate, None) + local,
+        f"{flops / 1e9:.0f}, {flops / sgemm:.0%}",
+    )
+
+
+def report(workloads: Sequence[Workload], rivals: Sequence[str], repeats: int, seconds: float) -> None:
+    races = []
+    for workload in workloads:
+        races.append(race(workload, rivals, repeats, seconds))
+        header = ("Trainer", "Cores", "Samples a second", "µs a step", "By the wall clock", "Loss")
+        print_table(f"Workload {workload.name}", header, _details(races[-1]))
+    sgemm = sgemm_flops()
+    header = (
+        "Workload",
+        "One worker over the fastest peer on one core",
+        "Two workers over PyTorch DDP",
+        "Two workers over one",
+        "Two workers over the fastest peer on two cores",
+        f"One worker's GFLOP/s, and share of sgemm's {sgemm / 1e9:.0f}",
+    )
+    print_table("Throughput", header, (_ratios(each, sgemm) for each in races))
