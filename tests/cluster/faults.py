@@ -7,6 +7,7 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from distributed import get_worker
 
@@ -55,7 +56,7 @@ class Trap:
         def batches(feed, start, stop):
             for at, batch in enumerate(_batches(feed, start, stop), start):
                 if step - _WITNESSED <= at < step and not self.fired:
-                    (self.folder / f"computing-{os.getpid()}").touch()
+                    (self.folder / f"computing-{quote(get_worker().address, safe='')}").touch()
                 if at == step and shard in feed._shards:
                     self._fire(step=at, leg=[start, stop])
                 yield batch
@@ -67,7 +68,7 @@ class Trap:
         seen = []
 
         def attempt(*call):
-            if get_worker().get_current_task().startswith(f"{name}-"):
+            if get_worker().get_current_task()[0].startswith(f"{name}-"):
                 seen.append(None)
                 if len(seen) > after:
                     self._fire(task=name)

@@ -84,7 +84,12 @@ class DaskCrew:
         self.rows_read |= {worker: each.rows_read for worker, each in done.items()}
         seconds = time.perf_counter() - started
         self._state, self._slowest = done[head].state, max(self._slowest, seconds)
-        return LegResult(done[head].state, done[head].losses, seconds, len(done))
+        # Waiting behind another run's tasks is no cost of this leg. Taken for one, it would change the next
+        # leg's length until one run starved the other.
+        last = max(done.values(), key=lambda each: each.queued)
+        computing = min(each.seconds for each in done.values())
+        seconds = max(seconds - last.queued, computing)
+        return LegResult(done[head].state, done[head].losses, seconds, len(done), seconds - computing)
 
     def _form(self, members: list[str], state: State) -> None:
         self._members = members

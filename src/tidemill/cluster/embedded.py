@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import logging
 import os
+import sys
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
@@ -21,15 +23,15 @@ from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import InputError
 
 _MOST_BY_DEFAULT = 8
+# Those that only show things. Dask's default adds a proxy.
+_PAGES = [
+    f"distributed.http.{name}"
+    for name in ("scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics")
+]
 _SETTINGS = {
     # Its sampling thread would take the GIL from the step a hundred times a second.
     "distributed.worker.profile.enabled": False,
     "distributed.worker.multiprocessing-method": forks.METHOD,
-    # By default, any web page that the user visits could read the dashboard.
-    "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin": [
-        "127.0.0.1:*",
-        "localhost:*",
-    ],
     "distributed.worker.http.routes": [],
     "distributed.nanny.pre-spawn-environ": {} if forks.METHOD == "forkserver" else forks.ENVIRONMENT,
 }
@@ -50,8 +52,9 @@ class EmbeddedCluster(LocalCluster):
         self._gpus = (visible.split(",") if visible else [str(index) for index in range(gpus)])[:gpus]
         self._keys: Any = Security.temporary()
         dask.config.set(_SETTINGS)
-        # The scheduler's pages ask for no password, so it serves none unless the dashboard is wanted.
-        with dask.config.set({"distributed.scheduler.http.routes": []} if dashboard_port is None else {}):
+        # Dask puts its scratch folder first on the import path, and by default takes one that any user may have made.
+        self._scratch = TemporaryDirectory(prefix="tidemill-", ignore_cleanup_errors=True)
+        with dask.config.set({"temporary-directory": self._scratch.name, **_web_settings(dashboard_port)}):
             super().__init__(  # type: ignore[no-untyped-call]
                 # LocalCluster makes its first workers without `new_worker_spec`.
                 n_workers=0,
@@ -63,6 +66,7 @@ class EmbeddedCluster(LocalCluster):
                 dashboard_address=f"127.0.0.1:{dashboard_port or 0}",
                 scheduler_kwargs={"dashboard": dashboard_port is not None},
                 worker_dashboard_address=None,
+                local_directory=self._scratch.name,
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
             )
@@ -88,3 +92,22 @@ class EmbeddedCluster(LocalCluster):
 
     async def _started(self) -> None:
         await self
+
+    async def _close(self) -> None:
+        await super()._close()
+        # Once the folder is gone, anybody can make one of that name.
+        sys.path[:] = [entry for entry in sys.path if not entry.startswith(self._scratch.name)]
+        self._scratch.cleanup()
+
+
+def _web_settings(port: int | None) -> dict[str, Any]:
+    """The scheduler's pages ask for no password, so it serves none unless the dashboard is wanted."""
+    if port is None:
+        return {"distributed.scheduler.http.routes": []}
+    return {
+        "distributed.scheduler.http.routes": _PAGES,
+        # By default, any web page that the user visits could read the dashboard.
+        "distributed.scheduler.dashboard.bokeh-application.allow_websocket_origin": [
+            f"{host}:{port}" for host in ("127.0.0.1", "localhost")
+        ],
+    }

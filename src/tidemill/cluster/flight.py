@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import itertools
 import pickle
 import time
 import uuid
@@ -37,11 +38,27 @@ class Task(NamedTuple):
     label: int = 0
 
 
+class TaskGroup:
+    """A run's tasks of one name.
+
+    The scheduler keeps a record of each group for as long as it runs, and starts a new record whenever a group
+    has no task left. One trivial task therefore stays, or the scheduler would grow with every leg.
+    """
+
+    def __init__(self, client: Client, name: str) -> None:
+        # The dashboard shows the name without the hexadecimal part.
+        self._name, self._numbers = f"{name}-{uuid.uuid4().hex}", itertools.count()
+        self._anchor = client.submit(int, key=self.new_key())
+
+    def new_key(self) -> Any:
+        return self._name, next(self._numbers)
+
+
 class Flight:
     """Closing it cancels the tasks that are left. With `keep`, it also holds the finished ones until then."""
 
-    def __init__(self, client: Client, roster: Roster, name: str, keep: bool = False) -> None:
-        self._client, self._roster, self._name, self._keep = client, roster, name, keep
+    def __init__(self, client: Client, roster: Roster, group: TaskGroup, keep: bool = False) -> None:
+        self._client, self._roster, self._group, self._keep = client, roster, group, keep
         self.tasks: dict[concurrent.futures.Future[Any], tuple[Task, Future[Any]]] = {}
         self._kept: list[Future[Any]] = []
         self._finished: SimpleQueue[concurrent.futures.Future[Any]] = SimpleQueue()
@@ -53,8 +70,7 @@ class Flight:
         So two runs can't deadlock by each holding a thread that the other's leg needs, and there is no lock
         for a dead driver to leave behind.
         """
-        # The dashboard names a task by its key, less the hexadecimal part.
-        pins = {f"{self._name}-{uuid.uuid4().hex}": task.worker for task in tasks}
+        pins = {self._group.new_key(): task.worker for task in tasks}
         messages = [task.errand.message for task in tasks]
         with annotate(workers=pins.get):
             futures = self._client.map(pickle.loads, messages, key=list(pins), pure=False, fifo_timeout="0s")

@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
 import numpy as np
-from distributed import Worker, get_worker
+from distributed import Worker, get_worker, metrics
+from distributed.worker_state_machine import ComputeTaskEvent
 
 from tidemill.cluster.channel import Address, LinkError, Listener, connect
 from tidemill.cluster.shared_memory import MemoryLink, Offer, Region, take_up
@@ -40,10 +41,13 @@ class Team:
 
 @dataclass(frozen=True)
 class Done:
+    """`queued` is how long the task waited for a thread, and `seconds` how long it then ran."""
+
     rows_read: int
+    queued: float
+    seconds: float
     state: State | None = None
     losses: Floats | None = None
-    seconds: float = 0.0
 
 
 @dataclass
@@ -114,17 +118,28 @@ def join(team: Team, address: Address, rank: int, step: int) -> str:
 
 
 def coordinate(team: Team, leg: Leg) -> Done:
-    started = time.perf_counter()
+    queued, started = _time_queued(), time.perf_counter()
     with _seated(team) as seat:
         followers = list(zip(seat.links, seat.shares[1:], strict=True))
         seat.state, losses = seat.trainer.coordinate(leg, seat.state, followers)
-        return Done(seat.trainer.feed.rows_read, seat.state, losses, time.perf_counter() - started)
+        return Done(seat.trainer.feed.rows_read, queued, time.perf_counter() - started, seat.state, losses)
 
 
 def follow(team: Team, leg: Leg) -> Done:
+    queued, started = _time_queued(), time.perf_counter()
     with _seated(team) as seat:
         seat.trainer.follow(leg, seat.links[0])
-        return Done(seat.trainer.feed.rows_read)
+        return Done(seat.trainer.feed.rows_read, queued, time.perf_counter() - started)
+
+
+def _time_queued() -> float:
+    worker, now = get_worker(), metrics.time()
+    key = worker.get_current_task()
+    # A copy, since the worker's own thread adds to the log.
+    for event in reversed(worker.state.stimulus_log.copy()):
+        if isinstance(event, ComputeTaskEvent) and event.key == key:
+            return max(now - (event.handled or now), 0.0)
+    return 0.0
 
 
 def _hold(worker: Worker, key: object, seat: _Seat) -> None:

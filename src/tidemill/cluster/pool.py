@@ -12,7 +12,7 @@ from distributed import Client
 
 from tidemill.cluster.errands import Errand
 from tidemill.cluster.fitness import Fitness, build, examine, fault
-from tidemill.cluster.flight import POLL_SECONDS, Flight, Task, WorkerLostError
+from tidemill.cluster.flight import POLL_SECONDS, Flight, Task, TaskGroup, WorkerLostError
 from tidemill.cluster.roster import Roster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError, TidemillError
@@ -38,6 +38,7 @@ class Pool:
         self.files: list[str] = []
         """Sample files that a worker who joins must see, to be given tasks that may read any."""
         self._client, self._settings, self._store, self._marker = client, settings, store, marker
+        self._groups: dict[str, TaskGroup] = {}
         self._unfit: set[str] = set()
         self._present: set[str] = set()
         self._on_gpus: bool | None = None
@@ -78,7 +79,9 @@ class Pool:
         self.progress.say(message)
 
     def flight(self, name: str, keep: bool = False) -> Flight:
-        return Flight(self._client, self.roster, name, keep)
+        if name not in self._groups:
+            self._groups[name] = TaskGroup(self._client, name)
+        return Flight(self._client, self.roster, self._groups[name], keep)
 
     def everywhere(self, name: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """A call's outcome on each worker that lives to tell, in the order of `workers`."""

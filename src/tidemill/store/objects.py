@@ -94,10 +94,12 @@ class Store:
     location: str
 
     def __post_init__(self) -> None:
-        if is_url(self.location) and urlsplit(self.location).password:
-            raise InputError("The store's URL holds a password. Give credentials in the environment instead.")
         if not is_url(self.location):
             object.__setattr__(self, "location", str(Path(self.location).absolute()))
+        elif (url := urlsplit(self.location)).password or url.query:
+            raise InputError(
+                "The store's URL holds a password or a query. Give credentials in the environment instead."
+            )
 
     def __reduce__(self) -> tuple[type[Store], tuple[str]]:
         # Only the location travels: each process brings credentials of its own.
