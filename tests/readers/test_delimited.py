@@ -63,6 +63,36 @@ def test_rows_that_begin_with_a_hash_are_not_comments(tmp_path):
     assert Shelf(tmp_path).rows("colour,x,y\n" + table(*rows)) == in_order(rows)
 
 
+@pytest.mark.parametrize(("first", "ignore"), [("# one", ()), ("#", ()), ("#17", "name")])
+def test_a_line_that_could_be_a_row_or_a_comment_needs_the_configs_word(first, ignore, tmp_path):
+    names = ["7", "8"] if ignore else ["red", "blue"]
+    text = "name,x,y\n# checked, 3 May, twice\n" + table(*((name, 1, "a") for name in [*names * 3, first]))
+    assert "line 9: this could be a row or a comment" in Shelf(tmp_path, ignore=ignore).refusal(text)
+    assert Shelf(tmp_path, ignore=ignore, comment="#").ingest(text).rows == 6
+    assert Shelf(tmp_path, ignore=ignore, comment="# checked").ingest(text).rows == 7
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+@pytest.mark.parametrize("name", ["#", "#rooms", "# of rooms"])
+def test_a_first_name_may_begin_with_a_hash(name, delimiter, tmp_path):
+    text = f"{name},z,y\n{BODY}".replace(",", delimiter)
+    assert Shelf(tmp_path, target=name).ingest(text).columns.targets == (0,)
+    shelf = Shelf(tmp_path)
+    shelf.ingest(f"z,{name},y\n1,2,a\n")
+    assert shelf.rows(text) == in_order((z, x, y) for x, z, y in ROWS)
+
+
+def test_years_above_columns_of_numbers_are_a_header(tmp_path):
+    assert Shelf(tmp_path).ingest("2019,2020,2021\n" + "0.5,1.5,2.5\n" * 5).rows == 5
+
+
+@pytest.mark.parametrize("above", [table(*ROWS[:1]), "p,q,r,s\n" + "1,2,3,4\n" * 5])
+def test_rows_above_the_header_are_not_skipped_as_a_title(above, tmp_path):
+    lines = above.count("\n")
+    assert f"data.skip_lines = {lines}" in Shelf(tmp_path, target="y").refusal(above + CLEAN)
+    assert Shelf(tmp_path, target="y", skip_lines=lines).rows(above + CLEAN) == in_order(ROWS)
+
+
 def test_the_config_overrides_each_guess(tmp_path):
     settings = {"delimiter": ":", "skip_lines": 1, "header": True, "comment": "%", "decimal": ","}
     shelf = Shelf(tmp_path, encoding="cp1252", missing=["-999"], task="classification", **settings)
@@ -88,6 +118,14 @@ def test_a_point_that_may_group_thousands_is_refused_after_files_with_decimal_co
     assert Shelf(tmp_path).rows(doubtful) == [(pytest.approx(1.234), "a")]
     shelf.ingest("x;y\n1.234,5;a\n")
     assert "data.decimal" in shelf.refusal(doubtful)
+    assert "data.decimal" in shelf.refusal("x;y\n" + "1;a\n" * 2000 + "1.234;a\n" + "1;a\n" * 900)
+
+
+@pytest.mark.parametrize(("group", "decimal"), [".,", ",."])
+def test_counts_with_grouped_thousands_are_not_read_as_fractions(group, decimal, tmp_path):
+    text = f"x;y\n987;a\n1{group}234;b\n56{group}789;a\n"
+    assert "data.decimal" in Shelf(tmp_path).refusal(text)
+    assert Shelf(tmp_path, decimal=decimal).rows(text) == in_order([(987, "a"), (1234, "b"), (56789, "a")])
 
 
 @pytest.mark.parametrize(("late", "value"), [("2,5", 2.5), ("2.5", 2.5), ("None", None), ("1e+05", 100_000)])

@@ -46,6 +46,13 @@ def test_a_folder_gives_its_finished_files_by_name(folder):
     ]
 
 
+def test_linked_folders_are_read_once(folder, tmp_path):
+    (folder / "deep").rename(tmp_path / "elsewhere")
+    (folder / "link").symlink_to(tmp_path / "elsewhere")
+    (folder / "loop").symlink_to(folder)
+    assert names([folder]) == ["a.csv", "b.csv", "c.csv", "x-images-idx3-ubyte"]
+
+
 def test_globs_give_each_file_once_and_may_match_nothing(folder):
     assert names([folder / "*.csv", folder / "a.csv", folder / "later/*.csv"]) == ["a.csv", "b.csv"]
     assert names([folder / "**/*.csv"]) == ["a.csv", "b.csv", "c.csv"]

@@ -53,7 +53,7 @@ def spelled(draw, names, rows, *, header):
     quote_all, padding = draw.random() < 0.2, draw.choice(["", "", " ", "   "])
     missing = draw.choice(MISSING[delimiter == " " :])
     date_form = draw.choice(
-        ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%dT%H:%M:%SZ", "%d-%b-%Y"]
+        ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d.%m.%y", "%Y-%m-%dT%H:%M:%SZ", "%d-%b-%Y"]
     )
 
     def field(value):

@@ -32,6 +32,12 @@ def test_a_later_file_without_a_header_is_matched_by_position(shelf):
     assert "has 4 columns where 3 are expected" in shelf.refusal("4.5,7,blue,b\n")
 
 
+def test_a_header_after_a_file_without_one_is_said_to_be_of_no_use(tmp_path):
+    shelf = Shelf(tmp_path)
+    shelf.ingest("1.5,a\n2.5,b\n")
+    assert "by position" in shelf.ingest("x,y\n3.5,a\n").notes[0]
+
+
 def test_a_missing_column_is_refused_by_name(shelf):
     assert "lacks the column 'colour'" in shelf.refusal("Size (mm),label\n1,a\n")
     assert "lacks the target column 'label'" in shelf.refusal("Size (mm),colour\n1,red\n")
@@ -119,9 +125,9 @@ def test_a_label_that_nearly_equals_a_known_one_needs_an_alias(slip, shelf):
 
 
 def test_labels_that_are_one_number_are_one_class_and_signs_keep_others_apart(tmp_path):
-    labels = ["1", "+1", "1.0", "1.000e+00", "-1", "A+", "A-", "A"]
+    labels = ["1", "+1", "1.0", "1.000e+00", "1e+00", '"1,000"', "-1", "A+", "A-", "A"]
     ingested = Shelf(tmp_path, task="classification").ingest(table(*enumerate(labels)))
-    assert ingested.labels == ("-1", "1", "A", "A+", "A-")
+    assert ingested.labels == ("-1", "1", "1,000", "A", "A+", "A-")
 
 
 def test_a_fraction_after_whole_numbers_is_not_silently_a_class(tmp_path):
@@ -132,6 +138,13 @@ def test_a_fraction_after_whole_numbers_is_not_silently_a_class(tmp_path):
 
 def test_one_word_among_numbered_labels_is_not_silently_a_class(tmp_path):
     assert "one row has the label 'points'" in Shelf(tmp_path).refusal("x,y\n-,points\n" + "1,3\n2,4\n" * 9)
+    assert "9 rows have the label '-'" in Shelf(tmp_path).refusal("x,y\n" + "1,3\n2,4\n3,-\n" * 9)
+
+
+def test_true_and_false_after_one_and_zero_are_not_silently_two_more_classes(tmp_path):
+    shelf = Shelf(tmp_path)
+    shelf.ingest("x,y\n1,0\n2,1\n")
+    assert '{"FALSE" = "0", "TRUE" = "1"}' in shelf.refusal("x,y\n1,FALSE\n2,TRUE\n")
 
 
 def test_a_file_sorted_by_its_target_is_judged_by_more_than_its_top(tmp_path):

@@ -21,6 +21,7 @@ _FORMS = [
         r"(?P<year>\d{4})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
         r"(?P<first>\d\d?)(?P<mark>[-/])(?P<next>\d\d?)(?P=mark)(?P<year>\d{4}|(?<=/)\d\d)",
         r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
+        r"(?P<day>[0-3]\d)\.(?P<month>[01]\d)\.(?P<year>\d\d)",
         rf"(?P<day>\d\d?)\.?[ -]{_MONTH}[ -](?P<year>\d{{4}}|\d\d)",
         rf"{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})",
     )

@@ -28,8 +28,9 @@ from tidemill.readers.lines import (
 )
 from tidemill.readers.records import SPACES, Record, inside_quotes, records, well_quoted
 from tidemill.readers.sources import Source
-from tidemill.readers.spelling import is_number
+from tidemill.readers.spelling import is_number, is_value
 
+_ROW_OR_COMMENT = 'this could be a row or a comment (set data.comment to "" or "#" to say which)'
 _PIECES = 16
 _CAREFUL_BYTES = 4096  # for each column: about the least that is worth a call of Arrow
 
@@ -101,6 +102,7 @@ class DelimitedReader(LineReader):
         types |= {names[each]: pa.string() for each in (*request.dates, *request.copied)}
         types |= {names[each]: pa.dictionary(pa.int32(), pa.string()) for each in request.texts}
         types |= {name: pa.null() for name in names[dialect.width :]}
+        earlier_mark = None if dialect.delimiter == "," else self.hints.decimal
         try:
             table = csv.read_csv(
                 pa.py_buffer(_single_spaced(text) if dialect.delimiter == SPACES else text),
@@ -117,7 +119,7 @@ class DelimitedReader(LineReader):
                     column_types=types,
                     include_columns=list(types),
                     null_values=[*dialect.spelling.marks, *dialect.marks],
-                    decimal_point=dialect.spelling.decimal or ".",
+                    decimal_point=dialect.spelling.decimal or earlier_mark or ".",
                 ),
             )
         except pa.ArrowInvalid:
@@ -150,7 +152,8 @@ class DelimitedReader(LineReader):
     def _carefully(self, text: bytes, request: Request, ends_file: bool) -> Block:
         dialect = self.dialect
         lines = io.StringIO(text.decode(), newline="\n")
-        rows = [row for row in records(lines, dialect.delimiter, dialect.is_comment) if self._is_row(row)]
+        split = records(lines, dialect.delimiter, lambda line: self._is_comment(line, request))
+        rows = list(filter(self._is_row, split))
         bad = {
             index: BadRow(row.line + 1, problem, text=row.text, fatal=problem == TOO_LONG)
             for index, row in enumerate(rows)
@@ -160,7 +163,7 @@ class DelimitedReader(LineReader):
         table = [(row.fields + blank) if index in bad else row.fields for index, row in enumerate(rows)]
         spelling = dialect.spelling
         if spelling.decimal is None or (request.dates and spelling.date_order is None):
-            values = {fields[each] for fields in table for each in (*request.numbers, *request.targets)}
+            values = [{fields[each] for fields in table} for each in (*request.numbers, *request.targets)]
             spelling = settled(self.source.name, dialect, values, self.hints)
 
         def column(position: int) -> pa.ChunkedArray:
@@ -179,6 +182,19 @@ class DelimitedReader(LineReader):
             bad[len(rows) - 1] = ending
         return replace(block, bad=dict(sorted(bad.items())))
 
+    def _is_comment(self, line: str, request: Request) -> bool:
+        """Unless the config says so, a line isn't one if it would make a sound row just as it stands."""
+        dialect = self.dialect
+        if not dialect.is_comment(line):
+            return False
+        numbers = (*request.numbers, *request.targets)
+        if dialect.comment or 0 in numbers or (0 in request.texts and not dialect.begins_with_text):
+            return True
+        fields = [text.strip() for text in next(records([line], dialect.delimiter)).fields]
+        return len(fields) - dialect.width not in (0, dialect.spare) or not all(
+            is_value(fields[each]) or dialect.spelling.is_missing(fields[each]) for each in numbers
+        )
+
     def _is_row(self, row: Record) -> bool:
         """Joining files leaves their headers in the middle. A row of the wrong width with no text is a blank line."""
         header, width = self.dialect.header, self.dialect.width
@@ -193,6 +209,8 @@ class DelimitedReader(LineReader):
         width = self.dialect.width
         if len(row.text) > limits.MAX_LINE_BYTES:
             return TOO_LONG
+        if self.dialect.is_comment(row.text):
+            return _ROW_OR_COMMENT
         if not row.fields:
             return "a quote opens a field here and none ends it"
         if len(row.fields) != width and (len(row.fields) < width or any(map(str.strip, row.fields[width:]))):

@@ -11,11 +11,11 @@ from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Hints, quoted
 from tidemill.readers.dates import shown_order
-from tidemill.readers.headers import find_header, title_rows
+from tidemill.readers.headers import find_header, sample_among, title_rows
 from tidemill.readers.limits import check_columns
 from tidemill.readers.lines import Head
 from tidemill.readers.records import SPACES, Record, records
-from tidemill.readers.spelling import Spelling, decimal_marks, is_value
+from tidemill.readers.spelling import Spelling, decimal_marks, is_value, seems_grouped
 
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # the rarer inside a field, the earlier
 _ROWS_TO_JUDGE = 120
@@ -68,19 +68,25 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
         first, body_line = header.line, header.line + max(1, header.text.count("\n"))
     else:
         titles = title_rows(rows, width) if data.skip_lines is None else 0
-        first = body_line = rows[titles - 1].line + 1 if titles else skipped
+        first = body_line = rows[titles].line if titles else skipped
+    above = [row for row in rows if row.line < first]
     rows = [row for row in rows if row.line >= body_line]
     if not any("\n" in row.text[:-1] for row in rows):
         rows += records(head.probes, delimiter, dialect.is_comment)
     width = _usual_width(rows) if rows else width
     sample = [row.fields for row in rows if len(row.fields) == width > 0]
+    if header and (stray := sample_among(above, sample)):
+        raise InputError(
+            f"{name}, line {stray.line + 1}: this looks like a sample, but the header is on line {first + 1}. "
+            f"Move the header to the top, or leave out what is above it with data.skip_lines = {first}."
+        )
     names = _names(header, sample, width) if header else None
     columns = data.width or _columns_in_use(names, sample, width, hints)
     sample = [fields for fields in sample if len(fields) >= columns]
     values = {text for fields in sample for text in fields}
     dialect = replace(
         dialect,
-        spelling=settled(name, dialect, values, hints),
+        spelling=settled(name, dialect, list(map(set, zip(*sample, strict=True))), hints),
         marks=tuple(sorted(text for text in values if dialect.spelling.is_missing(text.strip()))),
         width=columns,
         spare=max(0, width - columns),
@@ -92,20 +98,23 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
     return dialect, sample
 
 
-def settled(name: str, dialect: Dialect, values: set[str], hints: Hints) -> Spelling:
-    """The dialect's spelling, with what these values show of the decimal mark and the order of dates."""
-    decimal = dialect.spelling.decimal or _decimal(name, dialect.delimiter, sorted(values), hints.decimal)
-    order = dialect.spelling.date_order or shown_order(sorted(values)) or hints.date_order
+def settled(name: str, dialect: Dialect, columns: Sequence[set[str]], hints: Hints) -> Spelling:
+    """The dialect's spelling, with what these columns' values show of the decimal mark and the order of dates."""
+    values = sorted(set[str]().union(*columns))
+    shown, doubtful = (dialect.spelling.decimal, None) if dialect.spelling.decimal else decimal_marks(values)
+    decimal = shown or (doubtful and _usual_mark(name, dialect.delimiter, doubtful, columns, hints.decimal))
+    order = dialect.spelling.date_order or shown_order(values) or hints.date_order
     return replace(dialect.spelling, decimal=decimal, date_order=order)
 
 
-def _decimal(name: str, delimiter: str, values: list[str], earlier: str | None) -> str | None:
+def _usual_mark(
+    name: str, delimiter: str, doubtful: str, columns: Sequence[set[str]], earlier: str | None
+) -> str:
     """Where 1,234 or 1.234 is all the evidence, the delimiter and the earlier files must not disagree."""
-    shown, doubtful = decimal_marks(values)
-    if shown or not doubtful or delimiter == ",":
-        return shown or ("." if doubtful else None)
+    if delimiter == ",":
+        return "."
     usual = "." if "." in doubtful else "," if delimiter == ";" else earlier
-    if usual is None or usual != (earlier or usual):
+    if usual is None or (usual != earlier if earlier else any(map(seems_grouped, columns))):
         raise InputError(
             f'{name}: {quoted(doubtful)} could have decimals or thousands. Set data.decimal to "," or ".".'
         )
@@ -131,9 +140,10 @@ def _usual_width(rows: Sequence[Record]) -> int:
 
 
 def _last_comment(lines: list[str], delimiter: str) -> Record | None:
-    """The last of these lines that has any text, without its #."""
-    for number in reversed(range(len(lines))):
-        for row in records([lines[number].lstrip("# ")], delimiter, lambda _: False):
+    """The last of these lines that has any text, without its # unless that is a whole field."""
+    for number, line in reversed(list(enumerate(lines))):
+        is_field = line.startswith(f"#{delimiter}") and not delimiter.isspace()
+        for row in records([line if is_field else line.lstrip("# ")], delimiter):
             return row._replace(line=number)
     return None
 

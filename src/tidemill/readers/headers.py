@@ -13,6 +13,8 @@ from tidemill.readers.spelling import Spelling, is_number, is_value, name_key
 _MOST_TITLE_ROWS = 50
 _ROWS_TO_JUDGE = 120
 _COLUMNS_TO_JUDGE = 200
+_ROWS_OF_A_TABLE = 5
+_FIRST_YEARS = range(1900, 2100)
 
 
 def find_header(
@@ -48,7 +50,8 @@ def find_header(
         return above[-1]
     if data.header:
         return first
-    is_terse = comment and "," in comment.text and all(len(text.split()) < 3 for text in comment.fields)
+    has_delimiter = comment and not set(comment.text).isdisjoint(",;|\t")
+    is_terse = comment and has_delimiter and all(len(text.split()) < 3 for text in comment.fields)
     return comment if comment and is_terse and len(comment.fields) == width and _is_words(comment) else None
 
 
@@ -61,6 +64,18 @@ def title_rows(rows: Sequence[Record], width: int) -> int:
         if not is_title and not row.text.startswith("sep="):
             return count
     return 0
+
+
+def sample_among(above: Sequence[Record], sample: Sequence[list[str]]) -> Record | None:
+    """The first row above a header that is no title. Shuffling, sorting or joining files leaves such rows there."""
+
+    def values(fields: list[str]) -> tuple[bool, ...]:
+        return tuple(map(is_value, fields[:_COLUMNS_TO_JUDGE]))
+
+    if len(wide := [row for row in above if row.filled > 2]) >= _ROWS_OF_A_TABLE:
+        return wide[0]
+    usual = set(filter(any, map(values, sample[:_ROWS_TO_JUDGE]))) if above else set()
+    return next((row for row in above if row.filled > 1 and values(row.fields) in usual), None)
 
 
 def _is_words(row: Record) -> bool:
@@ -113,5 +128,6 @@ def _names_columns(first: list[str], below: list[list[str]], spelling: Spelling,
         return False
     if words or strange:
         return len(set(steps)) == 1 or len(steps) >= 8
-    counts_up = list(filter(None, cells)) == [str(n) for n in range(len(values))]
+    start = int(values[0]) if values[0] in _FIRST_YEARS else 0
+    counts_up = list(filter(None, cells)) == [str(start + n) for n in range(len(values))]
     return counts_up and (len(steps) >= 5 or any("." in text for text in below[0]))

@@ -45,11 +45,15 @@ class ParquetReader(Reader):
         return [before[start] for start in starts]
 
     def read(self, part: Part, request: Request) -> Iterator[Block]:
-        wanted = {
-            self.names[each] for each in (*request.numbers, *request.targets, *request.texts, *request.copied)
-        }
-        rows = 0
+        values = [self.names[each] for each in (*request.numbers, *request.targets, *request.texts)]
+        wanted, rows = {*values, *(self.names[each] for each in request.copied)}, 0
         with _opened(self.source) as file:
+            schema = file.schema_arrow
+            if nested := [name for name in values if pa.types.is_nested(schema.field(name).type)]:
+                raise InputError(
+                    f"{self.source.name}, column {nested[0]!r}: it holds lists or records. "
+                    "Save it with one value in each row."
+                )
             for batch in file.iter_batches(
                 limits.block_rows(len(self.names)), range(*part), sorted(wanted), use_threads=False
             ):

@@ -24,7 +24,9 @@ class Record(NamedTuple):
         return sum(bool(text.strip()) for text in self.fields)
 
 
-def records(lines: Iterable[str], delimiter: str, is_comment: Callable[[str], bool]) -> Iterator[Record]:
+def records(
+    lines: Iterable[str], delimiter: str, is_comment: Callable[[str], bool] = lambda _: False
+) -> Iterator[Record]:
     """Blank lines and comments give none. A record that can't be split has no fields."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_BYTES))
     numbered, taken = enumerate(lines), list[str]()

@@ -178,8 +178,13 @@ def _walk(folder: str) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise InputError(f"Could not list {error.filename}: {error.strerror}.")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [
+    seen = set[str]()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(
             name for name in folders if not name.startswith((".", "_")) and not name.endswith(".store")
-        ]
+        )
         yield from (str(Path(parent, name)) for name in files)

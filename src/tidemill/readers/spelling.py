@@ -30,7 +30,7 @@ _NUMBER = {
 _GROUPING = {".": str.maketrans("", "", ", '\u2019"), ",": str.maketrans(",", ".", ". '\u2019")}
 # An amount with a currency, a unit or an accountant's sign: meant as a number, though it can't be read as one.
 _DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,]*(?:[-)%]| ?[$€£¥%]| [^\W\d]{1,4}|kg|[cmk]m)?")
-_WHOLE = re.compile(r"[+-]?(?:0|[1-9]\d*)(?:[.,]0+)?|[+-]?\d\.\d+[eE][+-]\d\d", re.ASCII)
+_WHOLE = re.compile(r"[+-]?(?:0|[1-9]\d*)(?:[.,]0+)?|[+-]?\d(?:\.\d+)?[eE][+-](?:0\d|1[0-4])", re.ASCII)
 _FEW_VALUES = 12
 
 
@@ -65,7 +65,8 @@ class Spelling:
         text = unicodedata.normalize("NFC", text.strip())
         if text in self.marks:
             return ""
-        if _WHOLE.fullmatch(text):
+        may_be_thousands = text.endswith(".000" if self.decimal == "," else ",000")
+        if _WHOLE.fullmatch(text) and not may_be_thousands:
             if "e" not in text.lower():
                 return re.split("[.,]", text)[0].lstrip("+") if text.strip("+-0.,") else "0"
             if float(text).is_integer():
@@ -115,6 +116,13 @@ def decimal_marks(values: Iterable[str]) -> tuple[str | None, str | None]:
     return max(".,", key=votes.__getitem__) if votes else None, doubtful
 
 
+def seems_grouped(column: set[str]) -> bool:
+    """Whoever always writes three decimals writes 987.000 too, so 987 beside 1.234 and 5.678 speaks for thousands."""
+    amounts = [text.strip().lstrip("+-") for text in column]
+    marked = sum(bool(re.fullmatch(r"\d{1,3}[.,]\d{3}", text)) for text in amounts)
+    return marked > 1 and any(re.fullmatch(r"[1-9]\d{0,2}", text) for text in amounts)
+
+
 def number_text(value: float) -> str:
     """A number as a label or a category."""
     if value != value:
@@ -123,8 +131,8 @@ def number_text(value: float) -> str:
 
 
 def name_key(name: str) -> str:
-    """Column names match whatever their case and spacing."""
-    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """Column names match whatever their case and spacing. A first name's # may have been taken for a comment's."""
+    return re.sub(r"^#|[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def spreadsheet_text(text: str) -> str:

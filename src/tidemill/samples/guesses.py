@@ -15,7 +15,8 @@ from tidemill.samples.columns import Columns, asked_kinds, find_columns
 _MOST_GUESSED_CLASSES = 30
 _ROWS_TO_BE_SURE = 500
 # What pandas calls the index that it saves.
-_NO_NAME = ("", "Unnamed: 0", "__index_level_0__")
+_INDEX = "__index_level_0__"
+_NO_NAME = ("", "Unnamed: 0", _INDEX)
 
 
 def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns, list[str]]:
@@ -24,7 +25,7 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
     ignored = find_columns("ignore", data.ignore, names)
     targets = find_columns("target", data.target, names) or layout.targets
     if targets is None:
-        targets = tuple(each for each in range(len(names)) if each not in ignored)[-1:]
+        targets = tuple(at for at, each in enumerate(names) if at not in ignored and each != _INDEX)[-1:]
         notes += [
             f"took the last column, {names[each]!r}, for the target (see data.target)" for each in targets
         ]

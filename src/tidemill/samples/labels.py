@@ -11,9 +11,10 @@ from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers.blocks import quoted
 from tidemill.readers.limits import MAX_CLASSES
-from tidemill.readers.spelling import Spelling
+from tidemill.readers.spelling import Spelling, is_number
 
 _AS_WRITTEN = Spelling(missing=())
+_TRUTHS = {"false": 0.0, "true": 1.0}
 
 
 def aliases_of(data: DataConfig) -> dict[str, str]:
@@ -25,7 +26,8 @@ def likeness(label: str) -> str | float:
     """Equal for labels that differ only by case, spacing or final punctuation, or are the same number."""
     if math.isfinite(number := _AS_WRITTEN.number(label.rstrip("."))):
         return number
-    return "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".,;:!?\u3002") or label
+    word = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".,;:!?\u3002") or label
+    return _TRUTHS.get(word, word)
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
@@ -53,11 +55,13 @@ def check_labels(name: str, counts: Mapping[str, int], known: Iterable[str], dat
             f"If they are one class, set data.aliases = {_toml(slips)}. "
             f"If not, set data.aliases = {_toml({each: each for each in slips})}."
         )
-    words = [label for label in classes.values() if isinstance(likeness(label), str)]
-    if len(words) == 1 < len(classes) - 1 and words[0] in set(new) - declared and counts[words[0]] == 1:
+    words = [label for label in classes.values() if not is_number(label.rstrip("."))]
+    word = words[0] if len(words) == 1 < len(classes) - 1 and words[0] in set(new) - declared else None
+    if word and (counts[word] == 1 or Spelling(missing=data.missing).is_missing(word)):
+        rows = "one row has" if counts[word] == 1 else f"{counts[word]:,} rows have"
         raise InputError(
-            f"{name}: one row has the label {quoted(words[0])}, and every other label is a number. Correct it, "
-            f"list it in data.missing, or make it a class with data.aliases = {_toml({words[0]: words[0]})}."
+            f"{name}: {rows} the label {quoted(word)}, and every other label is a number. Correct it, "
+            f"list it in data.missing, or make it a class with data.aliases = {_toml({word: word})}."
         )
     fractions = [
         label for label in new if isinstance(value := likeness(label), float) and not value.is_integer()

@@ -49,6 +49,8 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
     columns = replace(columns, date_order=shown["date_order"], decimal=shown["decimal"])
     found = replace(found, columns=columns)
     check_dates(source.name, layout, found)
+    if layout.named and not columns.named:
+        notes.append(f"{source.name}: matched its columns by position, since the first file had no header.")
     expected = {*found.places.values(), *find_columns("ignore", data.ignore, layout.names, optional=True)}
     if extra := [name for position, name in enumerate(layout.names) if position not in expected and name]:
         notes.append(f"{source.name}: left out {listed(extra)}, which the first file didn't have.")
