@@ -1,6 +1,6 @@
 """Runs that are killed, disks that fill up, and stores that rot."""
 
-import os
+import json
 import pickle
 import re
 import shutil
@@ -13,7 +13,7 @@ import pytest
 
 import tidemill
 from tests.project import QUICK, ROOT, Listener, Project, blobs
-from tidemill.errors import DamageError, PassingError
+from tidemill.errors import DamageError
 from tidemill.pipeline import overview
 from tidemill.pipeline.pruning import prune
 from tidemill.training import checkpoints
@@ -117,25 +117,27 @@ def test_a_changed_setting_does_not_resume_another_plans_checkpoint(project, his
     assert project.train(SETTINGS).weights_sha256 == history[1]
 
 
-def test_a_full_disk_loses_nothing_committed(project, history, eager_checkpoints):
-    (disk := Path(project.store.location)).mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], capture_output=True).returncode:
-        pytest.skip("a small disk needs the right to mount one")
-    try:
-        at_version_one(project, history)
-        ballast, failed_in = disk / "ballast", set()
-        ballast.write_bytes(bytes(shutil.disk_usage(disk).free))
-        while project.ledger().live == 1:
-            try:
-                project.train(SETTINGS)
-            except PassingError as error:
-                failed_in.add(re.search(r"job\.store/(\w+).*No space left", str(error))[1])
-                assert tidemill.load(disk).version == project.ledger().live
-            os.truncate(ballast, ballast.stat().st_size - 6 * 4096)
-        assert failed_in >= {"runs", "segments", "checkpoints"}
-        assert project.ledger().versions[2].details["weights_sha256"] == history[1]
-    finally:
-        subprocess.run(["umount", "--lazy", disk], check=True)
+@pytest.mark.slow
+def test_a_full_disk_loses_nothing_committed(project, history):
+    private_mounts = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*private_mounts, "true"]).returncode:
+        pytest.skip("a small disk needs a mount namespace")
+    deliver_more(project)
+    done = subprocess.run(
+        [*private_mounts, sys.executable, "-m", "tests.pipeline.filling"],
+        input=pickle.dumps((history[0], project.config(SETTINGS))),
+        stdout=subprocess.PIPE,
+        cwd=ROOT,
+        check=True,
+    )
+    failures, weights = json.loads(done.stdout)
+    assert all("No space left" in each and "Nothing committed is lost" in each for each in failures)
+    assert {re.search(r"job\.store/(\w+)", each)[1] for each in failures} >= {
+        "runs",
+        "segments",
+        "checkpoints",
+    }
+    assert weights == history[1]
 
 
 def flip(path):

@@ -41,7 +41,9 @@ def next_job(project, settings):
 
 
 @pytest.mark.parametrize(
-    ("table", "spoil"), [(classes, shuffled), (classes, shifted), (values, shuffled)], ids=lambda f: f.__name__
+    ("table", "spoil"),
+    [(classes, shuffled), (classes, shifted), (values, shuffled)],
+    ids=lambda f: f.__name__,
 )
 def test_a_bad_file_is_rejected_and_leaves_no_trace_in_the_next_version(project, table, spoil):
     twin = project.sibling("twin")

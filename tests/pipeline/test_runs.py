@@ -15,7 +15,9 @@ from tidemill.progress import Progress
 from tidemill_flows.regions import regions_of, write_regions
 
 
-def test_a_second_file_continues_from_the_live_version_and_nothing_new_starts_no_cluster(project, monkeypatch):
+def test_a_second_file_continues_from_the_live_version_and_nothing_new_starts_no_cluster(
+    project, monkeypatch
+):
     project.deliver("a.csv", blobs(1000, 0))
     first = project.train()
     project.deliver("b.csv", blobs(500, 1))
