@@ -1,6 +1,7 @@
 """A user's folder: a config, an `incoming` folder and a store, with the pipeline and the command at hand."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +35,14 @@ def outside(path):
     if not (found := ROOT / path).exists():
         pytest.skip(f"{path} is not on this machine")
     return found
+
+
+def unshared(*kinds):
+    """The prefix of a command that runs in namespaces of its own. The test is skipped where there are none."""
+    prefix = ["unshare", "--map-root-user", *(f"--{kind}" for kind in kinds)]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("this needs Linux's user namespaces")
+    return prefix
 
 
 def blobs(rows, seed, classes="abc", spread=0.4):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import tidemill
-from tests.project import QUICK, ROOT, Listener, Project, blobs
+from tests.project import QUICK, ROOT, Listener, Project, blobs, unshared
 from tidemill.errors import DamageError
 from tidemill.pipeline import overview
 from tidemill.pipeline.pruning import prune
@@ -119,12 +119,9 @@ def test_a_changed_setting_does_not_resume_another_plans_checkpoint(project, his
 
 @pytest.mark.slow
 def test_a_full_disk_loses_nothing_committed(project, history):
-    private_mounts = ["unshare", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*private_mounts, "true"]).returncode:
-        pytest.skip("a small disk needs a mount namespace")
     deliver_more(project)
     done = subprocess.run(
-        [*private_mounts, sys.executable, "-m", "tests.pipeline.filling"],
+        [*unshared("mount"), sys.executable, "-m", "tests.pipeline.filling"],
         input=pickle.dumps((history[0], project.config(SETTINGS))),
         stdout=subprocess.PIPE,
         cwd=ROOT,

@@ -1,0 +1,57 @@
+"""What runs take of a cluster: a share of the rows for each worker, turns with other runs, and nothing afterwards."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import numpy as np
+import pytest
+
+from tests.cluster.faults import JOB, MIDDLE, ROWS, wait_until
+from tests.project import Listener, blobs
+from tidemill.cluster import legs
+from tidemill.training import course
+
+
+def leftovers(client):
+    tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
+    held = client.run(lambda dask_worker: len(legs._seats) + dask_worker.state.executing_count)
+    return tasks + sum(held.values())
+
+
+def test_each_worker_reads_about_its_share_of_a_large_data_set(job):
+    random = np.random.default_rng(0)
+    x = random.integers(256, size=(60_000, 1024), dtype=np.uint8)
+    (job.incoming / "a.csv").unlink()
+    np.savez(job.incoming / "large.npz", x=x, y=random.integers(2, size=len(x)))
+    settings = {"model.hidden": [], "training.epochs": 2, "training.shards": 3, "cluster.cache_mb": 0}
+    outcome = job.train(settings)
+    trained = 2 * sum(segment.train_rows for each in job.ledger().active() for segment in each.segments)
+    assert len(outcome.rows_read) == 3
+    # Reading runs one shuffle buffer ahead, even at the end.
+    assert all(1 / 3 <= rows / trained < 0.4 for rows in outcome.rows_read.values())
+
+
+def test_runs_that_share_the_workers_take_turns_without_deadlock(job, undisturbed, monkeypatch):
+    monkeypatch.setattr(course, "_FEWEST_LEGS", 30)
+    projects, together, order = [job.sibling(name) for name in "abc"], Barrier(3, timeout=120), []
+
+    def train(project):
+        project.deliver("a.csv", blobs(ROWS, 0))
+        listener = Listener(lambda *_: order.append(project), lambda name: name == "fit" and together.wait())
+        return project.train(JOB, progress=listener)
+
+    with ThreadPoolExecutor(3) as threads:
+        outcomes = list(threads.map(train, projects))
+    assert {(each.weights_sha256, each.recoveries, each.workers) for each in outcomes} == {(undisturbed, 0, 3)}
+    assert len(set(order[:30])) == 3
+
+
+def test_an_interrupted_run_leaves_no_task_behind(job, client):
+    def interrupt(step, _):
+        if step > MIDDLE:
+            assert leftovers(client)
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        job.train(JOB, progress=Listener(interrupt))
+    wait_until(lambda: not leftovers(client))
