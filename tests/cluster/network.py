@@ -13,7 +13,6 @@ from pathlib import Path
 
 import dask
 
-
 from tests.cluster.faults import JOB, MIDDLE, ROWS, Trap
 from tests.cluster.fleet import BUCKET, Fleet, address_of
 from tests.project import Listener, Project, blobs, csv
@@ -45,7 +44,11 @@ def link_kinds():
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)
-    for words in ("link add switch up type bridge", "address add 10.77.0.254/32 dev switch", "link set lo up"):
+    for words in (
+        "link add switch up type bridge",
+        "address add 10.77.0.254/32 dev switch",
+        "link set lo up",
+    ):
         ip(words)
     with Fleet(folder / "fleet") as fleet:
         fleet.use_tls()
@@ -70,5 +73,9 @@ if __name__ == "__main__":
                 links.extend(kind for kinds in client.run(link_kinds).values() for kind in kinds)
 
         project = Project(folder / "project")
-        outcome = project.train(JOB | places | {"cluster.address": fleet.address}, progress=Listener(note_links))
-        print(json.dumps({**asdict(outcome), "links": links, "trap": trap.fired, "computing": trap.computing}))
+        outcome = project.train(
+            JOB | places | {"cluster.address": fleet.address}, progress=Listener(note_links)
+        )
+        print(
+            json.dumps({**asdict(outcome), "links": links, "trap": trap.fired, "computing": trap.computing})
+        )

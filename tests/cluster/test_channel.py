@@ -1,6 +1,5 @@
 """A stranger on the coordinator's port, silent or noisy, can't join, stall or crash a leg."""
 
-
 import socket
 import ssl
 import struct
@@ -15,7 +14,7 @@ from tests.cluster.faults import JOB
 from tidemill.cluster import channel, legs
 from tidemill.cluster.channel import TOKEN_BYTES, LinkError, Listener, UnreachableError, connect
 
-TOKEN = bytes(range(TOKEN_BYTES))
+TOKEN = bytes(range(TOKEN_BYTES, 0, -1))
 NOISES = [b"", b"x", b"GET / HTTP/1.1\r\n\r\n", bytes(TOKEN_BYTES + 28), bytes(range(250)) * 20, TOKEN[:-1]]
 
 

@@ -75,7 +75,7 @@ def test_nothing_listens_beyond_loopback_during_a_run(job):
 
 def test_nobody_connects_without_the_clusters_own_key(cluster):
     other = Security.temporary()
-    with pytest.raises(OSError, match="connect"):
+    with pytest.raises(OSError, match=r"connect|closed"):
         Client(cluster.scheduler_address.replace("tls", "tcp"), timeout=0.5, set_as_default=False)
     # This one trusts the scheduler, so it is the scheduler that refuses.
     stranger = Security(

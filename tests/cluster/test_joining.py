@@ -50,7 +50,11 @@ def test_an_address_that_is_none_is_bad_input(guest):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flaw", "words"),
-    [("build", "has Tidemill .* Install the same"), ("store", "doesn't see the store"), ("files", "sees no file")],
+    [
+        ("build", "has Tidemill .* Install the same"),
+        ("store", "doesn't see the store"),
+        ("files", "sees no file"),
+    ],
 )
 def test_an_unfit_worker_is_named_before_any_work(fleet, guest, tmp_path, flaw, words):
     if flaw == "build":
@@ -79,7 +83,9 @@ def test_a_worker_that_cant_reach_the_coordinator_is_named(fleet, guest):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         fleet.client().run(call_a_closed_port, closed.getsockname()[1])
-        with pytest.raises(TidemillError, match=f"Worker ({workers}) can't reach the coordinator on ({workers})"):
+        with pytest.raises(
+            TidemillError, match=f"Worker ({workers}) can't reach the coordinator on ({workers})"
+        ):
             guest.train(on(fleet))
 
 

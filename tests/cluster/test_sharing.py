@@ -42,7 +42,9 @@ def test_runs_that_share_the_workers_take_turns_without_deadlock(job, undisturbe
 
     with ThreadPoolExecutor(3) as threads:
         outcomes = list(threads.map(train, projects))
-    assert {(each.weights_sha256, each.recoveries, each.workers) for each in outcomes} == {(undisturbed, 0, 3)}
+    assert {(each.weights_sha256, each.recoveries, each.workers) for each in outcomes} == {
+        (undisturbed, 0, 3)
+    }
     assert len(set(order[:30])) == 3
 
 

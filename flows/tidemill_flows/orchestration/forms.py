@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias
 
 from prefect import Flow, State
 from pydantic import Field
@@ -29,9 +29,8 @@ from tidemill_flows.services.home import Home
 
 RETRY_PAUSES = (5, 30, 120)
 
-Kind = TypeVar("Kind")
 # With a plain `int | None`, the form would ask the user to choose between a number and "null".
-Blank = Kind | SkipJsonSchema[None]
+Blank: TypeAlias = SkipJsonSchema[None]
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0)]
 
@@ -48,9 +47,9 @@ class Forms:
 
     def train(
         self,
-        files: Blank[list[str]] = None,
-        epochs: Blank[Count] = None,
-        learning_rate: Blank[Rate] = None,
+        files: list[str] | Blank = None,
+        epochs: Count | Blank = None,
+        learning_rate: Rate | Blank = None,
         fresh: bool = False,
     ) -> State[None]:
         """Ingest what is new, and train on it from the live version.
@@ -67,7 +66,7 @@ class Forms:
             lambda page: jobs.train(self._config(files, settings), fresh, self.cluster, self.home, page),
         )
 
-    def ingest(self, files: Blank[list[str]] = None) -> State[None]:
+    def ingest(self, files: list[str] | Blank = None) -> State[None]:
         """Store what is new, without training.
 
         Args:
@@ -78,8 +77,8 @@ class Forms:
     def predict(
         self,
         file: Annotated[str, Field(min_length=1)],
-        output: Blank[str] = None,
-        version: Blank[Count] = None,
+        output: str | Blank = None,
+        version: Count | Blank = None,
     ) -> State[None]:
         """Write a version's predictions for a file.
 
@@ -96,7 +95,7 @@ class Forms:
 
         return self._perform("predict", job)
 
-    def rollback(self, version: Blank[Count] = None) -> State[None]:
+    def rollback(self, version: Count | Blank = None) -> State[None]:
         """Make an earlier version live, and hold aside the files learned since.
 
         Args:

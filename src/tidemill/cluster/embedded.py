@@ -94,7 +94,7 @@ class EmbeddedCluster(LocalCluster):
         await self
 
     async def _close(self) -> None:
-        await super()._close()
+        await super()._close()  # type: ignore[no-untyped-call]
         # Once the folder is gone, anybody can make one of that name.
         sys.path[:] = [entry for entry in sys.path if not entry.startswith(self._scratch.name)]
         self._scratch.cleanup()

@@ -18,7 +18,7 @@ def compiled(architecture):
 
     def fetch(part):
         _, size = getattr(nvrtc, f"nvrtcGet{part}Size")(program)
-        text = b" " * size
+        text = bytearray(size)
         getattr(nvrtc, f"nvrtcGet{part}")(program, text)
         return text
 
