@@ -1,10 +1,15 @@
 """Real Dask workers that the tests share, and a project folder that trains on them."""
 
+import signal
+
 import pytest
 
 from tests.project import Project
 from tidemill.cluster.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,6 +6,8 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
+from typing import cast
 
 from tidemill.errors import TidemillError
 from tidemill_flows.cli.arguments import parser
@@ -17,6 +19,8 @@ def main(words: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(words)
     from tidemill_kernels import DeviceError
 
+    # As stderr does. A name that the terminal can't show must not fail a run that has committed.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     # So that a stopped run closes its cluster and cancels its tasks, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -112,7 +112,8 @@ def _cycle(folder: Path, config: Config, cluster: Cluster, home: Home, server: E
     fresh = folder.absolute() / "fresh.csv"
     write_regions(fresh, _FRESH_ROWS, 0)
     job = partial(jobs.predict, config, str(fresh), folder / "predictions.csv", None)
-    show(prediction_line(foreground.run_here("predict", config.name, job, Progress())))
+    with TerminalProgress() as progress:
+        show(prediction_line(foreground.run_here("predict", config.name, job, progress)))
     show(f"Fresh points: {scores(evaluate(config.store, str(fresh), None, Progress()))}.")
 
 

@@ -12,10 +12,11 @@ from tidemill.errors import InputError
 from tidemill.pipeline.planning import Job
 from tidemill.pipeline.site import Site
 from tidemill.readers.sources import find
-from tidemill.samples.blocks import Side, count_rows, parts_of
+from tidemill.samples.blocks import count_rows, parts_of
 from tidemill.samples.deliveries import Delivery, segments_of
 from tidemill.samples.drift import drift
 from tidemill.samples.encoding import stream_file
+from tidemill.samples.segments import Side
 from tidemill.training import gate
 from tidemill.training.metrics import Scored, summarise
 from tidemill.training.plan import Floats

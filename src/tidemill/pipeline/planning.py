@@ -14,13 +14,13 @@ from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Loss
 from tidemill.nn.optimisers import Optimiser
-from tidemill.samples.blocks import Side, count_rows, parts_of
+from tidemill.samples.blocks import count_rows, parts_of
 from tidemill.samples.columns import Columns
 from tidemill.samples.deliveries import Delivery, segments_of
 from tidemill.samples.fitting import build_schema
 from tidemill.samples.order import Diet
 from tidemill.samples.schema import Schema
-from tidemill.samples.segments import Segment
+from tidemill.samples.segments import Segment, Side
 from tidemill.training import defaults
 from tidemill.training.plan import Engine, Floats, Plan, Schedule, State
 from tidemill.training.shards import default_shards

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill.samples.segments import Segment
+from tidemill.samples.segments import Segment, Side
 
 # With fewer blocks in a mix, a file that is sorted by class trains measurably worse.
 MIXED_BLOCKS = 64
 
 Indices = NDArray[np.int64]
-Side = Literal["train", "holdout"]
 
 
 @dataclass(frozen=True)

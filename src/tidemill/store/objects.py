@@ -125,9 +125,15 @@ class Store:
         if not is_url(self.location):
             with self._explained("create", ""):
                 Path(self.location).mkdir(parents=True, exist_ok=True)
-        for key, data in objects.items():
-            with self._explained("write", key):
-                self._objects.put(key, data, use_multipart=False)
+        for written, (key, data) in enumerate(objects.items()):
+            try:
+                with self._explained("write", key):
+                    self._objects.put(key, data, use_multipart=False)
+            except PassingError:
+                # Or each failed run would eat whatever room had been made on a full disk.
+                if not is_url(self.location):
+                    self.delete(list(objects)[:written])
+                raise
         self._flush(objects)
 
     def create(self, key: str, data: bytes) -> bool:

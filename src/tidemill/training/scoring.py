@@ -10,11 +10,11 @@ import numpy as np
 
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Forward
-from tidemill.samples.blocks import Blocks, Indices, Part, Side
+from tidemill.samples.blocks import Blocks, Indices, Part
 from tidemill.samples.encoding import SegmentReader
 from tidemill.samples.ingest import Mapper
 from tidemill.samples.schema import Schema
-from tidemill.samples.segments import Segment
+from tidemill.samples.segments import Segment, Side
 from tidemill.store.objects import Store
 from tidemill.training.metrics import Scored
 from tidemill.training.plan import Engine, Floats

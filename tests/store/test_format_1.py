@@ -1,0 +1,52 @@
+"""A store that release 0.1.0 wrote opens whole. Never write the fixture again: add one for each new format.
+
+It has generated rows. Version 2 is live, version 3 was rejected and its file is held, and one file is pending.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import tidemill
+from tests.project import ROOT, csv
+from tidemill.pipeline.lifecycle import retry
+from tidemill.pipeline.pruning import prune
+from tidemill.versions.snapshot import read_snapshot
+from tidemill_flows.report.rendering import as_page
+
+FIXTURE = ROOT / "tests/fixtures/format-1"
+SETTINGS = {"model.hidden": [8], "training.epochs": 10, "data.ignore": ["id"], "data.max_bad_rows": 1}
+
+
+@pytest.fixture
+def old(project):
+    shutil.copytree(FIXTURE / "store", project.store.location)
+    return project
+
+
+def test_every_version_has_its_weights_and_gives_its_answers(old):
+    ledger, expected = old.ledger(), json.loads((FIXTURE / "answers.json").read_text())
+    assert (ledger.live, len(ledger.held()), len(ledger.pending())) == (2, 1, 1)
+    assert [each.outcome for each in ledger.versions.values()] == ["promoted", "promoted", "rejected"]
+    for version, shares in zip(ledger.versions.values(), expected["probabilities"], strict=True):
+        assert (
+            read_snapshot(old.store, version.snapshot).weights_sha256() == version.details["weights_sha256"]
+        )
+        model = tidemill.load(old.store.location, version.number)
+        np.testing.assert_allclose(model.predict_proba(expected["rows"]), shares, atol=1e-5)
+        assert "Confusion" in as_page(ledger, version.number)
+
+
+def test_it_knows_its_files_and_retrains_on_its_stored_rows(old):
+    shutil.copy(FIXTURE / "first.csv", old.incoming / "renamed.csv")
+    old.deliver("late.csv", csv([(900, 1.5, "red", "2025-03-01", "high")], "id,size,colour,day,label"))
+    outcome = old.train(SETTINGS)
+    assert "Skipped" in old.said
+    assert (outcome.outcome, outcome.version, outcome.parent, outcome.new_rows) == ("promoted", 4, 2, 101)
+    assert outcome.replayed_rows > 0 and outcome.metrics["accuracy"] > 0.85
+
+    assert len(prune(old.ledger(), keep=0)) == 3
+    retry(old.ledger())
+    assert old.train(SETTINGS, fresh=True).new_rows == sum(each.rows for each in old.ledger().active())

@@ -1,0 +1,29 @@
+"""The stopping rule."""
+
+import pytest
+
+from tidemill.training.plateau import Plateau, check_interval
+
+
+def scales(losses):
+    """The rate's scale before each check, until the rule stops."""
+    plateau, seen = Plateau(), []
+    for loss in losses:
+        seen.append(plateau.scale)
+        if (plateau := plateau.after(loss)).over:
+            break
+    return seen
+
+
+def test_a_flat_loss_gets_two_cuts_and_then_stops():
+    assert scales([1.0] * 100) == pytest.approx([1] * 7 + [0.2] * 6 + [0.04] * 6)
+
+
+def test_a_loss_that_falls_keeps_its_rate_and_one_near_zero_stops_all_the_same():
+    assert scales([0.9**check for check in range(40)]) == [1] * 40
+    assert len(scales([1e-5 * 0.9**check for check in range(100)])) == 19
+
+
+@pytest.mark.parametrize("steps_per_epoch", [1, 500, 40_000, 10**7])
+def test_no_run_stops_before_it_has_seen_every_row(steps_per_epoch):
+    assert len(scales([1.0] * 100)) * check_interval(steps_per_epoch) >= steps_per_epoch
