@@ -35,7 +35,7 @@ def suits(layers: Sequence[Layer], rows: int) -> bool:
     weights = sum(layer.weight.size for layer in layers)
     padded = sum(len(layer.weight) * whole_vectors(layer.weight.shape[1]) for layer in layers)
     has_dropout = any(layer.dropout for layer in layers)
-    return not has_dropout and rows >= 4 * LANES and weights <= MAX_WEIGHTS and 4 * padded >= 5 * weights
+    return not has_dropout and rows >= 4 * LANES and weights <= MAX_WEIGHTS and 8 * padded >= 9 * weights
 
 
 @loop

@@ -34,6 +34,8 @@ HEIGHTS = (
 MAX_PARTS = max(HEIGHTS)
 MAX_DEPTH = 1024
 """Longer sums are taken in runs, so that a panel and its rows of `a` stay in the cache."""
+FEW_ROWS, SHORT_RUN = 128, 64
+"""Few rows use each number of `b` too seldom to hide fetching it. Short runs read `b` in the order of memory."""
 
 _NO_BIAS = np.zeros(MAX_PARTS * LANES, np.float32)
 
@@ -148,11 +150,12 @@ def multiply(
         start = out if finish == "add" else np.zeros(width, np.float32) if bias is None else bias
         yield from skipping.products(a.origin, b.strips, start, out, finish == "relu", gate)
         return
-    if depth <= MAX_DEPTH:
+    is_fetching = a.shape[0] <= FEW_ROWS and len(b.strips) > 1 and depth > 4 * SHORT_RUN
+    if depth <= MAX_DEPTH and not is_fetching:
         yield from _strip_products(a, b.strips, out, finish, bias, gate)
         return
 
-    for run in tiles(depth, MAX_DEPTH // 2):
+    for run in tiles(depth, SHORT_RUN if is_fetching else MAX_DEPTH // 2):
         piece, panels = Matrix(a.origin, a.rows, a.columns[run]), [strip[run] for strip in b.strips]
         how: Finish = "store" if run.start == 0 and finish != "add" else "add"
         yield from _strip_products(piece, panels, out, how, bias if run.start == 0 else None, None)

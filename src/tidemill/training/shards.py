@@ -14,7 +14,7 @@ from tidemill.graph.network import Network
 # What one more shard costs, in floating-point operations' worth of time: a call, and for each weight a
 # pass to write its gradient and one to add it.
 _CALL_FLOPS = {"cpu": 3e5, "cuda": 3e8}
-_WEIGHT_FLOPS = {"cpu": 40, "cuda": 200}
+_WEIGHT_FLOPS = {"cpu": 100, "cuda": 200}
 _TOLERATED_COST = 0.1
 _FEWEST_ROWS = 16
 _MOST_BY_DEFAULT = 16
