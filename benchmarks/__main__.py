@@ -6,12 +6,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 import tidemill_kernels
-from benchmarks import endurance, peers, startup, throughput
+from benchmarks import deliveries, endurance, faults, peers, scale, startup, throughput
 from benchmarks.project import TWO_CORES
 from benchmarks.workloads import WORKLOADS
 
 # Each part's usual workloads.
-PARTS = {"throughput": "ABCDEF", "long-run": "ABCD", "streaming": "ACD", "start-up": "", "compilation": "BC"}
+PARTS = {
+    "throughput": "ABCDEF",
+    "long-run": "ABCD",
+    "streaming": "ACD",
+    "start-up": "",
+    "compilation": "BC",
+    "deliveries": "",
+    "recovery": "",
+    "memory": "",
+    "costs": "BCD",
+}
 LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "scikit-learn": "scikit-learn"}
 
 
@@ -44,6 +54,14 @@ def main() -> None:
                 startup.commands(3 * arguments.repeats)
             case "compilation":
                 startup.compilation(workloads)
+            case "deliveries":
+                deliveries.year()
+            case "recovery":
+                faults.recovery()
+            case "memory":
+                faults.memory()
+            case "costs":
+                scale.costs(workloads)
 
 
 if __name__ == "__main__":

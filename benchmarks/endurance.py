@@ -10,12 +10,8 @@ import numpy as np
 from benchmarks.figures import against, print_table, with_spread
 from benchmarks.project import TWO_CORES, project_for
 from benchmarks.workloads import Workload
-from tidemill.config.loading import load_config
-from tidemill.pipeline.planning import make_job
-from tidemill.store.objects import Store
-from tidemill.training.plan import Engine, Leg
+from tidemill.training.plan import Leg
 from tidemill.training.trainer import Trainer
-from tidemill.versions.ledger import Ledger
 
 # At a momentum of 0.9, a velocity that gets no gradient is denormal after about 800 steps.
 LONG_RUN_STEPS = 1200
@@ -29,9 +25,7 @@ def _epochs(workload: Workload, steps: int) -> Sequence[object]:
     """A worker's own trainer, here in this process so that each leg can be exactly one epoch."""
     epochs = max(math.ceil(steps / workload.batches), 1) + 2 * COMPARED_EPOCHS
     with project_for(workload) as project:
-        config = load_config(project.folder / "job.toml", {"training.epochs": epochs, "training.shards": 1})
-        ledger = Ledger(Store(config.store))
-        job = make_job(config, ledger, None, ledger.pending(), Engine())
+        job = project.job({"training.epochs": epochs, "training.shards": 1})
         trainer, state, rates = Trainer(job.plan, range(1)), job.start, []
         for _ in range(epochs):
             started = time.perf_counter()

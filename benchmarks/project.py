@@ -6,14 +6,26 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from distributed import Client
 
 from benchmarks.workloads import MOMENTUM, Workload
+from tidemill.cluster.access import Access
+from tidemill.cluster.connection import connect
+from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.config.cluster import ClusterConfig
+from tidemill.config.loading import load_config
+from tidemill.pipeline import runs
+from tidemill.pipeline.planning import Job, make_job
+from tidemill.progress import Progress
+from tidemill.store.objects import Store
+from tidemill.training.plan import Engine
+from tidemill.versions.ledger import Ledger
 
 TWO_CORES = sorted(os.sched_getaffinity(0))[-2:]
 COMMAND = (sys.executable, "-m", "tidemill_flows")
@@ -34,6 +46,25 @@ class Run:
     @property
     def samples(self) -> float:
         return self.rate * self.outcome["train_seconds"]
+
+
+class Legs(Progress):
+    """Tells `after_leg` how many legs are done."""
+
+    def __init__(self, after_leg: Callable[[int], None]) -> None:
+        self._after_leg, self._done = after_leg, 0
+
+    def advance(self, activity: str, done: int, total: int | None, detail: str = "") -> None:
+        if activity == "train":
+            self._done += 1
+            self._after_leg(self._done)
+
+
+@contextmanager
+def cluster_of(workers: int) -> Iterator[tuple[Access, Client]]:
+    settings = ClusterConfig(workers=workers, device="cpu")
+    with EmbeddedCluster(settings) as cluster, connect(settings, cluster.access) as client:
+        yield cluster.access, client
 
 
 @dataclass(frozen=True)
@@ -73,6 +104,20 @@ class Project:
         command = (*COMMAND, "train", "job.toml", "--fresh", "--json", "--workers", len(cores), *words)
         done, seconds = self.execute(*command, cores=cores, **variables)
         return Run(json.loads(done.stdout), seconds)
+
+    def train_on(
+        self, access: Access, settings: Mapping[str, object], legs: Legs | None = None, fresh: bool = True
+    ) -> runs.Outcome:
+        """Train from this process, on a cluster that is already up."""
+        return runs.train(load_config(self.folder / "job.toml", settings), legs or Progress(), fresh, access)
+
+    def ledger(self) -> Ledger:
+        return Ledger(Store(str(self.folder / "job.store")))
+
+    def job(self, settings: Mapping[str, object]) -> Job:
+        """The plan of a first training."""
+        config, ledger = load_config(self.folder / "job.toml", settings), self.ledger()
+        return make_job(config, ledger, None, ledger.pending(), Engine())
 
     def loss(self, run: Run) -> float:
         """The mean over all rows."""

@@ -69,7 +69,9 @@ def measure(samples: int, train: Callable[[], object], loss: Callable[[], float]
 
 def peers_for(workload: Workload, cores: int = 1) -> list[str]:
     """The peers that can train this workload on this many cores."""
-    unable = {"PyTorch DDP": cores < 2, "scikit-learn": "hidden" not in workload.model}
+    convolves = "hidden" not in workload.model
+    # Inside a scan, XLA's convolutions on a CPU are over ten times slower than outside.
+    unable = {"PyTorch DDP": cores < 2, "scikit-learn": convolves, "JAX scan": convolves}
     return [name for name in TRAINERS if not unable.get(name)]
 
 

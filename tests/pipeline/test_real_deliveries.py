@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import tidemill
-from tests.project import ROOT, csv, outside
+from tests.project import ROOT, Listener, csv, outside
+from tidemill.config.loading import load_config
+from tidemill.pipeline import runs
 
 pytestmark = pytest.mark.slow
 
@@ -87,3 +89,22 @@ def test_the_shipped_mlp_reaches_its_accuracy_on_fashion_mnist(project):
     print(f"Accuracy {test['accuracy']:.4f}")
     assert test["rows"] == 10_000
     assert test["accuracy"] >= 0.885
+
+
+@pytest.mark.slow
+def test_local_steps_come_close_to_synchronous_training_on_fashion_mnist(project):
+    outside("/usr/share/datasets/fashion-mnist")
+
+    def accuracy(replicas, local_steps):
+        settings = {
+            "store": project.store.location,
+            "training.shards": replicas,
+            "training.local_steps": local_steps,
+        }
+        config = load_config(ROOT / "conf/fashion-local-steps.toml", settings)
+        return runs.train(config, Listener(), True, project.access).metrics["test"]["accuracy"]
+
+    synchronous, two, eight = accuracy(1, 1), accuracy(2, 32), accuracy(8, 32)
+    print(f"Synchronous {synchronous:.4f}, two replicas {two:.4f}, eight {eight:.4f}")
+    assert two >= synchronous - 0.005
+    assert eight >= synchronous - 0.01
