@@ -60,6 +60,11 @@ def csv(rows, header="x,y,label"):
     )
 
 
+def in_process(name, function, items):
+    """A mapper without workers."""
+    return [function(item) for item in items]
+
+
 class Listener(Progress):
     """Keeps what a run says, and calls `on_leg(step, total)` after each leg and `on_stage(name)` before each stage."""
 

@@ -13,6 +13,10 @@ class InputError(TidemillError):
     exit_status = 2
 
 
+class AbsentError(InputError):
+    """A sample file or folder does not exist."""
+
+
 class DamageError(TidemillError):
     """Something in the store is missing or fails its checksum."""
 

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.project import blobs, csv
+from tests.project import blobs, csv, in_process
 from tidemill.errors import InputError
 from tidemill.pipeline import overview
 from tidemill.readers.sources import Source, stat
 from tidemill.samples import deliveries
-from tidemill.samples.ingest import in_process
+from tidemill.samples.arrivals import survey
 from tidemill.store.notices import Notices, write_notices
 
 ROWS = blobs(300, 0)
@@ -209,3 +209,42 @@ def test_a_prefix_has_the_digest_of_a_file_that_ends_there(tmp_path, monkeypatch
         assert whole.prefixes[length].digest == content(length).prefixes[length].digest
         assert whole.prefixes[length].ends_line == text[:length].endswith(b"\n")
     assert len({prefix.digest for prefix in whole.prefixes.values()}) == len(text) + 1
+
+
+def test_replace_spares_the_earlier_nights_of_an_export_however_often_it_is_run(project):
+    for rows in (ROWS[:100], ROWS[100:150]):
+        path = project.deliver("today.csv", rows)
+        project.ingest()
+    append(path, csv(ROWS[150:160], header=None))
+    project.ingest()
+    project.deliver("today.csv", ROWS[200:220])
+    for _ in range(2):
+        project.ingest(replacing=[path])
+        assert stored(project) == 120
+
+
+def test_a_bad_line_in_a_log_that_stays_open_is_reported(project):
+    path = project.deliver("log.csv", ROWS[:100])
+    project.ingest()
+    with path.open("a") as writer:
+        print("1,2", file=writer, flush=True)
+        assert "line 102" in project.ingest().refused[str(path)]
+
+
+def test_a_refused_file_is_tried_again_once_a_later_one_has_settled_its_dates(project):
+    for day in (1, 13):
+        project.deliver(
+            f"{day:02}.csv", csv([(f"{day:02}/02/2025", *row) for row in ROWS[:50]], "day,x,y,label")
+        )
+    assert len(project.ingest().refused) == 1
+    assert (project.ingest().refused, stored(project)) == ({}, 100)
+
+
+def test_a_folder_that_cant_be_listed_is_not_taken_for_one_that_is_gone(project, monkeypatch):
+    def denied(path):
+        raise PermissionError(13, "Permission denied", path)
+
+    known = [str(project.deliver("a.csv", ROWS))]
+    monkeypatch.setattr(os, "scandir", denied)
+    with pytest.raises(InputError, match=r"Could not list .*incoming: Permission denied"):
+        survey([str(project.incoming)], [], known, project.store.location)

@@ -89,11 +89,15 @@ def test_a_run_does_not_undo_a_rollback_made_while_it_trained(project):
 def test_prune_frees_old_snapshots_and_orphans_and_keeps_the_live_version_and_all_rows(project):
     make_versions(project, 4)
     rollback(project.ledger(), 1)
-    write_group(project.store, "segments/orphan", {}, {})
+    write_group(project.store, "segments/20250101T000000-0123456789ab", {}, {})
     versions = project.ledger().versions
     everything = project.store.list("")
     planned = prune(project.ledger(), keep=1, dry_run=True)
-    assert set(planned) == {versions[2].snapshot, versions[3].snapshot, "segments/orphan"}
+    assert set(planned) == {
+        versions[2].snapshot,
+        versions[3].snapshot,
+        "segments/20250101T000000-0123456789ab",
+    }
     assert project.store.list("") == everything
 
     assert prune(project.ledger(), keep=1) == planned
@@ -125,7 +129,31 @@ def test_a_dead_runs_marker_spares_nothing(project):
     mark = "import os, sys; from tidemill.store import markers, objects\n"
     mark += "with markers.marked(objects.Store(sys.argv[1])): os._exit(0)"
     subprocess.run([sys.executable, "-c", mark, project.store.location], check=True)
-    write_group(project.store, "snapshots/orphan", {}, {})
+    write_group(project.store, "snapshots/20250101T000000-0123456789ab", {}, {})
     assert project.store.list("runs")
-    assert list(prune(project.ledger(), keep=5)) == ["snapshots/orphan"]
+    assert list(prune(project.ledger(), keep=5)) == ["snapshots/20250101T000000-0123456789ab"]
     assert not project.store.list("runs")
+
+
+def test_prune_leaves_a_users_files_in_folders_of_the_same_names(project):
+    make_versions(project, 1)
+    theirs = [
+        Path(project.store.location, name)
+        for name in ("runs/events.out", "checkpoints/best.pt", "drafts/a.txt")
+    ]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("[]")
+    assert prune(project.ledger(), keep=0) == {}
+    assert all(path.exists() for path in theirs)
+
+
+def test_one_can_roll_back_to_a_version_that_was_promoted_by_hand(project):
+    make_versions(project, 1)
+    for number in (2, 3):
+        project.deliver(f"{number}.csv", [(y, x, label) for x, y, label in blobs(3000, number)])
+        outcome = project.train()
+        assert number == 3 or outcome.outcome == "rejected"
+        promote(project.ledger(), number)
+    rollback(project.ledger(), 2)
+    assert (project.ledger().live, files(project, "held")) == (2, ["3.csv"])

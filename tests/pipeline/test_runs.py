@@ -113,3 +113,18 @@ def test_the_task_file_learns_the_three_regions_on_both_workers(project):
     points = np.random.default_rng(1).uniform(-1, 1, (10_000, 2))
     predicted = tidemill.load(project.store.location).predict_proba(points).argmax(axis=1)
     assert np.mean(predicted == regions_of(points)) >= 0.99
+
+
+def test_a_row_that_falls_in_the_holdout_or_a_blank_line_is_a_harmless_delivery(project):
+    project.deliver("a.csv", blobs(900, 0))
+    project.train()
+    for seed in range(1, 100):
+        log = project.deliver(f"{seed}.csv", blobs(1, seed))
+        project.ingest()
+        if not project.ledger().pending()[0].segments[0].train_rows:
+            break
+        project.train()
+    assert project.train().metrics["on"] == "holdout"
+
+    log.write_text(log.read_text() + "\n")
+    assert project.train(fresh=True).outcome == "promoted"

@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.fleet import BUCKET, Fleet
+from tests.project import in_process
 from tests.samples.storing import Shelf, table
 from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.readers.sources import find, stat
-from tidemill.samples.ingest import in_process, ingest_file
+from tidemill.samples.ingest import ingest_file
 from tidemill.store.objects import Store
 
 CONTENT = table(*((n + 0.5, "ab"[n % 2]) for n in range(200))).encode()

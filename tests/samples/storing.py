@@ -5,12 +5,13 @@ import math
 import numpy as np
 import pytest
 
+from tests.project import in_process
 from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers.sources import stat
 from tidemill.samples.encoding import SegmentReader
 from tidemill.samples.fitting import build_schema
-from tidemill.samples.ingest import in_process, ingest_file
+from tidemill.samples.ingest import ingest_file
 from tidemill.samples.segments import SIDES, StoredSegment
 from tidemill.store.objects import Store
 

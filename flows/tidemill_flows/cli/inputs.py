@@ -22,6 +22,6 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
 def open_ledger(where: str) -> Ledger:
     """A config's store may not have been made yet, but one that is named directly must be there."""
     ledger = Ledger(Store(find_store(where)))
-    if not ledger.length and not Path(where).exists():
+    if not ledger.length and not Path(where).is_file():
         raise InputError(f"{where} is neither a config nor a store. Check the path.")
     return ledger

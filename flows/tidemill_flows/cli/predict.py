@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from tidemill.pipeline.serving import predict
-from tidemill_flows.cli.terminal import TerminalProgress, show, show_json
+from tidemill_flows.cli.terminal import TerminalProgress, show_json, tell
 from tidemill_flows.wording import prediction_line
 
 
@@ -15,5 +15,5 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         show_json(done)
     else:
-        show(prediction_line(done))
+        tell(prediction_line(done))
     return 0

@@ -25,7 +25,7 @@ def run(arguments: Namespace) -> int:
             ),
             ("last success", status["last_success"] or "none yet"),
             *[("running", "a run is in progress")] * status["running"],
-            *[("interrupted", "`tidemill train` resumes it")] * status["interrupted"],
+            *[("interrupted", "a run, which resumes if you repeat its command")] * status["interrupted"],
             *(("pending", f"{each['file']} ({each['rows']:,} rows)") for each in status["pending"]),
             *(("held", f"{each['file']} ({each['reason']})") for each in status["held"]),
             *(("refused", each["reason"]) for each in status["refused"]),

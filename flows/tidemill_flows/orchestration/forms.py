@@ -6,6 +6,7 @@ a run's process through a pipe, with the flow, and Prefect's database never hold
 
 import multiprocessing
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.home import Home
 
 RETRY_PAUSES = (5, 30, 120)
+_SUFFIXES = re.compile(r"(\.[a-z]+)?(\.gz|\.zst)?$", re.IGNORECASE)
 
 # With a plain `int | None`, the form would ask the user to choose between a number and "null".
 Blank: TypeAlias = SkipJsonSchema[None]
@@ -90,7 +92,7 @@ class Forms:
 
         def job(page: RunPage) -> jobs.Ending:
             source = absolute(file, self.path.parent)
-            name = output or PurePosixPath(public(source)).name.partition(".")[0] + ".csv"
+            name = output or _SUFFIXES.sub("", PurePosixPath(public(source)).name) + ".csv"
             return jobs.predict(self._config(), source, self._place_for(name), version, page)
 
         return self._perform("predict", job)

@@ -15,7 +15,15 @@ from tidemill.progress import Progress
 from tidemill.readers.sources import Source
 from tidemill.samples.arrivals import has_changed, still_written
 from tidemill.samples.columns import Columns
-from tidemill.samples.deliveries import Claim, Content, Delivery, claim, read_content, stored_prefixes
+from tidemill.samples.deliveries import (
+    Claim,
+    Content,
+    Delivery,
+    claim,
+    read_content,
+    stored_prefixes,
+    superseded,
+)
 from tidemill.samples.ingest import Ingested, ingest_file
 from tidemill.store.log import Entry
 from tidemill.store.notices import read_notices, write_notices
@@ -42,12 +50,17 @@ class _StillWrittenError(Exception):
     pass
 
 
+class _BadLogError(Exception):
+    """The fault is in a log's whole lines, so waiting for its writer won't mend it."""
+
+
 class Reception:
     def __init__(self, config: Config, ledger: Ledger, site: Site, progress: Progress) -> None:
         self._config, self._ledger, self._site, self._progress = config, ledger, site, progress
         self._notices = read_notices(ledger.store)
         self._intake = Intake()
         self._unremarkable: dict[str, str] = {}
+        self._refusals: dict[str, dict[str, str]] = {}
 
     def take_in(self, replacing: Sequence[str] = ()) -> Intake:
         """Ingest the config's files; or, whole, only those of `replacing`, retiring their earlier rows."""
@@ -61,7 +74,7 @@ class Reception:
         for source in changed:
             refusal = self._notices.refused.get(source.name)
             if refusal and not replacing and refusal["circumstances"] == self._circumstances(source):
-                intake.refused[source.name] = refusal["message"]
+                self._refuse(source, refusal["message"])
         if unread := [source for source in changed if source.name not in intake.refused]:
             settle = (unread, self._config.retrain.settle_seconds)
             (written,) = self._site.near_files("settle", still_written, [settle])
@@ -78,11 +91,13 @@ class Reception:
                 self._progress.say(f"Another run changed the store, so {source.name} is read again.")
         except _StillWrittenError:
             self._wait_for(source)
+        except _BadLogError as error:
+            self._refuse(source, str(error))
         except InputError as error:
             if written or self._has_changed(source):
                 self._wait_for(source)
             else:
-                self._intake.refused[source.name] = str(error)
+                self._refuse(source, str(error))
         self._intake.ingest_seconds += time.perf_counter() - started
 
     def _store(self, source: Source, written: bool, replacing: bool) -> bool:
@@ -100,21 +115,28 @@ class Reception:
         labels = {
             label for each in ledger.usable() if each.number not in wanted.retires for label in each.labels
         }
-        ingested = ingest_file(
-            source,
-            self._config.data,
-            Columns.from_json(columns) if columns else None,
-            ledger.store,
-            pool,
-            wanted.start,
-            wanted.stop,
-            sorted(labels),
-        )
-        if self._has_changed(source):
-            # Rows added to a log do no harm, as long as the bytes that we read are still its first.
-            is_log = written or wanted.extends is not None
-            if not is_log or self._content(source).prefixes != content.prefixes:
-                raise _StillWrittenError
+        is_log = written or wanted.extends is not None
+
+        def has_only_grown() -> bool:
+            return is_log and self._content(source).prefixes == content.prefixes
+
+        try:
+            ingested = ingest_file(
+                source,
+                self._config.data,
+                Columns.from_json(columns) if columns else None,
+                ledger.store,
+                pool,
+                wanted.start,
+                wanted.stop,
+                sorted(labels),
+            )
+        except InputError as error:
+            if has_only_grown():
+                raise _BadLogError(str(error)) from None
+            raise
+        if self._has_changed(source) and not has_only_grown():
+            raise _StillWrittenError
         seen = len(ledger.deliveries)
 
         def entry() -> Entry | None:
@@ -138,7 +160,7 @@ class Reception:
         if written and not is_log:
             raise _StillWrittenError
         if replacing:
-            old = {each.number for each in ledger.active() if each.location == source.name or each in earlier}
+            old = superseded(content, source.name, ledger.deliveries) - ledger.retired
             return Claim(0, content.size, retires=tuple(sorted(old)))
         for twin in stored_prefixes(content, ledger.deliveries.values())[-1:]:
             if twin.stop == content.size:
@@ -196,6 +218,10 @@ class Reception:
         self._intake.waiting.append(source.name)
         self._progress.say(f"{source.name} is still being written, so it is left for the next run.")
 
+    def _refuse(self, source: Source, message: str) -> None:
+        self._intake.refused[source.name] = message
+        self._refusals[source.name] = {"message": message, "circumstances": self._circumstances(source)}
+
     def _circumstances(self, source: Source) -> str:
         """All that a refusal depends on."""
         settings = self._config.data.model_dump_json(exclude={"train", "test"})
@@ -208,9 +234,7 @@ class Reception:
         intake, before = self._intake, self._notices
         looked_at = {source.name for source in sources}
         refused = {} if whole_view else {k: v for k, v in before.refused.items() if k not in looked_at}
-        for source in sources:
-            if message := intake.refused.get(source.name):
-                refused[source.name] = {"message": message, "circumstances": self._circumstances(source)}
+        refused |= self._refusals
         waiting = {name: before.waiting.get(name, time.time()) for name in intake.waiting}
         after = replace(before, refused=refused, waiting=waiting if whole_view else before.waiting)
         if after != before:

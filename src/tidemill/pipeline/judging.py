@@ -91,7 +91,8 @@ class Judge:
             (recent if rows < gate.RECENT_ROWS else older).extend(kept)
             rows += count_rows(parts_of(segments_of(kept), *self._job.held_out))
         learned = ledger.learned(ledger.live)
-        return [each for each in self._job.deliveries if each.number not in learned], recent, older
+        new = [each for each in self._job.deliveries if each.rows and each.number not in learned]
+        return new, recent, older
 
     def _draw(self, deliveries: list[Delivery], *sides: Side) -> Sample:
         segments = segments_of(sorted(deliveries, key=lambda each: each.digest))

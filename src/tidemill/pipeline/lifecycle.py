@@ -24,7 +24,8 @@ def rollback(ledger: Ledger, number: int) -> list[Delivery]:
 
     def entry() -> Entry | None:
         change = _going_live(ledger, number)
-        if number > (ledger.live or 0) or (ledger.versions[number].outcome == "rejected" and change):
+        is_ancestor = any(each.number == number for each in ledger.lineage(ledger.live))
+        if not is_ancestor and (number > (ledger.live or 0) or ledger.versions[number].outcome == "rejected"):
             raise InputError(
                 f"Version {number} is not an earlier promoted version. Use `tidemill promote` to make it live."
             )

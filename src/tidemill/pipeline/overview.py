@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tidemill.samples.deliveries import Delivery
+from tidemill.store.groups import own_objects
 from tidemill.store.markers import is_running
 from tidemill.store.notices import read_notices
 from tidemill.training.checkpoints import interrupted
@@ -33,7 +34,7 @@ def versions(ledger: Ledger) -> list[dict[str, Any]]:
 
 def status(ledger: Ledger) -> dict[str, Any]:
     store, notices = ledger.store, read_notices(ledger.store)
-    running = sum(is_running(store, marker) for marker in store.list("runs"))
+    running = sum(is_running(store, marker) for marker in own_objects(store, "runs"))
     held = ledger.held()
     return {
         "store": store.location,

@@ -67,13 +67,14 @@ def make_job(
     network, weights = _build(config, schema, hidden)
     notes = []
 
-    spare = _can_spare_holdout([*new, *old]) and any(segment.train_rows for segment in new)
+    spare = _can_spare_holdout([*new, *old]) and any(segment.train_rows for segment in (*new, *old))
     sides: tuple[Side, ...] = ("train",) if spare else ("train", "holdout")
     if not spare:
         notes.append(
             "Too few distinct rows to hold any out: all are trained on, so the scores are optimistic."
         )
-    new_parts, old_parts = parts_of(new, *sides), parts_of(old, *sides)
+    # A delivery of a row or two may fall wholly in the holdout.
+    new_parts, old_parts = parts_of(new, *sides) or parts_of(new, "holdout"), parts_of(old, *sides)
     replayed = min(round(config.retrain.replay * count_rows(new_parts)), count_rows(old_parts))
     batch = training.window.rows if training.window else training.batch_size
     batch = batch or defaults.batch_size(count_rows(new_parts) + replayed)
@@ -97,7 +98,7 @@ def make_job(
     )
     novelty = None
     if parent:
-        grew = (schema.features, schema.outputs) != (parent.schema.features, parent.schema.outputs)
+        grew = schema.outputs != parent.schema.outputs
         novelty = 1.0 if grew else count_rows(new_parts) / count_rows(new_parts + old_parts)
     clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
     block_momentum = training.block_momentum

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from tidemill.store.groups import own_objects
 from tidemill.store.log import Entry
 from tidemill.store.markers import is_running
 from tidemill.store.objects import Listed
@@ -23,10 +24,10 @@ def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
     """Free all but the live version and the `keep` latest others. Returns the bytes freed for each group."""
     store = ledger.store
     groups: dict[str, list[Listed]] = defaultdict(list)
-    for each in (each for folder in _FOLDERS for each in store.list(folder)):
+    for each in (each for folder in _FOLDERS for each in own_objects(store, folder)):
         groups["/".join(each.key.split("/")[:2])].append(each)
     # Listed after the groups, since a run writes its marker first.
-    markers = store.list("runs")
+    markers = own_objects(store, "runs")
     running = [marker for marker in markers if is_running(store, marker)]
     doomed: list[str] = []
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from tidemill.config.locations import is_url, public
-from tidemill.errors import InputError
+from tidemill.errors import AbsentError, InputError
 from tidemill.readers import remote
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def stat(location: str) -> Source:
     source = _described(location)
     if source is None:
         shown = Source(location, 0, 0, "").name
-        raise InputError(f"{shown} does not exist. Check the path; in a config it is relative to that file.")
+        raise AbsentError(f"{shown} does not exist. Check the path; in a config it is relative to that file.")
     return _with_labels(source)
 
 

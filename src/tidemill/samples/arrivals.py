@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Sequence
 
 from tidemill.config.locations import is_url, public
-from tidemill.errors import InputError
+from tidemill.errors import AbsentError, InputError
 from tidemill.readers.sources import Source, find, stat
 
 
@@ -17,7 +17,7 @@ def survey(train: Sequence[str], test: Sequence[str], known: Collection[str], st
     for pattern in train:
         try:
             found |= {source.name: source for source in find([pattern])}
-        except InputError:
+        except AbsentError:
             # A file or folder that is gone since it was ingested has lost us nothing.
             name = public(pattern).rstrip("/")
             if not any(each == name or each.startswith(f"{name}/") for each in known):

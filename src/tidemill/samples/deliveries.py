@@ -98,6 +98,22 @@ def stored_prefixes(content: Content, deliveries: Iterable[Delivery]) -> list[De
     return sorted(found, key=lambda delivery: delivery.stop)
 
 
+def superseded(content: Content, location: str, deliveries: Mapping[int, Delivery]) -> set[int]:
+    """What a mended file replaces: its own bytes where they are stored, and the last other file of its name.
+
+    Files that had the name before that one stay, since a nightly export has a new delivery under it each day.
+    """
+    own = {each.number for each in stored_prefixes(content, deliveries.values())}
+    others = [
+        number for number, each in deliveries.items() if each.location == location and number not in own
+    ]
+    number = max(others, default=None)
+    while number is not None:
+        own.add(number)
+        number = deliveries[number].extends
+    return own
+
+
 def claim(content: Content, earlier: list[Delivery], still_written: bool) -> Claim | None:
     """What is new in a file that begins with `earlier`, or None if no whole row is."""
     if content.whole_lines is None:

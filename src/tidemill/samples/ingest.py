@@ -6,7 +6,7 @@ Every read of the file goes through the mapper, since the workers may see files 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,16 +18,12 @@ from tidemill.readers.spelling import Spelling
 from tidemill.samples import bad_rows
 from tidemill.samples.columns import Columns
 from tidemill.samples.labels import check_labels, in_order
-from tidemill.samples.parts import Item, Job, Mapper, Outcome, Result, discard, ingest_parts
+from tidemill.samples.parts import Job, Mapper, Outcome, discard, ingest_parts
 from tidemill.samples.reading import plan_reading
 from tidemill.samples.segments import Segment
 from tidemill.store.objects import Store
 
-__all__ = ["Ingested", "Mapper", "in_process", "ingest_file"]
-
-
-def in_process(name: str, function: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]:
-    return [function(item) for item in items]
+__all__ = ["Ingested", "Mapper", "ingest_file"]
 
 
 @dataclass(frozen=True)

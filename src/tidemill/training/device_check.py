@@ -15,9 +15,8 @@ from tidemill.errors import TidemillError
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Gradient, Loss
 from tidemill.nn.optimisers import Optimiser
+from tidemill.versions.snapshot import Floats
 from tidemill_kernels import Backend
-
-Floats = NDArray[np.float32]
 
 # For float32, then for TF32: the share of a gradient that kinks may change, and one row's rounding.
 _KINKS = (0.05, 0.3)
