@@ -16,7 +16,7 @@ from tidemill.training import course
 from tidemill.training.feed import Feed
 from tidemill.training.plan import Engine
 
-RUN_FLOPS = 1e11
+RUN_FLOPS = 3e11
 TINY_STEPS = 1500
 LINKS = {"shared memory": True, "TLS socket": False}
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _MOST_ROWS = 20_000
 _MOST_OUTPUTS = 4_000_000
 # A task's size follows the data alone, so that no score depends on the workers.
 _TASK_VALUES = 2_000_000
+_TASKS_KEPT = 4
 
 _Pick = tuple[Segment, Side, int, slice | Indices]
 Sample = list[list[_Pick]]
@@ -60,10 +62,18 @@ class Scorer:
 
 
 def _score(scorer: Scorer, picks: list[_Pick]) -> tuple[Floats, Floats]:
-    reader = cache(lambda segment: SegmentReader(scorer.store, segment, scorer.schema))
+    x, y = _rows(pickle.dumps((scorer.store, scorer.schema, picks)))
+    return scorer.outputs(x), y
+
+
+# A run scores its holdout many times, and that may lie in hundreds of small segments.
+@lru_cache(maxsize=_TASKS_KEPT)
+def _rows(request: bytes) -> tuple[Floats, Floats]:
+    store, schema, picks = pickle.loads(request)
+    reader = cache(lambda segment: SegmentReader(store, segment, schema))
     x, y = [], []
     for segment, side, chunk, picked in picks:
         inputs, targets = reader(segment).read(side, chunk)
         x.append(inputs[picked])
         y.append(targets[picked])
-    return scorer.outputs(np.concatenate(x)), np.concatenate(y)
+    return np.concatenate(x), np.concatenate(y)
