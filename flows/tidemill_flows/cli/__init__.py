@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -24,7 +25,13 @@ def main(words: Sequence[str] | None = None) -> int:
     # So that a stopped run closes its cluster and cancels its tasks, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return int(import_module(f"{__name__}.{arguments.command}").run(arguments))
+        status = int(import_module(f"{__name__}.{arguments.command}").run(arguments))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # As in `tidemill versions | head`. Python would flush again at its exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (TidemillError, DeviceError) as error:
         print(f"tidemill: {error}", file=sys.stderr)
         return getattr(error, "exit_status", 1)

@@ -70,6 +70,8 @@ def train(config: Config, progress: Progress, fresh: bool = False, standing: Acc
             outcome = _make_version(config, ledger, site, progress, fresh)
         else:
             outcome = _nothing_new(ledger)
+            if ledger.held():
+                progress.say("Some files are held aside. `tidemill status` lists them.")
     outcome = replace(outcome, refused=intake.refused)
     if outcome.exit_status == 0:
         write_notices(ledger.store, replace(read_notices(ledger.store), last_success=time.time()))
