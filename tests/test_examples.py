@@ -89,4 +89,6 @@ def test_the_convolutional_net_reaches_its_accuracy_on_fashion_mnist(project):
     done = project.command("train", ROOT / "conf/fashion-conv.toml", "--store", "fashion.store", "--json")
     (test_file,) = load_config(ROOT / "conf/fashion-conv.toml").data.test
     assert done.json["outcome"] == "promoted"
-    assert project.command("evaluate", "fashion.store", test_file, "--json").json["accuracy"] >= 0.905
+    accuracy = project.command("evaluate", "fashion.store", test_file, "--json").json["accuracy"]
+    print(f"Accuracy {accuracy:.4f}")
+    assert accuracy >= 0.905

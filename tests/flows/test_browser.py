@@ -76,17 +76,17 @@ def test_log_in_start_a_run_watch_its_legs_and_read_its_report(window, home, tmp
         (run,) = (each["id"] for each in stand.api.runs("train/regions"))
         until(lambda: dashboard.evaluate(f"{{{WORKERS_WITH_LEGS}}}") == 2)
         assert stand.api.state(run)["type"] == "RUNNING"
-        photograph(dashboard, "dashboard", 600, seconds=11)
+        photograph(dashboard, "dashboard", 860, seconds=11)
         assert stand.api.end(run)["name"] == "Promoted"
         assert project.ledger().version(1).details["steps"] == EPOCHS * 44
 
         page.reload()
         expect(page.get_by_text("Promoted").first).to_be_visible()
         expect(page.get_by_text("Version 1 is live").first).to_be_visible()
-        photograph(page, "run", 1100)
+        photograph(page, "run", 580)
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("report-regions").first.click()
         for chart in ("Learned regions", "Confusion"):
             expect(page.get_by_role("img", name=chart)).to_be_visible()
             expect(page.get_by_role("img", name=chart)).not_to_have_js_property("naturalWidth", 0)
-        photograph(page, "report", 1200)
+        photograph(page, "report", 1140)

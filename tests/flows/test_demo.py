@@ -52,6 +52,7 @@ def test_the_demo_makes_two_versions_even_after_an_interruption_and_leaves_no_pr
         (1, "promoted", 2),
     ]
     assert said.count("Flow run: ") == 3
+    assert said.endswith("tidemill up tidemill-demo/regions.toml\n")
     true = np.loadtxt(folder / "fresh.csv", delimiter=",")[:, 2:].argmax(axis=1)
     shares = np.loadtxt(folder / "predictions.csv", delimiter=",", skiprows=1, usecols=(-3, -2, -1))
     assert np.mean(shares.argmax(axis=1) == true) > 0.99

@@ -68,6 +68,9 @@ def run(arguments: Namespace) -> int:
         os.environ["PREFECT_HOME"] = str(home.folder("prefect"))
         server.address.choose()
         cluster = Cluster(stack.enter_context(EmbeddedCluster(config.cluster)).access)
+        from tidemill_flows.orchestration.foreground import send_the_rest
+
+        stack.callback(send_the_rest)
         _cycle(folder, config, cluster, home, server)
         _draw(folder, config)
     _say_where(folder, path)

@@ -7,11 +7,15 @@ from typing import Any
 import httpx
 from prefect import State, flow, get_client
 from prefect.context import FlowRunContext
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from tidemill.config.locations import public
 from tidemill.progress import Progress
 from tidemill_flows.orchestration.jobs import Ending, Job, perform
+
+_SENDING_SECONDS = 10
 
 
 def server_fault() -> str | None:
@@ -31,6 +35,12 @@ def server_fault() -> str | None:
 
 def ui_address() -> str:
     return public(str(get_current_settings().ui_url))
+
+
+def send_the_rest() -> None:
+    """Logs and events leave in the background, and would find no server once ours has stopped."""
+    for worker in (APILogWorker, EventsWorker):
+        worker.drain_all(timeout=_SENDING_SECONDS)
 
 
 def run_here(kind: str, name: str, job: Job, echo: Progress) -> Any:
