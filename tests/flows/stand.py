@@ -69,7 +69,11 @@ class Api:
     def __init__(self, url, password):
         self.url, self.password = url, password
         self._client = httpx.Client(
-            base_url=url, auth=tuple(password.split(":")), timeout=60, trust_env=False
+            base_url=url,
+            auth=tuple(password.split(":")),
+            timeout=60,
+            trust_env=False,
+            limits=httpx.Limits(keepalive_expiry=1),
         )
 
     def close(self):

@@ -3,6 +3,7 @@
 import re
 import stat
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -85,6 +86,24 @@ def test_secrets_stay_in_files_that_only_their_owner_reads(stand):
     for secret in (key, stand.api.password):
         assert secret.encode() not in history
         assert secret not in stand.said
+
+
+def test_runs_that_are_submitted_at_once_are_all_taken(stand):
+    deployment = stand.api.deployment("ingest/served")
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+
+    def submit(_):
+        path = f"/deployments/{deployment['id']}/create_flow_run"
+        return stand.api.post(path, state=later)["id"]
+
+    with ThreadPoolExecutor(3) as threads:
+        assert len(set(threads.map(submit, range(12)))) == 12
+    assert (
+        stand.api.post(
+            "/flow_runs/count", flow_runs={"expected_start_time": {"after_": "2998-01-01T00:00:00Z"}}
+        )
+        == 12
+    )
 
 
 def test_telemetry_is_off(stand):

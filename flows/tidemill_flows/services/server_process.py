@@ -9,6 +9,8 @@ import socket
 import sys
 import threading
 
+from tidemill_flows.services.patience import patient
+
 _GRACE_SECONDS = 3
 
 
@@ -18,7 +20,7 @@ def serve(descriptor: int) -> None:
     from prefect.server.api.server import create_app
 
     config = uvicorn.Config(
-        create_app(final=True), log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS
+        patient(create_app(final=True)), log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS
     )
     uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
