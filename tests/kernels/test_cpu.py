@@ -158,7 +158,7 @@ def test_workers_that_compile_at_once_fill_the_users_cache(installed):
 def test_an_edit_in_another_file_reaches_a_cached_kernel(installed, tmp_path):
     before = installed("tanh").splitlines()[-1]
     source = tmp_path / "tidemill_kernels" / "cpu" / "elementary.py"
-    source.write_text(source.read_text().replace("scale - 1.0", "scale - 0.5"))
+    source.write_text(source.read_text().replace("x * above", "0.5 * x * above"))
     assert installed("tanh").splitlines()[-1] != before
 
 
@@ -185,3 +185,11 @@ def test_the_parity_suite_passes_on_narrower_vector_units(processor, features):
         "-m", "pytest", "-q", "-k", "cpu", *suite, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features
     )
     assert " passed" in output
+
+
+def test_tanh_is_right_to_a_few_roundings_and_never_passes_one():
+    x = np.geomspace(1e-30, 1e30, 200_000).astype(np.float32)
+    x = np.concatenate([x, -x, np.array([0, np.inf, -np.inf, np.nan], np.float32)])
+    (found,) = parity.run(fused, "activate", x, "tanh", parity.Out(len(x)))
+    np.testing.assert_allclose(found, np.tanh(x.astype(np.float64)), rtol=4e-7)
+    assert np.nanmax(np.abs(found)) == 1

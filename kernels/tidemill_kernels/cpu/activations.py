@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu.compiler import Floats, inline
-from tidemill_kernels.cpu.elementary import exp, expm1, log1p
+from tidemill_kernels.cpu.elementary import exp, expm1, log1p, tanh
 from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import row_stride
 from tidemill_kernels.cpu.programs import Program, loop
@@ -23,8 +23,7 @@ def _value(code: int, z: Any) -> Any:
     if code == RELU:
         return where(z < 0, 0, z)
     if code == TANH:
-        less_one = expm1(-2 * abs(z))
-        return where(z < 0, less_one, -less_one) / (2 + less_one)
+        return tanh(z)
     if code == SIGMOID:
         power = exp(-abs(z))
         return where(z < 0, power, 1) / (1 + power)

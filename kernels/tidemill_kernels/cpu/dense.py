@@ -7,13 +7,7 @@ from tidemill_kernels.cpu import activations
 from tidemill_kernels.cpu.copies import clear
 from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import Matrix, scratch, tiles
-from tidemill_kernels.cpu.products import (
-    Panels,
-    in_place,
-    multiply,
-    packed,
-    parameter_gradients,
-)
+from tidemill_kernels.cpu.products import FEW_ROWS, Panels, in_place, multiply, packed, parameter_gradients
 from tidemill_kernels.cpu.programs import Program, program
 from tidemill_kernels.specs import Activation, Array, Call
 
@@ -22,8 +16,8 @@ TILE_ROWS = 256
 
 
 def weight_panels(weight: Array, rows: int) -> Panels:
-    """The better way to read a weight: an aligned copy repays its cost only if several tiles use it."""
-    return packed(weight) if rows > TILE_ROWS else in_place(weight)
+    """The better way to read a weight: an aligned copy repays its cost only if many rows use it."""
+    return packed(weight) if rows > FEW_ROWS else in_place(weight)
 
 
 @program

@@ -34,6 +34,9 @@ class Matrix:
     def transposed(self) -> "Matrix":
         return Matrix(self.origin, self.columns, self.rows)
 
+    def cut(self, columns: slice) -> "Matrix":
+        return Matrix(self.origin, self.rows, self.columns[columns])
+
 
 def matrix(view: Array | Matrix, column_axes: int = 1) -> Matrix:
     """A view as a matrix: its last `column_axes` axes count the columns, and the others the rows."""

@@ -36,6 +36,8 @@ MAX_DEPTH = 1024
 """Longer sums are taken in runs, so that a panel and its rows of `a` stay in the cache."""
 FEW_ROWS, SHORT_RUN = 128, 64
 """Few rows use each number of `b` too seldom to hide fetching it. Short runs read `b` in the order of memory."""
+GRADIENT_RUN = 128
+"""A weight's gradient runs down the rows of both operands, and each takes whole lines of the first cache."""
 
 _NO_BIAS = np.zeros(MAX_PARTS * LANES, np.float32)
 
@@ -156,9 +158,9 @@ def multiply(
         return
 
     for run in tiles(depth, SHORT_RUN if is_fetching else MAX_DEPTH // 2):
-        piece, panels = Matrix(a.origin, a.rows, a.columns[run]), [strip[run] for strip in b.strips]
+        panels = [strip[run] for strip in b.strips]
         how: Finish = "store" if run.start == 0 and finish != "add" else "add"
-        yield from _strip_products(piece, panels, out, how, bias if run.start == 0 else None, None)
+        yield from _strip_products(a.cut(run), panels, out, how, bias if run.start == 0 else None, None)
     if finish == "relu":
         yield activations.apply("relu", out, out)
     elif finish == "gate":
@@ -216,10 +218,13 @@ def parameter_gradients(
 
     Given `room` for the transpose of `x`, the product skips its zeros.
     """
-    panels, columns = in_place(d_z, skips=room is not None), matrix(x).transposed()
-    yield panels.refresh
+    columns = matrix(x).transposed()
     if room is not None:
         yield transpose(columns.origin, room)
-    yield multiply(columns if room is None else room, panels, d_weight, "store" if first else "add")
+    for run in tiles(len(d_z), GRADIENT_RUN if room is None else len(d_z)):
+        panels = in_place(d_z[run], skips=room is not None)
+        a = columns.cut(run) if room is None else room
+        yield panels.refresh
+        yield multiply(a, panels, d_weight, "store" if first and run.start == 0 else "add")
     if d_bias is not None:
         yield column_sums(d_z, d_bias, first=first)

@@ -8,10 +8,11 @@ taken in short runs, each over a piece of the panel that fits there.
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tidemill_kernels.backend import CACHE_LINE
-from tidemill_kernels.cpu.compiler import Floats, inline
+from tidemill_kernels.cpu.compiler import Floats, Offsets, inline
 from tidemill_kernels.cpu.host import FIRST_CACHE_BYTES, IS_X86, LANES
 from tidemill_kernels.cpu.matrices import row_stride, strips
 from tidemill_kernels.cpu.programs import Program, loop
@@ -39,6 +40,13 @@ def _nonzeros(line: Floats, depth: int) -> int:
     return bits
 
 
+@loop
+def _list_nonzeros(a: Floats, stride: int, rows: int, depth: int, masks: Offsets) -> None:
+    for i in range(rows):
+        for k in range(0, depth, RUN):
+            masks[k // RUN * rows + i] = _nonzeros(a + (i * stride + k), depth - k)
+
+
 @cache
 def _run_loop(parts: int) -> Callable[..., Program]:
     @loop
@@ -53,16 +61,13 @@ def _run_loop(parts: int) -> Callable[..., Program]:
         out: Floats,
         out_stride: int,
         rows: int,
-        depth: int,
+        masks: Offsets,
         width: int,
         rectified: int,
         gated: int,
     ) -> None:
-        following = _nonzeros(a, depth)
         for i in range(rows):
-            # The loop below ends where no predictor can guess, so what comes after it must be ready by then.
-            line, bits = a + i * a_stride, following
-            following = _nonzeros(a + min(i + 1, rows - 1) * a_stride, depth)
+            line, bits = a + i * a_stride, masks[i]
             for j in range(0, RUN, LINE):
                 prefetch(line + (3 * a_stride + j))
             for j in range(0, parts * LANES, LINE):
@@ -90,6 +95,8 @@ def products(
 ) -> Iterator[Program]:
     """`out = start + a @ panels`, and then a ReLU or a gate. `start` is `out` itself, or a single row."""
     rows, depth = a.shape
+    masks = np.empty((-(-depth // RUN), rows), np.int64)
+    yield _list_nonzeros(a, row_stride(a), rows, depth, masks)
     for span, panel in zip(strips(out.shape[1], MAX_PARTS), panels, strict=True):
         for k in range(0, depth, RUN):
             so_far, is_last = out if k else start, k + RUN >= depth
@@ -99,6 +106,6 @@ def products(
                 *(so_far[..., span], row_stride(out) if so_far is out else 0),
                 (out if gate is None else gate)[:, span],
                 *(out[:, span], row_stride(out)),
-                *(rows, min(RUN, depth - k), panel.shape[1]),
+                *(rows, masks[k // RUN], panel.shape[1]),
                 *(is_last and rectified, is_last and gate is not None),
             )
