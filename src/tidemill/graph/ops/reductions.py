@@ -49,10 +49,13 @@ class Reduction(Op):
             1 if n in axes else old[n] for n in range(len(old)) if node.settings["keepdims"] or n not in axes
         )
 
+    def function(self, xp: Any) -> Any:
+        return getattr(xp, self.name)
+
     def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
         axes = node.settings["axes"]
         return plan.call(
-            getattr(plan.xp, self.name),
+            self.function(plan.xp),
             arrays[0],
             axis=axes[0] if len(axes) == 1 else axes,
             keepdims=node.settings["keepdims"],
@@ -71,6 +74,12 @@ class Reduction(Op):
         if rows is None or rows in reduced:
             return MIXED
         return rows if node.settings["keepdims"] else rows - len([axis for axis in reduced if axis < rows])
+
+
+class Minimum(Reduction):
+    def function(self, xp: Any) -> Any:
+        # CuPy 14's `min` mistakes an `out` for a dtype.
+        return lambda x, out, **options: xp.copyto(out, xp.min(x, **options))
 
 
 class Position(Reduction):
@@ -117,7 +126,7 @@ def _among_ties(x: Symbol, result: Symbol, axes: tuple[int, ...]) -> Symbol:
 
 sum = Reduction("sum")
 mean = Reduction("mean", lambda x, result, axes: 1 / cast(_count(x, axes), x.dtype), float)
-max, min = Reduction("max", _among_ties), Reduction("min", _among_ties)
+max, min = Reduction("max", _among_ties), Minimum("min", _among_ties)
 argmax, argmin = Position("argmax"), Position("argmin")
 
 

@@ -116,6 +116,8 @@ def compute(function, *arguments, out=None, **options):
     if unknown := options.keys() & {"where", "initial"}:
         raise TypeError(f"CuPy's {function.__name__} takes no {unknown}")
     if out is not None:
+        if function.__name__ == "min":
+            raise TypeError("CuPy's min hands its `out` on as the dtype")
         overwrite(function, *arguments, out=out, **options)
         return out
 
