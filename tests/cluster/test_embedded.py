@@ -139,3 +139,21 @@ def test_the_workers_end_with_a_driver_that_is_killed(tmp_path):
         owner.kill()
     assert len(children) > 2
     wait_until(lambda: not any(map(is_alive, children)))
+
+
+def test_no_connection_keeps_the_messages_that_it_has_sent(project, shared_cluster):
+    """They carry weights. The workers still need their own log of events."""
+    with connect(ClusterConfig(), project.access) as client:
+        for worker in client.nthreads():
+            assert client.submit(len, b"weights", workers=worker, pure=False).result() == 7
+        streams = [client.scheduler_comm, *shared_cluster.scheduler.stream_comms.values()]
+        assert not any(stream.recent_message_log for stream in streams)
+        assert all(client.run(lambda dask_worker: len(dask_worker.state.stimulus_log)).values())
+
+
+def test_the_scheduler_keeps_no_note_of_a_submission(project, shared_cluster):
+    with connect(ClusterConfig(), project.access) as client:
+        assert client.submit(len, b"leg").result() == 3
+    spans = shared_cluster.scheduler.extensions["spans"].spans.values()
+    assert spans
+    assert not any(span.metadata["collections"] for span in spans)

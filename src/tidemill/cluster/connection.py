@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+import dask
 from distributed import Client, Security
 
 from tidemill.cluster.access import Access
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.embedded import NO_MESSAGE_LOG, EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import InputError, PassingError
 
@@ -19,6 +20,7 @@ def connect(settings: ClusterConfig, standing: Access | None = None) -> Iterator
     """`standing` is an embedded cluster that is already up. A configured one's certificates are Dask's business."""
     # A task may carry the weights, by design.
     warnings.filterwarnings("ignore", "Sending large graph")
+    dask.config.set(NO_MESSAGE_LOG)
     with ExitStack() as stack:
         address, security = settings.address, None
         if address is None:

@@ -14,6 +14,8 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from distributed import LocalCluster, Security
+from distributed.scheduler import DEFAULT_EXTENSIONS
+from distributed.spans import SpansSchedulerExtension
 
 import tidemill_kernels
 from tidemill.cluster import forks
@@ -28,13 +30,28 @@ _PAGES = [
     f"distributed.http.{name}"
     for name in ("scheduler.prometheus", "scheduler.info", "scheduler.json", "health", "statics")
 ]
+_LOG_LENGTH = "distributed.admin.low-level-log-length"
+# Dask keeps the last thousand messages of each connection, and a task may carry the weights.
+NO_MESSAGE_LOG = {_LOG_LENGTH: 0}
 _SETTINGS = {
+    **NO_MESSAGE_LOG,
     # Its sampling thread would take the GIL from the step a hundred times a second.
     "distributed.worker.profile.enabled": False,
+    # At Dask's own rates, its timers would take a twentieth of a core that they share with the steps.
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "1s",
+    "distributed.admin.system-monitor.disk": False,
     "distributed.worker.multiprocessing-method": forks.METHOD,
     "distributed.worker.http.routes": [],
     "distributed.nanny.pre-spawn-environ": {} if forks.METHOD == "forkserver" else forks.ENVIRONMENT,
 }
+
+
+class _Spans(SpansSchedulerExtension):
+    """Dask's own keeps a note on every submission, for as long as the scheduler runs."""
+
+    def observe_tasks(self, tss: Any, code: Any, span_metadata: Any) -> dict[Any, Any]:
+        return super().observe_tasks(tss, code, {"collections": []})
 
 
 class EmbeddedCluster(LocalCluster):
@@ -64,7 +81,10 @@ class EmbeddedCluster(LocalCluster):
                 security=self._keys,
                 # The scheduler always serves HTTP, and on every interface unless this names a host.
                 dashboard_address=f"127.0.0.1:{dashboard_port or 0}",
-                scheduler_kwargs={"dashboard": dashboard_port is not None},
+                scheduler_kwargs={
+                    "dashboard": dashboard_port is not None,
+                    "extensions": DEFAULT_EXTENSIONS | {"spans": _Spans},
+                },
                 worker_dashboard_address=None,
                 local_directory=self._scratch.name,
                 memory_limit=0,
@@ -88,7 +108,9 @@ class EmbeddedCluster(LocalCluster):
         if self._gpus:
             taken = [each["options"]["env"]["CUDA_VISIBLE_DEVICES"] for each in self.worker_spec.values()]
             environment["CUDA_VISIBLE_DEVICES"] = min(self._gpus, key=taken.count)
-        return {name: {**spec, "options": {**spec["options"], "env": environment}}}
+        # A worker's log keeps no arguments, and tells a leg how long it was queued.
+        own = {"env": environment, "config": {_LOG_LENGTH: 1000}}
+        return {name: {**spec, "options": spec["options"] | own}}
 
     async def _started(self) -> None:
         await self
