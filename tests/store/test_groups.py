@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import zarr
+from numcodecs import blosc
 
 from tidemill.errors import DamageError
 from tidemill.store.groups import Group, write_group
@@ -60,3 +61,7 @@ def test_an_altered_attribute_is_an_error(store):
     file.write_text(file.read_text().replace("0.125", "0.126"))
     with pytest.raises(DamageError, match=r"one/zarr\.json"):
         Group(store, "segments/one")
+
+
+def test_compressing_makes_no_semaphore_for_a_killed_worker_to_leak():
+    assert blosc.get_mutex() is None

@@ -26,11 +26,15 @@ from tidemill.store.objects import Listed, Store
 from tidemill.store.sealed import damage, read_sealed, seal
 
 _CHECKSUM_BYTES = 4
+# The CRC-32C of any bytes followed by their own, so a check needs no copy without it.
+_RESIDUE = 0x48674BC7
 _UNIQUE = re.compile(r"/\d{8}T\d{6}-[0-9a-f]{12}\b|^drafts/[0-9a-f]{32}")
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 # Blosc's own threads sit behind one global lock, and each worker has one core anyway.
 blosc.use_threads = False
+# Nor is the lock to be made: it is a named semaphore, which a killed worker would leave behind.
+blosc._MUTEX_IS_INIT = True
 
 
 def unique_name(folder: str) -> str:
@@ -109,21 +113,22 @@ class Group:
             self._indexes[array] = np.frombuffer(index, "<u8").reshape(chunks, 2).tolist()
         return self._indexes[array]
 
-    def _checked(self, array: str, start: int, stop: int, what: str) -> bytes:
+    def _checked(self, array: str, start: int, stop: int, what: str) -> memoryview:
         layout = self._layouts[array]
         key = _shard_key(self.name, array, len(layout["shape"]))
         try:
-            stored = self.store.get(key, start, stop)
+            stored = self.store.get_range(key, start, stop)
         except FileNotFoundError:
             raise damage(self.store, key, "is missing") from None
         except PassingError:
             if any(each.key == key and each.size < stop for each in self.store.list(f"{self.name}/{array}")):
                 raise damage(self.store, key, "is cut short") from None
             raise
-        body = bytes(stored[:-_CHECKSUM_BYTES])
-        if len(stored) != stop - start or _checksum(body) != stored[-_CHECKSUM_BYTES:]:
+        if len(stored) != stop - start:
+            raise damage(self.store, key, "is cut short")
+        if google_crc32c.value(stored) != _RESIDUE:
             raise damage(self.store, key, f"fails the checksum of its {what}")
-        return body
+        return memoryview(stored)[:-_CHECKSUM_BYTES]
 
 
 def _shard_key(group: str, array: str, axes: int) -> str:

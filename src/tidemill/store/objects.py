@@ -109,13 +109,23 @@ class Store:
         """Where a user finds this key."""
         return f"{self.location.rstrip('/')}/{key}"
 
-    def get(self, key: str, start: int = 0, stop: int | None = None) -> memoryview:
+    def get(self, key: str) -> memoryview:
         if not is_url(self.location) and not Path(self.location).is_dir():
             raise FileNotFoundError(self.location)
         with self._explained("read", key):
-            if stop is None:
-                return memoryview(self._objects.get(key).bytes())[start:]
-            return memoryview(self._objects.get_range(key, start=start, end=stop))
+            return memoryview(self._objects.get(key).bytes())
+
+    def get_range(self, key: str, start: int, stop: int) -> bytes:
+        """The bytes come short if the object ends among them."""
+        with self._explained("read", key):
+            if is_url(self.location):
+                return bytes(self._objects.get_range(key, start=start, end=stop))
+            # obstore would hand the read to another thread, and waking that takes longer than a chunk's read.
+            descriptor = os.open(self.path(key), os.O_RDONLY)
+            try:
+                return os.pread(descriptor, stop - start, start)
+            finally:
+                os.close(descriptor)
 
     def put(self, key: str, data: Buffer) -> None:
         self.put_all({key: data})
