@@ -82,7 +82,7 @@ class Workload:
 
     def module(self) -> nn.Sequential:
         """The net as `tidemill train` builds it with the default seed."""
-        return ModelConfig(**self.model).build(self.input_shape, self.classes, seed=0)
+        return ModelConfig(**self.model).build(self.input_shape, self.classes, 0, ())[0]
 
     def default_shards(self) -> int:
         return default_shards(nn.trace(self.module(), self.input_shape), self.batch_size, "cpu")

@@ -3,10 +3,22 @@
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Literal
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.specs import Activation, Array, Call, Criterion, DeviceError, Layer, Rule, Window
+from tidemill_kernels.specs import (
+    Activation,
+    Array,
+    Call,
+    Criterion,
+    Device,
+    DeviceError,
+    Kernels,
+    Layer,
+    LossKind,
+    Rule,
+    RuleKind,
+    Window,
+)
 
 __all__ = [
     "Activation",
@@ -14,9 +26,13 @@ __all__ = [
     "Backend",
     "Call",
     "Criterion",
+    "Device",
     "DeviceError",
+    "Kernels",
     "Layer",
+    "LossKind",
     "Rule",
+    "RuleKind",
     "Window",
     "gpu_count",
     "load",
@@ -25,8 +41,8 @@ __all__ = [
 
 @cache
 def load(
-    device: Literal["cpu", "cuda"] = "cpu",
-    kernels: Literal["fused", "reference"] = "fused",
+    device: Device = "cpu",
+    kernels: Kernels = "fused",
     *,
     tf32: bool = False,
 ) -> Backend:

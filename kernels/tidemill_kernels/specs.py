@@ -11,6 +11,10 @@ Call: TypeAlias = Callable[[], object]
 """A kernel bound to its buffers."""
 
 Activation: TypeAlias = Literal["identity", "relu", "tanh", "sigmoid", "softplus"]
+Device: TypeAlias = Literal["cpu", "cuda"]
+Kernels: TypeAlias = Literal["fused", "reference"]
+LossKind: TypeAlias = Literal["cross_entropy", "squared_error"]
+RuleKind: TypeAlias = Literal["sgd", "momentum", "nesterov", "adam"]
 Pair: TypeAlias = tuple[int, int]
 
 
@@ -55,7 +59,7 @@ class Criterion:
     is `sum((outputs - targets) ** 2)`.
     """
 
-    kind: Literal["cross_entropy", "squared_error"]
+    kind: LossKind
     class_weights: Array | None = None
     scale: float = 1.0
 
@@ -64,7 +68,7 @@ class Criterion:
 class Rule:
     """An optimiser's constants. `momentum` is also Adam's first decay rate."""
 
-    kind: Literal["sgd", "momentum", "nesterov", "adam"]
+    kind: RuleKind
     momentum: float = 0.9
     l2: float = 0.0
     clip_norm: float | None = None

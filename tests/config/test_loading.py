@@ -53,6 +53,11 @@ def test_overrides_win_and_their_paths_follow_the_working_folder(tmp_path, monke
         (DATA + "[training]\nlocal_steps = 8", "training: local_steps needs `shards`"),
         (DATA + "[model]\nhidden = [3, -1]", "model.hidden[1] is -1"),
         (DATA + '[retrain]\ntimezone = "Mars/Base"', "retrain.timezone is 'Mars/Base'"),
+        (DATA + '[retrain]\ntimezone = ""', "this is not a time zone"),
+        (DATA + "[model]\nhidden = 100", "should be a list, like [100]"),
+        (DATA + "[model]\nlayers = [{max_pool = [2]}]", "one number, or two as [down, across]"),
+        (DATA + '[model]\nlayers = [{conv = 2, padding = "Same"}]', "'same' or 'valid'"),
+        (DATA + "delimiter = '\\t'", 'write a tab as "\\t"'),
         (DATA + "[training\n", "line 3"),
         ("data = 3", "data is 3"),
     ],
@@ -100,3 +105,12 @@ def test_a_mistake_in_a_task_file_names_its_key(tmp_path, old, new, message):
 def test_a_task_file_as_its_users_type_it_loads():
     config = load_config(outside("../shared/background/train_task.cfg"), {"data.train": "a.txt"})
     assert config.model.hidden == (17, 15, 13, 7)
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(tmp_path):
+    assert load(tmp_path, '[data]\ntrain = "~rows/a.csv"').data.train == (str(tmp_path / "~rows/a.csv"),)
+
+
+def test_a_mistyped_config_is_not_taken_for_an_empty_store(tmp_path):
+    with pytest.raises(InputError, match="There is no config"):
+        find_store(tmp_path / "jbo.toml")

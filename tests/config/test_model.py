@@ -18,7 +18,7 @@ IMAGE = (1, 12, 12)
 def build(tmp_path):
     def build(table, input_shape=(4,), seed=0):
         (tmp_path / "net.toml").write_text(f"data.train = 'rows.csv'\n[model]\n{table}")
-        return load_config(tmp_path / "net.toml").model.build(input_shape, 3, seed, (7,))
+        return load_config(tmp_path / "net.toml").model.build(input_shape, 3, seed, (7,))[0]
 
     return build
 
@@ -141,3 +141,13 @@ def test_a_factory_may_import_its_neighbours_and_sees_their_edits(from_code, tmp
         )
         assert net[0].out_features == width
     assert str(tmp_path) not in sys.path
+
+
+def test_forward_may_import_a_neighbour(from_code, tmp_path):
+    (tmp_path / "gains.py").write_text("GAIN = 2")
+    body = """class Net(nn.Linear):
+    def forward(self, x):
+        from gains import GAIN
+        return GAIN * super().forward(x)
+return Net(4, 3)"""
+    assert from_code(body).out_features == 3

@@ -50,3 +50,12 @@ def test_one_number_a_row_is_one_output():
 def test_a_module_that_cant_be_trained_is_refused(forward, message):
     with pytest.raises(ValueError, match=message):
         nn.trace(Custom(forward, nn.Linear(3, 2)), (3,))
+
+
+def test_functional_dropout_is_off_in_predictions():
+    class Net(nn.Linear):
+        def forward(self, x):
+            return nn.functional.dropout(super().forward(x))
+
+    network, x = nn.trace(Net(3, 2), (3,)), g.input(shape=(1, 3))
+    assert [network.graph(x, training=mode)[0].op.name for mode in (True, False)] == ["dropout", "add"]

@@ -13,7 +13,7 @@ from tidemill.errors import InputError
 from tidemill.pipeline import overview
 from tidemill.readers.sources import Source, stat
 from tidemill.samples import deliveries
-from tidemill.samples.arrivals import survey
+from tidemill.samples.arrivals import training_files
 from tidemill.store.notices import Notices, write_notices
 
 ROWS = blobs(300, 0)
@@ -247,4 +247,4 @@ def test_a_folder_that_cant_be_listed_is_not_taken_for_one_that_is_gone(project,
     known = [str(project.deliver("a.csv", ROWS))]
     monkeypatch.setattr(os, "scandir", denied)
     with pytest.raises(InputError, match=r"Could not list .*incoming: Permission denied"):
-        survey([str(project.incoming)], [], known, project.store.location)
+        training_files([str(project.incoming)], [], known, project.store.location)

@@ -135,3 +135,54 @@ def test_a_label_in_another_spelling_waits_for_an_alias(project):
     settled = project.train(QUICK | {"data.aliases": {"A.": "a", "B.": "b", "C.": "c"}})
     assert (settled.outcome, settled.new_rows) == ("promoted", 300)
     assert tidemill.load(project.config_path).classes.tolist() == list("abc")
+
+
+SKIPPING = """
+from tidemill import graph as g, nn
+
+class Net(nn.Module):
+    def __init__(self, inputs, outputs):
+        self.first, self.last = nn.Linear(inputs, 8), nn.Linear(inputs + 8, outputs)
+        self.first.requires_grad_({learns})
+
+    def forward(self, x):
+        return self.last(g.concatenate([x, g.relu(self.first(x))], axis=1))
+
+def build(input_shape, outputs):
+    return Net(input_shape[0], outputs)
+"""
+
+
+def skipping(project, learns=True):
+    (path := project.folder / "nets.py").write_text(SKIPPING.format(learns=learns))
+    return {"model.factory": f"{path}:build", "training.epochs": 6}
+
+
+def test_growth_that_disturbs_a_net_replays_everything(project):
+    def table(rows, seed, colours):
+        cells = enumerate(blobs(rows, seed))
+        return csv([(x, y, colours[i % 2], label) for i, (x, y, label) in cells], "x,y,colour,label")
+
+    project.deliver("a.csv", table(2000, 0, ["red", "tan"]))
+    project.train(skipping(project))
+    project.deliver("b.csv", table(100, 1, ["red", "blue"]))
+    outcome = project.train(skipping(project))
+    assert (outcome.outcome, "all rows are replayed" in project.said) == ("promoted", True)
+    assert outcome.replayed_rows > 1700
+
+
+def test_a_parameter_that_is_frozen_later_stays_where_it_was(project):
+    for number, learns in enumerate([True, False]):
+        project.deliver(f"{number}.csv", blobs(600, number))
+        project.train(skipping(project, learns))
+    first, second = (tidemill.load(project.config_path, n).state_dict() for n in (1, 2))
+    assert [(first[key] == second[key]).all() for key in ("first.weight", "last.weight")] == [True, False]
+
+
+def test_a_folder_that_has_vanished_is_mentioned(project):
+    path = project.deliver("a.csv", blobs(300, 0))
+    project.train()
+    path.unlink()
+    project.incoming.rmdir()
+    assert project.train().outcome == "nothing-new"
+    assert "check that it is mounted" in project.said

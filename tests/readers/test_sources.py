@@ -159,3 +159,10 @@ def test_files_in_a_bucket_are_found_and_read_by_ranges(tmp_path, monkeypatch):
             source.read(0, 9)
         with pytest.raises(InputError, match="does not exist"):
             find([bucket.path("absent.csv")])
+
+
+def test_a_deep_glob_passes_over_the_folders_that_a_folder_does(folder):
+    (folder / "_temporary").mkdir()
+    (folder / "_temporary" / "half.csv").write_bytes(CONTENT)
+    assert "half.csv" not in names([folder / "**/*.csv", folder / "**", folder])
+    assert names([folder / "_temporary/*.csv"]) == ["half.csv"]

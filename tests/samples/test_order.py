@@ -1,24 +1,25 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tidemill.config.training import Window
-from tidemill.samples.blocks import MIXED_BLOCKS, Part
-from tidemill.samples.order import Diet, RowOrder
+from tidemill.samples.blocks import MIXED_BLOCKS, Portion
+from tidemill.samples.order import Diet, RowOrder, shuffled
 from tidemill.samples.segments import Segment
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
 sizes = st.lists(st.integers(1, 400), min_size=1, max_size=4)
 
 
-def parts(sizes, chunk_rows):
-    return tuple(Part(Segment(f"s{i}", rows, 0, chunk_rows, 0), "train") for i, rows in enumerate(sizes))
+def portions(sizes, chunk_rows):
+    return tuple(Portion(Segment(f"s{i}", rows, 0, chunk_rows, 0), "train") for i, rows in enumerate(sizes))
 
 
 def epoch_of(diet, epoch=0):
-    """For each step, each shard's rows, numbered through the new parts and then the old ones."""
+    """For each step, each shard's rows, numbered through the new portions and then the old ones."""
     order = RowOrder(diet)
     firsts = order.blocks.rows.cumsum() - order.blocks.rows
     lanes, steps = {}, []
@@ -50,7 +51,9 @@ def flat(steps):
 def test_an_epoch_takes_each_new_row_once_and_distinct_old_ones(new, old, chunk, batch, shards, data):
     replayed = data.draw(st.integers(0, sum(old)))
     shuffle, replicas = data.draw(st.booleans()), data.draw(st.booleans())
-    diet = Diet(parts(new, chunk), parts(old, chunk), replayed, batch, shards, (1,), shuffle, None, replicas)
+    diet = Diet(
+        portions(new, chunk), portions(old, chunk), replayed, batch, shards, (1,), shuffle, None, replicas
+    )
     steps = epoch_of(diet, data.draw(st.integers(0, 2)))
     rows = sorted(flat(steps))
     assert rows[: sum(new)] == list(range(sum(new)))
@@ -62,7 +65,7 @@ def test_an_epoch_takes_each_new_row_once_and_distinct_old_ones(new, old, chunk,
 @given(sizes, st.integers(1, 3), st.integers(1, 300), st.integers(1, 300), st.integers(1, 4))
 def test_a_window_slides_over_the_rows_and_ends_with_them(new, chunk, rows, stride, shards):
     window, total = Window(rows=rows, stride=stride, iterations=2), sum(new)
-    steps = epoch_of(Diet(parts(new, chunk), (), 0, rows, shards, (1,), False, window))
+    steps = epoch_of(Diet(portions(new, chunk), (), 0, rows, shards, (1,), False, window))
     starts = [*range(0, total - rows, stride), max(total - rows, 0)]
     expected = [list(range(start, min(start + rows, total))) for start in starts for _ in range(2)]
     assert [flat([step]) for step in steps] == expected
@@ -70,14 +73,14 @@ def test_a_window_slides_over_the_rows_and_ends_with_them(new, chunk, rows, stri
 
 def test_a_shuffled_window_is_the_same_rows_for_any_number_of_shards():
     window = Window(rows=100, stride=50, iterations=1)
-    one, three = (epoch_of(Diet(parts([1000], 3), (), 0, 100, n, (1,), True, window)) for n in (1, 3))
+    one, three = (epoch_of(Diet(portions([1000], 3), (), 0, 100, n, (1,), True, window)) for n in (1, 3))
     assert flat(one) == flat(three) != sorted(flat(one))
     assert set(flat(one)) == set(range(1000))
 
 
 def test_epochs_and_seeds_differ_and_neighbouring_seeds_share_no_epoch():
     orders = [
-        tuple(flat(epoch_of(Diet(parts([300], 4), (), 0, 10, 2, (seed,)), epoch)))
+        tuple(flat(epoch_of(Diet(portions([300], 4), (), 0, 10, 2, (seed,)), epoch)))
         for seed in (0, 1)
         for epoch in (0, 1)
     ]
@@ -85,7 +88,7 @@ def test_epochs_and_seeds_differ_and_neighbouring_seeds_share_no_epoch():
 
 
 def test_each_shard_reads_its_own_blocks_and_every_buffer_mixes_enough():
-    order = RowOrder(Diet(parts([10_000], 4), (), 0, 40, 4, (0,)))
+    order = RowOrder(Diet(portions([10_000], 4), (), 0, 40, 4, (0,)))
     stretches = {order.stretch(step) for step in range(order.diet.steps_per_epoch)}
     readings = Counter()
     for stretch, lane in ((stretch, lane) for stretch in stretches for lane in range(4)):
@@ -98,7 +101,7 @@ def test_each_shard_reads_its_own_blocks_and_every_buffer_mixes_enough():
 
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_replay_is_drawn_afresh_from_all_history_and_spread_over_the_epoch(shuffle):
-    diet = Diet(parts([200], 50), parts([2000, 2000], 10), 200, 40, 1, (0,), shuffle)
+    diet = Diet(portions([200], 50), portions([2000, 2000], 10), 200, 40, 1, (0,), shuffle)
     first, second = ([row for row in flat(epoch_of(diet, epoch)) if row >= 200] for epoch in (0, 1))
     assert len(set(first) & set(second)) < 50
     assert min(first) < 1200 < 3200 < max(first)
@@ -106,5 +109,18 @@ def test_replay_is_drawn_afresh_from_all_history_and_spread_over_the_epoch(shuff
 
 
 def test_replicas_of_a_small_sorted_file_each_see_all_of_it():
-    steps = epoch_of(Diet(parts([4000], 1000), (), 0, 64, 4, (0,), replicas=True))
+    steps = epoch_of(Diet(portions([4000], 1000), (), 0, 64, 4, (0,), replicas=True))
     assert all({row // 1000 for step in steps for row in step[shard]} == {0, 1, 2, 3} for shard in range(4))
+
+
+@pytest.mark.parametrize("rows", [1, 1000, 2**17, 400_003])
+def test_a_shuffle_of_any_length_takes_each_row_once(rows):
+    assert np.array_equal(np.sort(shuffled(rows, np.random.default_rng(0))), np.arange(rows))
+
+
+def test_batches_of_a_long_shuffle_are_as_mixed_as_random_draws():
+    """As for a file of ten classes in a row: the counts in a batch have the binomial's mean and variance."""
+    classes = shuffled(1_000_000, np.random.default_rng(0)).reshape(-1, 250) // 100_000
+    counts = np.array([np.bincount(batch, minlength=10) for batch in classes])
+    np.testing.assert_allclose(counts.reshape(8, -1, 10).mean(axis=1), 25, rtol=0.04)
+    np.testing.assert_allclose(counts.var(axis=0), 250 * 0.1 * 0.9, rtol=0.1)

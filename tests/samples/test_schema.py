@@ -1,14 +1,17 @@
 import json
+import pickle
 from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow.parquet import write_table
 
 from tests.samples.storing import Shelf, table
 from tidemill.errors import InputError
 from tidemill.samples.drift import drift
-from tidemill.samples.encoding import SegmentReader, stream_file
+from tidemill.samples.encoding import SegmentReader
+from tidemill.samples.file_stream import FileStream
 from tidemill.samples.inputs import LIMIT
 from tidemill.samples.schema import Schema
 
@@ -173,6 +176,7 @@ def test_rows_in_memory_encode_as_stored_ones(rows, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
+        ([{"size": [1, 2], "colour": "red", "day": ""}], "lists or records"),
         ([[1, "red"]], "has 2 columns where 5 are expected"),
         ([{"size": 1, "colour": "red"}], "lacks the column 'day'"),
         ([[1, "red", "2024-01-01"], ["big", "red", "2024-01-01"]], "Row 1 of the input, column '0': 'big'"),
@@ -187,7 +191,7 @@ def test_faulty_rows_in_memory_are_explained(rows, message, tmp_path):
 def test_a_streamed_file_and_a_chunk_read_in_place_equal_the_stored_rows(tmp_path):
     shelf, schema = fitted(tmp_path, MIXED, ignore="id")
     x, y = shelf.encoded(schema)
-    (batch,) = stream_file(
+    (batch,) = FileStream(
         shelf.source(MIXED.replace("b\n", "B.\n") + "1,1,red,2024-01-01,\n"), shelf.data, schema, True
     )
     out = np.full_like(x, np.nan)
@@ -212,3 +216,45 @@ def test_drift_is_reported_and_sampling_noise_is_not(values, change, tmp_path):
     found = drift(schema, later.segments, shelf.store)
     assert [(each.column, change in each.change) for each in found] == ([("x", True)] if change else [])
     assert shelf.schema(later, schema).inputs[0] == schema.inputs[0]
+
+
+def test_codes_that_were_stored_as_numbers_are_found_with_their_leading_zeros(tmp_path):
+    shelf, _ = fitted(tmp_path, column_file(["01001", "20095"] * 3))
+    shelf.settings["categories"] = "x"
+    shelf.ingest(column_file(["01001", "20095"]))
+    schema = shelf.schema()
+    assert schema.encode_rows([["01001"], ["20095"]]).tolist() == [[1, 0], [0, 1]]
+    assert shelf.schema(shelf.ingest(column_file(["01001"] * 3)), schema).inputs == schema.inputs
+
+
+@pytest.mark.parametrize(
+    ("key", "values"), [("numbers", ["0,5", "2,25"]), ("dates", ["30/01/2024", "01/02/2024"])]
+)
+def test_categories_that_turn_out_to_be_values_are_read_as_a_file_would_be(key, values, tmp_path):
+    text = "x;y\n" + "".join(f"{value};a\n" for value in values)
+    shelf, _ = fitted(tmp_path, text, categories="x")
+    shelf.settings = {"holdout": 0, key: "x"}
+    (tmp_path / "direct").mkdir()
+    direct, schema = fitted(tmp_path / "direct", text, **{key: "x"})
+    np.testing.assert_array_equal(shelf.encoded(shelf.schema())[0], direct.encoded(schema)[0])
+
+
+def test_text_in_memory_has_the_stores_decimal_mark(tmp_path):
+    _, schema = fitted(tmp_path, "x;y\n0,5;a\n2,25;b\n")
+    for rows, values in [(["1,500"], [1.5]), (["1,5", 1.234], [1.5, 1.234]), (["1.5", 1.234], [1.5, 1.234])]:
+        assert schema.expand_rows({"x": rows})[:, 0].tolist() == values
+    with pytest.raises(InputError, match="decimals or thousands"):
+        schema.encode_rows({"x": ["1.500"]})
+
+
+def test_text_in_parquet_has_the_stores_decimal_mark(tmp_path):
+    shelf, _ = fitted(tmp_path, "x;y\n0,5;a\n2,25;b\n")
+    write_table(pa.table({"x": ["1,100"], "y": ["a"]}), tmp_path / "later.parquet")
+    assert shelf.rows(tmp_path / "later.parquet") == [(pytest.approx(1.1), "a")]
+
+
+def test_a_reader_keeps_no_words_of_its_segment(tmp_path):
+    shelf, schema = fitted(tmp_path, column_file([f"word {n % 50}" for n in range(200)]))
+    reader = SegmentReader(shelf.store, shelf.segments[0], schema)
+    assert b"word" not in pickle.dumps((reader._stored, reader._lookups)).replace(bytes(tmp_path), b"")
+    assert reader.read("train", 0)[0].sum() == 200

@@ -42,6 +42,7 @@ def test_images_stay_channels_first():
     assert kinds == ["Conv", "Relu", "MaxPool", "Reshape", "Identity"]
 
 
-def test_dropout_that_stays_on_in_predictions_is_refused():
+def test_an_op_that_onnx_lacks_is_refused():
+    x = g.input("x", (None, 4))
     with pytest.raises(InputError, match="has no form in ONNX"):
-        translated(Around(CASES["dropout"]), (4,))
+        Writer({x: "x"}).write(g.dropout(x))

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tidemill.versions.predictions import whole_or_absent
+from tidemill.outputs import whole_or_absent
 from tidemill_flows.cli.inputs import open_ledger
 from tidemill_flows.cli.terminal import show
 from tidemill_flows.report.rendering import as_page

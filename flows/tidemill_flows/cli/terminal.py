@@ -59,7 +59,7 @@ class TerminalProgress(Progress):
             (task,) = bar.tasks
             task.total, task.finished_time = total, None
             bar.update(task.id, description=activity, completed=done, detail=detail)
-        elif time.monotonic() > self._due:
+        elif done != total and time.monotonic() > self._due:
             self._due = time.monotonic() + _LINE_SECONDS
             tell(f"{activity}: {f'{done / total:.0%} ' if total else ''}{detail}".rstrip(": "))
 

@@ -4,11 +4,10 @@ Only this file imports CuPy and cuBLAS. The rest is handed them, so that tests c
 """
 
 from importlib import import_module
-from typing import Literal
 
 from tidemill_kernels.cuda.device import CupyBackend, explained
 from tidemill_kernels.cuda.fused import FusedBackend
-from tidemill_kernels.specs import DeviceError
+from tidemill_kernels.specs import DeviceError, Kernels
 
 INSTALL = (
     "Install `tidemill[cuda12]` or `tidemill[cuda13]`, after the CUDA version that `nvidia-smi` shows, "
@@ -16,7 +15,7 @@ INSTALL = (
 )
 
 
-def load(kernels: Literal["fused", "reference"], *, tf32: bool = False) -> CupyBackend:
+def load(kernels: Kernels, *, tf32: bool = False) -> CupyBackend:
     """The back end on the first visible GPU. `tf32` lets the fused kernels' matrix products round to TF32."""
     try:
         cupy = import_module("cupy")

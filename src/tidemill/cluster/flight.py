@@ -23,7 +23,8 @@ from distributed import Client, Future, KilledWorker
 from tidemill.cluster.errands import Errand
 from tidemill.cluster.roster import NO_SCHEDULER, Roster
 
-POLL_SECONDS = 0.2
+# A poll takes milliseconds from the steps, where the scheduler shares their cores.
+_POLL_SECONDS = 0.5
 # On a large cluster, the scheduler takes a while to list its workers.
 _MOST_TIME_POLLING = 0.2
 
@@ -62,7 +63,7 @@ class Flight:
         self.tasks: dict[concurrent.futures.Future[Any], tuple[Task, Future[Any]]] = {}
         self._kept: list[Future[Any]] = []
         self._finished: SimpleQueue[concurrent.futures.Future[Any]] = SimpleQueue()
-        self._poll_due = time.monotonic() + POLL_SECONDS
+        self._poll_due = time.monotonic() + _POLL_SECONDS
 
     def send(self, tasks: Sequence[Task]) -> None:
         """Tasks that are sent together get one place in the scheduler's order, which every worker follows.
@@ -83,7 +84,7 @@ class Flight:
     def landings(self) -> Iterator[tuple[Task, Any]]:
         """The tasks that end in the next moment, each with its outcome: a result or an exception."""
         with suppress(Empty):
-            outcome = self._finished.get(timeout=POLL_SECONDS)
+            outcome = self._finished.get(timeout=_POLL_SECONDS)
             while True:
                 if outcome in self.tasks:
                     result = (
@@ -93,7 +94,7 @@ class Flight:
                 outcome = self._finished.get_nowait()
         if self.tasks and (started := time.monotonic()) > self._poll_due:
             alive = set(self._roster.alive())
-            self._poll_due = started + max(POLL_SECONDS, (time.monotonic() - started) / _MOST_TIME_POLLING)
+            self._poll_due = started + max(_POLL_SECONDS, (time.monotonic() - started) / _MOST_TIME_POLLING)
             for outcome, (task, _) in list(self.tasks.items()):
                 if task.worker not in alive:
                     yield self._end(outcome), WorkerLostError()

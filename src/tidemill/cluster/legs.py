@@ -22,9 +22,10 @@ from tidemill.cluster.channel import Address, LinkError, Listener, connect
 from tidemill.cluster.shared_memory import MemoryLink, Offer, Region, take_up
 from tidemill.training.device_check import compare_with_cpu
 from tidemill.training.links import Link
-from tidemill.training.plan import Floats, Leg, State
+from tidemill.training.plan import Leg, State
 from tidemill.training.shards import subtrees
 from tidemill.training.trainer import Trainer
+from tidemill.versions.snapshot import Floats
 
 _SOCKET, _MEMORY = b"s", b"m"
 _CHECKED_ROWS = 512
@@ -113,7 +114,7 @@ def join(team: Team, address: Address, rank: int, step: int) -> str:
         weights = np.empty(trainer.plan.network.size, np.float32)
         link.receive(weights)
         return _warm_up(
-            trainer, State(step, weights, (np.zeros_like(weights),) * len(trainer.plan.rule.slots))
+            trainer, State(step, weights, (np.zeros_like(weights),) * len(trainer.plan.outer_optimiser.slots))
         )
 
 

@@ -6,24 +6,23 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 from distributed import Client
 
 from tidemill.cluster.errands import Errand
 from tidemill.cluster.fitness import Fitness, build, examine, fault
-from tidemill.cluster.flight import POLL_SECONDS, Flight, Task, TaskGroup, WorkerLostError
+from tidemill.cluster.flight import Flight, Task, TaskGroup, WorkerLostError
 from tidemill.cluster.roster import Roster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError, TidemillError
+from tidemill.mapper import Item, Result
 from tidemill.progress import Progress
 from tidemill.store.objects import Store
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 MOST_ATTEMPTS = 4
 _LISTING_SECONDS = 1
+_WAITING_SECONDS = 0.2
 
 
 class Pool:
@@ -62,7 +61,7 @@ class Pool:
                     f"No worker came in {self._settings.wait_seconds:g} s (cluster.wait_seconds). "
                     "Start some and run again to resume."
                 )
-            time.sleep(POLL_SECONDS)
+            time.sleep(_WAITING_SECONDS)
 
     def on_gpus(self) -> bool:
         self.workers()

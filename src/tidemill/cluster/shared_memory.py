@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 from tidemill.cluster.channel import LinkError, SocketLink
-from tidemill.training.plan import Floats
+from tidemill.versions.snapshot import Floats
 
 _OFFER = struct.Struct("<II16s")
 _AVAILABLE = sys.platform == "linux" and platform.machine() == "x86_64"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt, StrictInt, field_validator
@@ -55,7 +56,6 @@ class DataConfig(Section):
     encoding: str = Field("utf-8", description="The encoding of text files, such as `cp1252` or `utf-16`.")
     delimiter: str | None = Field(
         None,
-        pattern=r"^[\t !#-~]$",
         description="One character; a space means any run of blanks. Default: guessed.",
     )
     header: bool | None = Field(
@@ -89,6 +89,13 @@ class DataConfig(Section):
         except LookupError:
             raise ValueError(f"{name!r} is not a text encoding; try utf-8, cp1252 or utf-16") from None
         return codecs.lookup(name).name.removesuffix("-sig")
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, mark: str | None) -> str | None:
+        if mark is not None and not re.fullmatch(r"[\t !#-~]", mark):
+            raise ValueError('it should be one ASCII character that is no quote; write a tab as "\\t"')
+        return mark
 
     @field_validator("aliases")
     @classmethod

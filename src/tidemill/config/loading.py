@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -35,6 +36,8 @@ def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) ->
 
 def find_store(where: str | Path) -> str:
     """The store that `where` is, or that the config at `where` names."""
+    if str(where).lower().endswith((".toml", ".cfg")) and not Path(where).exists():
+        raise InputError(f"There is no config {where}. Check the path.")
     if not Path(where).is_file():
         return absolute(str(where), Path.cwd())
     return str(_tables(Path(where), {})["store"])
@@ -100,10 +103,22 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
 
 def _explain(errors: list[ErrorDetails], tables: dict[str, Any]) -> str:
     # A misspelt key often causes the other errors.
-    error = min(errors, key=lambda each: (each["type"] != "extra_forbidden", -len(each["loc"])))
+    # Among the branches of a union, a list of the allowed words tells a mistyped word the most.
+    error = min(
+        errors,
+        key=lambda each: (
+            each["type"] != "extra_forbidden",
+            -len(each["loc"]),
+            not (each["type"] == "literal_error" and isinstance(each["input"], str)),
+        ),
+    )
     key, value = _written(error["loc"], tables)
     if error["type"] == "extra_forbidden":
         return f"unknown key {key}.{_suggestion(key)}"
+    if error["type"] == "missing" and isinstance(value, list):
+        return f"{key} is {value!r}, but it should be one number, or two as [down, across]."
+    if error["type"] == "tuple_type":
+        return f"{key} is {value!r}, but it should be a list, like {json.dumps([value], default=str)}."
     if error["type"] == "missing":
         return f"{key} lacks {error['loc'][-1]}. Add it."
     reason = error["msg"].removeprefix("Value error, ").rstrip(".")
@@ -119,7 +134,7 @@ def _written(location: tuple[int | str, ...], value: Any) -> tuple[str, Any]:
     for part in location:
         if isinstance(value, dict) and part in value:
             key, value = f"{key}.{part}", value[part]
-        elif isinstance(value, list) and isinstance(part, int):
+        elif isinstance(value, list) and isinstance(part, int) and part < len(value):
             key, value = f"{key}[{part}]", value[part]
     return key.lstrip("."), value
 

@@ -18,4 +18,4 @@ def public(location: str) -> str:
 
 
 def absolute(location: str, base: Path) -> str:
-    return location if is_url(location) else os.path.normpath(base / Path(location).expanduser())
+    return location if is_url(location) else os.path.normpath(base / os.path.expanduser(location))  # noqa: PTH111

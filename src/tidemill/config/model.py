@@ -12,6 +12,7 @@ from tidemill import graph as g
 from tidemill import nn
 from tidemill.config.section import Section
 from tidemill.errors import InputError
+from tidemill.graph.network import Network
 from tidemill.graph.ops.images import pair
 from tidemill.nn.factories import from_factory
 
@@ -154,19 +155,29 @@ class ModelConfig(Section):
         return self
 
     def build(
-        self, input_shape: Sequence[int], outputs: int, seed: int, default_hidden: Sequence[int] = (100, 100)
-    ) -> nn.Module:
-        """The net for rows of that shape, with weights that the seed decides. A mistake is an InputError."""
+        self,
+        input_shape: Sequence[int],
+        outputs: int,
+        seed: int,
+        default_hidden: Sequence[int],
+        *,
+        logits: bool = False,
+    ) -> tuple[nn.Module, Network]:
+        """The net for rows of that shape, with weights that the seed decides, and its trace.
+
+        A mistake is an InputError.
+        """
         if self.factory is not None:
             file, _, name = self.factory.rpartition(":")
-            return from_factory(Path(file).absolute(), name, tuple(input_shape), outputs, seed)
+            return from_factory(Path(file).absolute(), name, tuple(input_shape), outputs, seed, logits=logits)
         if self.layers is not None:
             layers = [(f"model.layers[{position}]", layer) for position, layer in enumerate(self.layers)]
         else:
             widths = default_hidden if self.hidden is None else self.hidden
             layers = [("model.hidden", layer) for n in widths for layer in (Dense(dense=n), self.activation)]
         with nn.seeded(seed):
-            return _stacked([*layers, ("model's output layer", Dense(dense=outputs))], tuple(input_shape))
+            net = _stacked([*layers, ("model's output layer", Dense(dense=outputs))], tuple(input_shape))
+        return net, nn.trace(net, input_shape, logits=logits)
 
 
 def _stacked(layers: Sequence[tuple[str, Word | Table]], input_shape: tuple[int, ...]) -> nn.Module:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from tidemill.config.section import Section
+from tidemill_kernels import RuleKind
 
 MOST_SHARDS = 4096
 
@@ -27,9 +28,7 @@ class TrainingConfig(Section):
     schedule: Literal["cosine", "constant"] = Field("cosine", description="How the rate falls over `epochs`.")
     warmup_steps: int = Field(0, ge=0, description="Steps over which the rate rises to its peak.")
     shuffle: bool = Field(True, description="Whether each epoch takes the rows in a new order.")
-    optimiser: Literal["sgd", "momentum", "nesterov", "adam"] = Field(
-        "momentum", description="The update rule."
-    )
+    optimiser: RuleKind = Field("momentum", description="The update rule.")
     momentum: float = Field(0.9, ge=0, lt=1, description="The share of the velocity that a step keeps.")
     l2: float = Field(0.0, ge=0, description="The factor of the L2 penalty on weights; biases are free.")
     clip_norm: float | None = Field(
@@ -76,6 +75,6 @@ class RetrainConfig(Section):
     def _is_a_zone(cls, name: str) -> str:
         try:
             ZoneInfo(name)
-        except (ZoneInfoNotFoundError, OSError):
+        except (ZoneInfoNotFoundError, OSError, ValueError):
             raise ValueError("this is not a time zone; use a name such as Europe/Paris") from None
         return name

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,7 @@ import tidemill_kernels
 from tidemill.graph.leaves import INPUT, Shared, as_symbol, converted, input
 from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import cast
-from tidemill.graph.plan import Plan, keep
+from tidemill.graph.plan import Key, Plan, Value, keep
 from tidemill.graph.randomness import generator
 from tidemill.graph.rows import mixing, rows_per_block
 from tidemill.graph.shapes import ShapeError, agree
@@ -22,8 +22,6 @@ from tidemill_kernels import Array, Call
 
 PLANS_KEPT = 4
 
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 Pairs = Mapping[Key, Value] | Iterable[tuple[Key, Value]]
 
 

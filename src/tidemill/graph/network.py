@@ -14,12 +14,13 @@ from tidemill.graph.leaves import input
 from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import Broadcasting
 from tidemill.graph.ops.images import CONV, Pool
+from tidemill.graph.ops.noise import DROPOUT
 from tidemill.graph.ops.products import MATMUL
 from tidemill.graph.records import Record, frozen, record, replay, thawed
 from tidemill.graph.rows import mixing
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
-from tidemill.graph.traversal import ordered, simplified, substitute
+from tidemill.graph.traversal import ordered, rewrite, simplified, substitute
 from tidemill_kernels import Array
 
 
@@ -110,7 +111,10 @@ class Network:
         """The output on `batch`, as traced, and the leaf that it reads for each entry."""
         leaves = [input(entry.keys[0], entry.shape) for entry in self.entries]
         nodes = replay([batch, *leaves], self.records)
-        return nodes[self.training_output if training else self.prediction_output], leaves
+        if training:
+            return nodes[self.training_output], leaves
+        # Even where `forward` asks for it in both modes, as `functional.dropout` does by default.
+        return rewrite([nodes[self.prediction_output]], _without_dropout)[0], leaves
 
     def probe(self, *, training: bool) -> tuple[Symbol, Symbol]:
         """A batch of PROBE_ROWS rows and the output on it, for questions about shapes."""
@@ -158,3 +162,7 @@ class Network:
             for keys, shape, offset, moves in values["entries"]
         )
         return cls(**values)
+
+
+def _without_dropout(node: Symbol, original: Symbol) -> Symbol:
+    return node.inputs[0] if node.op is DROPOUT else node

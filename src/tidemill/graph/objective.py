@@ -3,7 +3,7 @@
 import math
 import threading
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from tidemill.graph.rows import rows_per_block
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import simplified
-from tidemill_kernels import Array, Backend, Call
+from tidemill_kernels import Array, Backend, Call, LossKind
 
 PLANS_KEPT = 8
 BINDINGS_KEPT = 128
@@ -29,7 +29,7 @@ MOST_BLOCK_ROWS = 1024
 class Loss:
     """A row's cross-entropy, times its class's weight; or its squared error, averaged over the outputs."""
 
-    kind: Literal["cross_entropy", "squared_error"]
+    kind: LossKind
     class_weights: tuple[float, ...] | None = None
 
 

@@ -25,8 +25,10 @@ KEY = "model.factory"
 _importing = threading.Lock()
 
 
-def from_factory(path: Path, name: str, input_shape: tuple[int, ...], outputs: int, seed: int) -> Module:
-    """The result of `name(input_shape, outputs)` in that file. Any mistake in it is an InputError.
+def from_factory(
+    path: Path, name: str, input_shape: tuple[int, ...], outputs: int, seed: int, *, logits: bool
+) -> tuple[Module, Network]:
+    """The result of `name(input_shape, outputs)` in that file, and its trace. Any mistake in it is an InputError.
 
     It is built twice, to prove that it is reproducible. NumPy's and Python's global generators are touched
     only for code that turns out to draw from them, and are then put back as they were.
@@ -38,18 +40,20 @@ def from_factory(path: Path, name: str, input_shape: tuple[int, ...], outputs: i
             attempts = []
             for _ in range(2):
                 with seeded(seed), _lent_generators(seed) if globals_seeded else nullcontext():
-                    attempts.append(_build(path, name, input_shape, outputs))
+                    attempts.append(_build(path, name, input_shape, outputs, logits))
             (module, network), (twin, twin_network) = attempts
             weights = [network.pack(module.state_dict()), twin_network.pack(twin.state_dict())]
             if network == twin_network and weights[0].tobytes() == weights[1].tobytes():
-                return module
+                return module, network
     raise InputError(
         f"{KEY}: {name} in {path} builds another module each time, so the seed wouldn't decide the weights. "
         "Draw its random numbers with nn.init or from nn.generator()."
     )
 
 
-def _build(path: Path, name: str, input_shape: tuple[int, ...], outputs: int) -> tuple[Module, Network]:
+def _build(
+    path: Path, name: str, input_shape: tuple[int, ...], outputs: int, logits: bool
+) -> tuple[Module, Network]:
     with _imported(path) as names:
         if not callable(names.get(name)):
             own = [key for key, value in names.items() if getattr(value, "__module__", "") == MODULE_NAME]
@@ -61,8 +65,8 @@ def _build(path: Path, name: str, input_shape: tuple[int, ...], outputs: int) ->
         if not isinstance(module, Module):
             kind = f"{type(module).__module__}.{type(module).__name__}".removeprefix("builtins.")
             raise InputError(f"{KEY}: {name} in {path} must return a tidemill.nn.Module, not {kind}.")
-        network = trace(module, input_shape)
-        if network != trace(module, input_shape):
+        network = trace(module, input_shape, logits=logits)
+        if network != trace(module, input_shape, logits=logits):
             raise InputError(
                 f"{KEY}: forward in {path} gives another graph at each call. It runs once, so what it draws or "
                 "counts would stay fixed: do that in __init__, and use nn.Dropout for noise."

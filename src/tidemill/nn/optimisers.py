@@ -2,17 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
 
 from tidemill.graph.network import Network
-from tidemill_kernels import Array, Backend, Rule
+from tidemill_kernels import Array, Backend, Rule, RuleKind
 
 SLOTS = {"sgd": (), "momentum": ("velocity",), "nesterov": ("velocity",), "adam": ("mean", "square")}
 
 
 @dataclass(frozen=True)
-class Optimiser:
+class Optimiser(Rule):
     """With g the batch's mean gradient, clipped to a norm of `clip_norm`, plus `l2 * w` on weights only:
 
     sgd       w -= rate * g
@@ -21,10 +19,7 @@ class Optimiser:
     adam      Kingma and Ba's rule, with decay rates `momentum` and 0.999, and an epsilon of 1e-8
     """
 
-    kind: Literal["sgd", "momentum", "nesterov", "adam"] = "momentum"
-    momentum: float = 0.9
-    l2: float = 0.0
-    clip_norm: float | None = None
+    kind: RuleKind = "momentum"
 
     @property
     def slots(self) -> tuple[str, ...]:
@@ -43,8 +38,4 @@ class Optimiser:
         step: int,
     ) -> None:
         """Take a step in place. `gradient` is a sum over `rows` rows, and `step` counts from 0."""
-        backend.update(self._rule, weights, slots, gradient, network.decayed, rows, rate, step)
-
-    @cached_property
-    def _rule(self) -> Rule:
-        return Rule(self.kind, self.momentum, self.l2, self.clip_norm)
+        backend.update(self, weights, slots, gradient, network.decayed, rows, rate, step)

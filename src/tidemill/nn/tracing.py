@@ -36,7 +36,7 @@ def trace(module: Module, input_shape: Sequence[int], *, logits: bool = False) -
 
 
 def _is_weight(key: str, parameter: Parameter) -> bool:
-    """Biases and scales vary along one axis at most, and L2 leaves them alone."""
+    """L2 leaves biases alone, and scales that vary along one axis."""
     return parameter.ndim >= 2 and not key.endswith("bias")
 
 

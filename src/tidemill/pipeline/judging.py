@@ -12,17 +12,16 @@ from tidemill.errors import InputError
 from tidemill.pipeline.planning import Job
 from tidemill.pipeline.site import Site
 from tidemill.readers.sources import find
-from tidemill.samples.blocks import count_rows, parts_of
+from tidemill.samples.blocks import count_rows, portions_of
 from tidemill.samples.deliveries import Delivery, segments_of
 from tidemill.samples.drift import drift
-from tidemill.samples.encoding import stream_file
+from tidemill.samples.file_stream import FileStream
 from tidemill.samples.segments import Side
 from tidemill.training import gate
 from tidemill.training.metrics import Scored, summarise
-from tidemill.training.plan import Floats
 from tidemill.training.scoring import Sample, Scorer, draw
 from tidemill.versions.ledger import Ledger
-from tidemill.versions.snapshot import Snapshot
+from tidemill.versions.snapshot import Floats, Snapshot
 
 _RESIDUALS = 500
 
@@ -89,14 +88,14 @@ class Judge:
         for version in ledger.lineage(ledger.live):
             kept = [ledger.deliveries[each] for each in version.deliveries if each not in ledger.retired]
             (recent if rows < gate.RECENT_ROWS else older).extend(kept)
-            rows += count_rows(parts_of(segments_of(kept), *self._job.held_out))
+            rows += count_rows(portions_of(segments_of(kept), *self._job.held_out))
         learned = ledger.learned(ledger.live)
         new = [each for each in self._job.deliveries if each.rows and each.number not in learned]
         return new, recent, older
 
     def _draw(self, deliveries: list[Delivery], *sides: Side) -> Sample:
         segments = segments_of(sorted(deliveries, key=lambda each: each.digest))
-        return draw(parts_of(segments, *sides), self._job.plan.schema, self._config.seed)
+        return draw(portions_of(segments, *sides), self._job.plan.schema, self._config.seed)
 
     def _on_holdout(self, weights: Floats) -> Scored:
         return self._scorer(weights).score(self._holdout, self._site.pool)
@@ -110,7 +109,7 @@ def _score_tests(scorer: Scorer, data: DataConfig) -> dict[str, Any]:
     """Test files never steer a run, so one that can't be read costs only its score."""
     try:
         batches = (
-            batch for source in find(data.test) for batch in stream_file(source, data, scorer.schema, True)
+            batch for source in find(data.test) for batch in FileStream(source, data, scorer.schema, True)
         )
         return summarise(
             scorer.schema, (Scored(scorer.schema, scorer.outputs(each.x), each.y) for each in batches)

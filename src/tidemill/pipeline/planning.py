@@ -14,7 +14,7 @@ from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Loss
 from tidemill.nn.optimisers import Optimiser
-from tidemill.samples.blocks import count_rows, parts_of
+from tidemill.samples.blocks import count_rows, portions_of
 from tidemill.samples.columns import Columns
 from tidemill.samples.deliveries import Delivery, segments_of
 from tidemill.samples.fitting import build_schema
@@ -22,11 +22,11 @@ from tidemill.samples.order import Diet
 from tidemill.samples.schema import Schema
 from tidemill.samples.segments import Segment, Side
 from tidemill.training import defaults
-from tidemill.training.plan import Engine, Floats, Plan, Schedule, State
+from tidemill.training.plan import Engine, Plan, Schedule, State
 from tidemill.training.shards import default_shards
-from tidemill.versions.growth import grow, same_architecture
+from tidemill.versions.growth import grow, keeps_outputs, same_architecture
 from tidemill.versions.ledger import Ledger
-from tidemill.versions.snapshot import Snapshot
+from tidemill.versions.snapshot import Floats, Snapshot
 
 # Fewer distinct held-out rows than this measure nothing, and the model can't spare them.
 _FEWEST_HELD_OUT = 30
@@ -62,10 +62,18 @@ def make_job(
     schema = build_schema(
         Columns.from_json(ledger.columns), new, ledger.store, config.data, parent.schema if parent else None
     )
-    rows = count_rows(parts_of([*new, *old], "train", "holdout"))
+    rows = count_rows(portions_of([*new, *old], "train", "holdout"))
     hidden = parent.default_hidden if parent else defaults.hidden(rows)
-    network, weights = _build(config, schema, hidden)
-    notes = []
+    module, network = _build(config, schema, hidden)
+    weights, notes, disturbed = network.pack(module.state_dict()), [], False
+    if parent:
+        if not same_architecture(_build(config, parent.schema, hidden)[1], parent):
+            raise InputError(_CHANGED)
+        weights = _grown(parent, parent.weights, network, weights)
+        if disturbed := not keeps_outputs(network, weights, parent):
+            notes.append(
+                "The new inputs or classes change what this net has learned, so all rows are replayed."
+            )
 
     spare = _can_spare_holdout([*new, *old]) and any(segment.train_rows for segment in (*new, *old))
     sides: tuple[Side, ...] = ("train",) if spare else ("train", "holdout")
@@ -74,10 +82,14 @@ def make_job(
             "Too few distinct rows to hold any out: all are trained on, so the scores are optimistic."
         )
     # A delivery of a row or two may fall wholly in the holdout.
-    new_parts, old_parts = parts_of(new, *sides) or parts_of(new, "holdout"), parts_of(old, *sides)
-    replayed = min(round(config.retrain.replay * count_rows(new_parts)), count_rows(old_parts))
+    new_portions, old_portions = (
+        portions_of(new, *sides) or portions_of(new, "holdout"),
+        portions_of(old, *sides),
+    )
+    replayed = min(round(config.retrain.replay * count_rows(new_portions)), count_rows(old_portions))
+    replayed = count_rows(old_portions) if disturbed else replayed
     batch = training.window.rows if training.window else training.batch_size
-    batch = batch or defaults.batch_size(count_rows(new_parts) + replayed)
+    batch = batch or defaults.batch_size(count_rows(new_portions) + replayed)
     replicas = training.local_steps > 1
     shards = training.shards or default_shards(network, min(batch, rows), engine.device)
     if network.mixes_rows and not replicas:
@@ -86,8 +98,8 @@ def make_job(
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
     seed = (config.seed, len(lineage))
     diet = Diet(
-        new_parts,
-        old_parts if replayed else (),
+        new_portions,
+        old_portions if replayed else (),
         replayed,
         batch * shards if replicas else batch,
         shards,
@@ -98,8 +110,8 @@ def make_job(
     )
     novelty = None
     if parent:
-        grew = schema.outputs != parent.schema.outputs
-        novelty = 1.0 if grew else count_rows(new_parts) / count_rows(new_parts + old_parts)
+        grew = disturbed or schema.outputs != parent.schema.outputs
+        novelty = 1.0 if grew else count_rows(new_portions) / count_rows(new_portions + old_portions)
     clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
     block_momentum = training.block_momentum
     plan = Plan(
@@ -114,11 +126,10 @@ def make_job(
         training.local_steps,
         defaults.block_momentum(shards) if block_momentum is None else block_momentum,
     )
-    start = State(0, weights, tuple(np.zeros_like(weights) for _ in plan.rule.slots))
-    if parent:
-        if not same_architecture(_build(config, parent.schema, hidden)[0], parent):
-            raise InputError(_CHANGED)
-        plan, start = _continued(plan, start, parent)
+    start = State(0, weights, tuple(np.zeros_like(weights) for _ in plan.outer_optimiser.slots))
+    if parent and not disturbed and not replicas and tuple(parent.slots) == plan.optimiser.slots:
+        plan = replace(plan, earlier_steps=parent.optimiser_steps)
+        start = replace(start, slots=_carried_slots(parent, module, network))
     held_out: tuple[Side, ...] = ("holdout",) if spare else sides
     return Job(plan, start, lineage[0].number if lineage else None, deliveries, held_out, hidden, notes)
 
@@ -135,24 +146,26 @@ def _can_spare_holdout(segments: Sequence[Segment]) -> bool:
     return (max if repeated else sum)(distinct) >= _FEWEST_HELD_OUT
 
 
-def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[Network, Floats]:
-    module = config.model.build(schema.input_shape, schema.outputs, config.seed, hidden)
-    network = nn.trace(module, schema.input_shape, logits=schema.task == "classification")
-    return network, network.pack(module.state_dict())
+def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.Module, Network]:
+    logits = schema.task == "classification"
+    return config.model.build(schema.input_shape, schema.outputs, config.seed, hidden, logits=logits)
 
 
-def _continued(plan: Plan, fresh: State, parent: Snapshot) -> tuple[Plan, State]:
-    def carried(old: Floats, new: Floats) -> Floats:
-        grown = grow(parent.network.unpack(old), plan.network.unpack(new))
-        if grown is None:
-            raise InputError(_CHANGED)
-        return plan.network.pack(grown)
+def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Floats:
+    grown = grow(parent.network.unpack(old), network.unpack(fresh))
+    if grown is None:
+        raise InputError(_CHANGED)
+    return network.pack(grown)
 
-    state = replace(fresh, weights=carried(parent.weights, fresh.weights))
-    if plan.local_steps > 1 or tuple(parent.slots) != plan.optimiser.slots:
-        return plan, state
-    slots = tuple(map(carried, parent.slots.values(), fresh.slots))
-    return replace(plan, earlier_steps=parent.optimiser_steps), replace(state, slots=slots)
+
+def _carried_slots(parent: Snapshot, module: nn.Module, network: Network) -> tuple[Floats, ...]:
+    """A parameter that has been frozen since loses its velocity, or it would coast on."""
+    moving = network.pack(
+        {key: np.full(each.lengths, each.requires_grad) for key, each in module.named_parameters()}
+    )
+    return tuple(
+        _grown(parent, slot, network, np.zeros_like(moving)) * moving for slot in parent.slots.values()
+    )
 
 
 def _schedule(training: TrainingConfig, schema: Schema, diet: Diet, novelty: float | None) -> Schedule:

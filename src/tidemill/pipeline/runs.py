@@ -82,12 +82,14 @@ def _ingest(
     config: Config, ledger: Ledger, site: Site, progress: Progress, replacing: Sequence[str] = ()
 ) -> Intake:
     intake = progress.stage("ingest", lambda: Reception(config, ledger, site, progress).take_in(replacing))
+    places = ", ".join(config.for_the_record()["data"]["train"])
     if not any(delivery.rows for delivery in ledger.deliveries.values()) and not intake.waiting:
         if intake.refused:
             raise InputError("\n".join(intake.refused.values()))
-        places = ", ".join(config.for_the_record()["data"]["train"])
         what = "row with a target" if intake.files_found else "file"
         raise InputError(f"data.train: there is no {what} in {places}.")
+    if not intake.files_found:
+        progress.say(f"There is no file in {places} any more. If there should be, check that it is mounted.")
     return intake
 
 

@@ -11,10 +11,11 @@ from tidemill.config.locations import absolute
 from tidemill.errors import InputError
 from tidemill.progress import Progress
 from tidemill.readers.sources import Source, stat
-from tidemill.samples.encoding import stream_file
+from tidemill.samples.file_stream import FileStream
 from tidemill.training.metrics import Scored, summarise
 from tidemill.versions.model import Model, load
 from tidemill.versions.predictions import write_predictions
+from tidemill_kernels import Kernels
 
 Device = Literal["auto", "cpu", "cuda"]
 
@@ -29,7 +30,7 @@ def evaluate(
 
     def batches() -> Iterator[Scored]:
         rows = 0
-        for batch in stream_file(source, model.data, model.schema, targets=True):
+        for batch in FileStream(source, model.data, model.schema, targets=True):
             yield Scored(model.schema, model.outputs(batch.x), batch.y)
             rows += len(batch.x)
             progress.advance("evaluate", rows, None, f"{rows:,} rows")
@@ -53,5 +54,5 @@ def _open(where: str, file: str, version: int | None, device: Device) -> tuple[S
     large = source.size > _SMALL_FILE_BYTES
     if device == "auto":
         device = "cuda" if large and tidemill_kernels.gpu_count() else "cpu"
-    kernels: Literal["fused", "reference"] = "fused" if large or device == "cuda" else "reference"
+    kernels: Kernels = "fused" if large or device == "cuda" else "reference"
     return source, load(where, version, device=device, kernels=kernels)

@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from tidemill.cluster.access import Access
 from tidemill.cluster.forks import start_fork_server
 from tidemill.config.settings import Config
 from tidemill.errors import InputError, TidemillError
+from tidemill.mapper import Item, Result
 from tidemill.progress import Progress
 from tidemill.readers.sources import Source
-from tidemill.samples.arrivals import survey
+from tidemill.samples.arrivals import training_files
 from tidemill.store.markers import marked
 from tidemill.store.objects import Store
 from tidemill.training.plan import Engine
@@ -23,8 +24,6 @@ from tidemill.training.plan import Engine
 if TYPE_CHECKING:
     from tidemill.cluster.pool import Pool
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _CACHE_MB = {"cpu": 256, "cuda": 2048}
 _MOST_THREADS = 8
@@ -71,14 +70,14 @@ class Site(ExitStack):
         """The training files among `patterns`. On a configured cluster, every worker must find them all."""
         arguments = list(patterns), self._config.data.test, set(known), self._config.store
         if not self._config.cluster.address:
-            return survey(*arguments)
-        first = self.pool.everywhere("find", survey, *arguments)
+            return training_files(*arguments)
+        first = self.pool.everywhere("find", training_files, *arguments)
         if all(isinstance(each, InputError) for each in first.values()):
             raise next(iter(first.values()))
         sources: list[Source] = next(iter(first.values()))
         if any(isinstance(seen, Exception) or seen != sources for seen in first.values()):
             # A file may have come, gone or grown between two workers' looks, so all look again.
-            sources = _agreed(first, self.pool.everywhere("find", survey, *arguments))
+            sources = _agreed(first, self.pool.everywhere("find", training_files, *arguments))
         self.pool.files = [source.location for source in (*sources[:1], *sources[-1:])]
         return sources
 

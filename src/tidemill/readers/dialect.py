@@ -12,14 +12,12 @@ from tidemill.errors import InputError
 from tidemill.readers.blocks import Hints, quoted
 from tidemill.readers.dates import shown_order
 from tidemill.readers.headers import find_header, sample_among, title_rows
-from tidemill.readers.limits import check_columns
+from tidemill.readers.limits import COLUMNS_TO_JUDGE, ROWS_TO_JUDGE, check_columns
 from tidemill.readers.lines import Head
 from tidemill.readers.records import SPACES, Record, records
 from tidemill.readers.spelling import Spelling, decimal_marks, is_value, seems_grouped
 
 _DELIMITERS = ("\t", ";", "|", ",", SPACES)  # the rarer inside a field, the earlier
-_ROWS_TO_JUDGE = 120
-_COLUMNS_TO_JUDGE = 200
 
 
 @dataclass(frozen=True)
@@ -123,12 +121,12 @@ def _usual_mark(
 
 def _fit(lines: list[str], dialect: Dialect) -> float:
     """How evenly a delimiter splits the lines, how many numbers come of it, and how few other delimiters are left."""
-    rows = list(islice(records(lines, dialect.delimiter, dialect.is_comment), _ROWS_TO_JUDGE))
+    rows = list(islice(records(lines, dialect.delimiter, dialect.is_comment), ROWS_TO_JUDGE))
     width = _usual_width(rows) if rows else 1
     if width < 2:
         return 0.5 * (dialect.delimiter == ",")
     even = [row for row in rows if len(row.fields) == width]
-    cells = [text for row in even[-20:] for text in row.fields[:_COLUMNS_TO_JUDGE]]
+    cells = [text for row in even[-20:] for text in row.fields[:COLUMNS_TO_JUDGE]]
     numbers = sum(map(is_value, cells)) / len(cells)
     unsplit = sum(not set(text).isdisjoint("\t;|") for text in cells) / len(cells)
     return len(even) / len(rows) + (numbers - unsplit) / 2 - 0.2 * (dialect.delimiter == SPACES)

@@ -11,6 +11,7 @@ from tidemill.readers.records import Record
 from tidemill.readers.spelling import is_number
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_LIKE_A_TOTAL = "this row looks like a total, not a sample (if it is a sample, move it up)"
 _ROWS_TO_SHOW_A_FORMAT = 30
 
 
@@ -30,7 +31,7 @@ def bad_ending(rows: Sequence[Record], known: BadRow | None, request: Request, w
         problem = f"{CUT_OFF}; if it is whole, {mend}"
         return BadRow(last.line + 1, problem, known.column if known else None, last.text, fatal=True)
     if request.to_learn_from and _is_total(rows):
-        return BadRow(last.line + 1, "this row looks like a total, not a sample", text=last.text)
+        return BadRow(last.line + 1, _LIKE_A_TOTAL, text=last.text)
     return None
 
 

@@ -7,12 +7,11 @@ from itertools import pairwise
 
 from tidemill.config.data import DataConfig
 from tidemill.readers.blocks import Hints
+from tidemill.readers.limits import COLUMNS_TO_JUDGE, ROWS_TO_JUDGE
 from tidemill.readers.records import Record
 from tidemill.readers.spelling import Spelling, is_number, is_value, name_key
 
 _MOST_TITLE_ROWS = 50
-_ROWS_TO_JUDGE = 120
-_COLUMNS_TO_JUDGE = 200
 _ROWS_OF_A_TABLE = 5
 _FIRST_YEARS = range(1900, 2100)
 
@@ -34,7 +33,7 @@ def find_header(
         fields = [each.fields for each in below if len(each.fields) == width]
         return _names_columns(row.fields, fields, Spelling(missing=data.missing), hints)
 
-    filled = max(row.filled for row in rows[-_ROWS_TO_JUDGE:])
+    filled = max(row.filled for row in rows[-ROWS_TO_JUDGE:])
     candidates = [row for row in top if 2 * row.filled > filled or any(map(is_number, row.fields))]
     first = next((row for row in candidates if len(row.fields) == width), None)
     if first and not data.header and names_columns(first):
@@ -70,11 +69,11 @@ def sample_among(above: Sequence[Record], sample: Sequence[list[str]]) -> Record
     """The first row above a header that is no title. Shuffling, sorting or joining files leaves such rows there."""
 
     def values(fields: list[str]) -> tuple[bool, ...]:
-        return tuple(map(is_value, fields[:_COLUMNS_TO_JUDGE]))
+        return tuple(map(is_value, fields[:COLUMNS_TO_JUDGE]))
 
     if len(wide := [row for row in above if row.filled > 2]) >= _ROWS_OF_A_TABLE:
         return wide[0]
-    usual = set(filter(any, map(values, sample[:_ROWS_TO_JUDGE]))) if above else set()
+    usual = set(filter(any, map(values, sample[:ROWS_TO_JUDGE]))) if above else set()
     return next((row for row in above if row.filled > 1 and values(row.fields) in usual), None)
 
 
@@ -100,7 +99,7 @@ def _names_columns(first: list[str], below: list[list[str]], spelling: Spelling,
 
     Where earlier files had no header, only words above numbers count: a rare category is no proof.
     """
-    cells = [text.strip() for text in first[:_COLUMNS_TO_JUDGE]]
+    cells = [text.strip() for text in first[:COLUMNS_TO_JUDGE]]
     if not below:
         return not hints.headerless and not any(is_value(text) or text in spelling.marks for text in cells)
     words, values = 0, []  # above columns of numbers or dates
@@ -109,7 +108,7 @@ def _names_columns(first: list[str], below: list[list[str]], spelling: Spelling,
         if spelling.is_missing(text):
             continue
         column = [fields[position].strip() for fields in below]
-        if spelling.kind(column[:_ROWS_TO_JUDGE]) not in ("number", "date"):
+        if spelling.kind(column[:ROWS_TO_JUDGE]) not in ("number", "date"):
             familiar += text in column
             strange += text not in column and 2 * len(set(column)) <= len(column)
         elif is_value(text):

@@ -12,6 +12,9 @@ FREE_EXPANSION_BYTES = 1 << 30
 RANGE_BYTES = 16 << 20
 BLOCK_VALUES = 4 << 20
 
+# How much of a text file shows its delimiter and its header.
+ROWS_TO_JUDGE, COLUMNS_TO_JUDGE = 120, 200
+
 
 def block_rows(columns: int) -> int:
     return max(1, BLOCK_VALUES // max(columns, 8))

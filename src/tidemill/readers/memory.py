@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tidemill.errors import InputError
 from tidemill.readers.arrays import as_images, matrix_block
 from tidemill.readers.blocks import Block, Layout, Part, Reader, Request, positions
 from tidemill.readers.cells import checked_block
-from tidemill.readers.spelling import Spelling, number_text
+from tidemill.readers.spelling import Spelling, mark_of, number_text
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,20 @@ class _Columns(Reader):
     spelling: Spelling
 
     def read(self, part: Part, request: Request) -> Iterator[Block]:
-        rows = len(self.columns[0])
-        yield checked_block(lambda each: _arrow(self.columns[each]), self.names, rows, request, self.spelling)
+        column = cache(lambda each: _arrow(self.columns[each]))
+        spelled = {each for each in set(request.numbers) - request.dates if _is_text(column(each))}
+        texts = {
+            str(value) for each in spelled for value in self.columns[each] if not isinstance(value, float)
+        }
+        mark = mark_of("The input", sorted(texts), self.spelling.decimal)
+        respelled = {each: _arrow(self.columns[each], ",") for each in spelled} if mark == "," else {}
+        yield checked_block(
+            lambda each: respelled.get(each) or column(each),
+            self.names,
+            len(self.columns[0]),
+            request,
+            replace(self.spelling, decimal=mark),
+        )
 
 
 def open_rows(rows: Any, spelling: Spelling, width: int, shape: tuple[int, ...] | None) -> Layout:
@@ -88,15 +101,26 @@ def _matrix(rows: Any) -> NDArray[Any]:
     return np.asarray(rows, object) if matrix.dtype.kind in "SU" else matrix
 
 
-def _arrow(values: Any) -> pa.ChunkedArray:
+def _is_text(column: pa.ChunkedArray) -> bool:
+    return column.type in (pa.string(), pa.large_string())
+
+
+def _arrow(values: Any, mark: str = ".") -> pa.ChunkedArray:
+    """Numbers among text become text, with this decimal mark."""
     try:
         column = (
             values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
         )
     except (pa.ArrowException, OverflowError):
         texts = [
-            None if each is None else number_text(each) if isinstance(each, float) else str(each)
+            None
+            if each is None
+            else number_text(each).replace(".", mark)
+            if isinstance(each, float)
+            else str(each)
             for each in values
         ]
         column = pa.array(texts, pa.string())
+    if pa.types.is_nested(column.type):
+        raise InputError("A column of the input holds lists or records. Give it one value in each row.")
     return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])

@@ -18,7 +18,7 @@ from tidemill.readers.blocks import Block, Hints, Layout, Part, Reader, Request
 from tidemill.readers.cells import as_text, checked_block, kind_of
 from tidemill.readers.dates import shown_order
 from tidemill.readers.sources import Source
-from tidemill.readers.spelling import Spelling, decimal_marks
+from tidemill.readers.spelling import Spelling, mark_of
 
 _SAMPLE_GROUPS = 8
 _SAMPLE_ROWS = 1000
@@ -95,7 +95,7 @@ def open_parquet(source: Source, data: DataConfig, hints: Hints) -> Layout:
             {text for each, kind in enumerate(schema.types) if kind in is_text for text in sample(each)}
         )
     order = data.date_order or shown_order(texts) or hints.date_order
-    spelling = Spelling(data.decimal or decimal_marks(texts)[0], order, data.missing)
+    spelling = Spelling(data.decimal or mark_of(source.name, texts, hints.decimal), order, data.missing)
     return Layout(
         ParquetReader(source, spelling, names, tuple(group.num_rows for group in groups)),
         names,

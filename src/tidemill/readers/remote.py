@@ -9,7 +9,6 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import IO, TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
@@ -18,6 +17,7 @@ from obstore.exceptions import BaseError, PreconditionError
 
 from tidemill.config.locations import public
 from tidemill.errors import InputError, PassingError
+from tidemill.readers.globs import fits
 from tidemill.store.objects import bucket_failure, first_line, open_url
 
 if TYPE_CHECKING:
@@ -75,17 +75,8 @@ def matches(pattern: str) -> list[tuple[str, Description]] | None:
     return [
         (f"{folder}/{path}", _description(each))
         for path, each in below.items()
-        if _fits(path.split("/"), wanted.split("/"))
+        if fits(path.split("/"), wanted.split("/"))
     ]
-
-
-def _fits(path: list[str], pattern: list[str]) -> bool:
-    if not path or not pattern:
-        return not path and pattern in ([], ["**"])
-    if pattern[0] != "**":
-        return fnmatchcase(path[0], pattern[0]) and _fits(path[1:], pattern[1:])
-    passed_over = len(path) > 1 and (path[0].startswith((".", "_")) or path[0].endswith(".store"))
-    return _fits(path, pattern[1:]) or (not passed_over and _fits(path[1:], pattern))
 
 
 def _description(meta: ObjectMeta) -> Description:

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from tidemill.config.locations import is_url, public
 from tidemill.errors import AbsentError, InputError
 from tidemill.readers import remote
+from tidemill.readers.globs import fits, is_passed_over
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -170,7 +171,8 @@ def _matches(pattern: str) -> list[Source] | None:
 
 def _expand(root: Path, pattern: str) -> Iterator[str]:
     for match in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
-        if not any(part.endswith(".store") for part in Path(match).parent.parts):
+        names = Path(match).parts
+        if fits(names, Path(pattern).parts) and not any(name.endswith(".store") for name in names[:-1]):
             yield str(root / match)
 
 
@@ -184,7 +186,5 @@ def _walk(folder: str) -> Iterator[str]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(
-            name for name in folders if not name.startswith((".", "_")) and not name.endswith(".store")
-        )
+        folders[:] = sorted(name for name in folders if not is_passed_over(name))
         yield from (str(Path(parent, name)) for name in files)

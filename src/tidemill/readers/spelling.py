@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tidemill.config.data import DateOrder
+from tidemill.errors import InputError
 from tidemill.readers.blocks import Kind
 from tidemill.readers.dates import looks_like_date
 
@@ -114,6 +115,19 @@ def decimal_marks(values: Iterable[str]) -> tuple[str | None, str | None]:
             elif fitting and (doubtful is None or "," in text):
                 doubtful = text.strip()
     return max(".,", key=votes.__getitem__) if votes else None, doubtful
+
+
+def mark_of(name: str, values: Iterable[str], earlier: str | None) -> str | None:
+    """The decimal mark of text in a typed table. Where 1,234 or 1.234 is all the evidence, earlier files decide."""
+    shown, doubtful = decimal_marks(values)
+    if shown or not doubtful:
+        return shown
+    if earlier == "," and "." in doubtful:
+        raise InputError(
+            f"{name}: the text {doubtful!r} could have decimals or thousands, since earlier files had decimal "
+            "commas. Give that column as numbers, or for a file set data.decimal."
+        )
+    return earlier
 
 
 def seems_grouped(column: set[str]) -> bool:

@@ -11,7 +11,9 @@ from tidemill.errors import AbsentError, InputError
 from tidemill.readers.sources import Source, find, stat
 
 
-def survey(train: Sequence[str], test: Sequence[str], known: Collection[str], store: str) -> list[Source]:
+def training_files(
+    train: Sequence[str], test: Sequence[str], known: Collection[str], store: str
+) -> list[Source]:
     """The training files by name. Test files and the store's own are never among them, whatever a glob says."""
     found: dict[str, Source] = {}
     for pattern in train:

@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.readers.blocks import Block, Coded
-from tidemill.readers.spelling import Spelling, number_text
+from tidemill.readers.dates import seconds, shown_order
+from tidemill.readers.spelling import Spelling, decimal_marks, number_text
+from tidemill.samples.columns import Columns
 from tidemill.samples.matches import Match
 
 
@@ -46,19 +48,19 @@ class Batch:
         assert self.targets is not None
         return np.asarray(~np.isnan(self.targets).any(axis=1))
 
-    def as_numbers(self, columns: Sequence[int], absent: float) -> NDArray[Any]:
+    def as_numbers(self, wanted: Sequence[int], columns: Columns) -> NDArray[Any]:
         """Also of columns that were stored as categories, or not at all, before the config or a file said more."""
-        if columns == self.number_columns:
+        if wanted == self.number_columns:
             return self.numbers
         places = {column: place for place, column in enumerate(self.number_columns)}
-        if all(column in places for column in columns):
-            return self.numbers[:, [places[column] for column in columns]]
-        numbers = np.full((len(self), len(columns)), absent)
-        held = [index for index, column in enumerate(columns) if column in places]
-        numbers[:, held] = self.numbers[:, [places[columns[index]] for index in held]]
-        for index, column in enumerate(columns):
+        if all(column in places for column in wanted):
+            return self.numbers[:, [places[column] for column in wanted]]
+        numbers = np.full((len(self), len(wanted)), 0.0 if columns.sparse else np.nan)
+        held = [index for index, column in enumerate(wanted) if column in places]
+        numbers[:, held] = self.numbers[:, [places[wanted[index]] for index in held]]
+        for index, column in enumerate(wanted):
             if coded := self.categories.get(column):
-                values = np.array([Spelling().number(text) for text in coded.values])
+                values = np.array(_recast(coded.values, column, columns))
                 numbers[:, index] = np.where(np.isinf(values), np.nan, values)[coded.codes]
         return numbers
 
@@ -104,6 +106,14 @@ def value_counts(coded: Coded) -> dict[str, int]:
         if count:
             counts[value] = counts.get(value, 0) + count
     return counts
+
+
+def _recast(texts: Sequence[str], column: int, columns: Columns) -> list[float]:
+    if columns.kinds[column] == "date":
+        order = shown_order(texts) or columns.date_order
+        return [seconds(text, order) for text in texts]
+    spelling = Spelling(decimal_marks(texts)[0] or columns.decimal)
+    return [spelling.number(text) for text in texts]
 
 
 def _stacked(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:

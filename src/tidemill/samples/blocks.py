@@ -17,7 +17,7 @@ Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Part:
+class Portion:
     """The rows of a segment on one side of the holdout."""
 
     segment: Segment
@@ -25,33 +25,34 @@ class Part:
 
     @property
     def rows(self) -> int:
-        return self.segment.train_rows if self.side == "train" else self.segment.holdout_rows
+        return self.segment.rows(self.side)
 
 
-def parts_of(segments: Iterable[Segment], *sides: Side) -> tuple[Part, ...]:
-    parts = (Part(segment, side) for segment in segments for side in sides)
-    return tuple(part for part in parts if part.rows)
+def portions_of(segments: Iterable[Segment], *sides: Side) -> tuple[Portion, ...]:
+    portions = (Portion(segment, side) for segment in segments for side in sides)
+    return tuple(portion for portion in portions if portion.rows)
 
 
-def count_rows(parts: Iterable[Part]) -> int:
-    return sum(part.rows for part in parts)
+def count_rows(portions: Iterable[Portion]) -> int:
+    return sum(portion.rows for portion in portions)
 
 
 class Blocks:
-    """The chunks of some parts, numbered in order."""
+    """The chunks of some portions, numbered in order."""
 
-    def __init__(self, parts: Sequence[Part]) -> None:
-        self._parts = parts
+    def __init__(self, portions: Sequence[Portion]) -> None:
+        self._portions = portions
         sizes = [
-            np.diff([*range(0, part.rows, part.segment.chunk_rows), part.rows]).tolist() for part in parts
+            np.diff([*range(0, portion.rows, portion.segment.chunk_rows), portion.rows]).tolist()
+            for portion in portions
         ]
         self.rows: Indices = np.array([rows for each in sizes for rows in each], np.int64)
         self.firsts: Indices = np.cumsum([0, *map(len, sizes)])
 
-    def locate(self, block: int) -> tuple[Part, int]:
-        """A block's part, and its chunk there."""
-        part = int(self.firsts.searchsorted(block, "right")) - 1
-        return self._parts[part], block - int(self.firsts[part])
+    def locate(self, block: int) -> tuple[Portion, int]:
+        """A block's portion, and its chunk there."""
+        portion = int(self.firsts.searchsorted(block, "right")) - 1
+        return self._portions[portion], block - int(self.firsts[portion])
 
     def whole(self, blocks: Indices) -> Pieces:
         return Pieces(blocks, np.zeros_like(blocks), self.rows[blocks], {})

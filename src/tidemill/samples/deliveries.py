@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tidemill.mapper import Mapper
 from tidemill.readers.formats import can_grow
 from tidemill.readers.sources import Source
-from tidemill.samples.ingest import Mapper
 from tidemill.samples.segments import Segment
 
 # Part of the store's format: a digest is the SHA-256 of the SHA-256s of blocks this long, so that workers

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill.samples.inputs import category_key
+from tidemill.samples.inputs import category_key, key_among
 from tidemill.samples.schema import Schema
 from tidemill.samples.segments import Segment
 from tidemill.samples.survey import Survey, spread, survey
@@ -65,7 +65,7 @@ def _of_columns(schema: Schema, found: Survey) -> Iterator[tuple[str, str | None
     for column, counts in found.categories.items():
         known = {category_key(each.detail) for each in schema.inputs if each.column == column}
         unseen = (
-            sum(count for value, count in counts.items() if category_key(value) not in known) / counts.total()
+            sum(count for value, count in counts.items() if key_among(value, known) is None) / counts.total()
         )
         # A column with a long tail of rare values always has many without an input.
         if unseen > _NEW_SHARE and 0 < len(known) < 100 and 2 * len(counts) <= counts.total():

@@ -12,7 +12,7 @@ from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers.spelling import listed
 from tidemill.samples.columns import Columns
-from tidemill.samples.inputs import CYCLE_SECONDS, LIMIT, Input, category_key
+from tidemill.samples.inputs import CYCLE_SECONDS, LIMIT, Input, category_key, key_among
 from tidemill.samples.labels import aliases_of, check_class_count, in_order
 from tidemill.samples.schema import Schema, TargetScale
 from tidemill.samples.segments import Segment
@@ -145,7 +145,7 @@ def _category_inputs(column: int, counts: Counter[str], known: set[str], most: i
         spelled.setdefault(category_key(value), value)
     distinct = len(known | totals.keys())
     fewest = 1 if distinct <= _FEW_CATEGORIES else 2
-    new = [key for key, count in totals.most_common() if count >= fewest and key not in known]
+    new = [key for key, count in totals.most_common() if count >= fewest and key_among(key, known) is None]
     return [
         Input(column, "is", spelled[key], gain=float(distinct > 1))
         for key in sorted(new[: max(0, most - len(known))])

@@ -12,18 +12,17 @@ from functools import partial
 
 from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
+from tidemill.mapper import Mapper
 from tidemill.readers.blocks import BadRow, Kind, Part
 from tidemill.readers.sources import Source
 from tidemill.readers.spelling import Spelling
 from tidemill.samples import bad_rows
 from tidemill.samples.columns import Columns
 from tidemill.samples.labels import check_labels, in_order
-from tidemill.samples.parts import Job, Mapper, Outcome, discard, ingest_parts
+from tidemill.samples.parts import Assignment, Harvest, discard, ingest_parts
 from tidemill.samples.reading import plan_reading
 from tidemill.samples.segments import Segment
 from tidemill.store.objects import Store
-
-__all__ = ["Ingested", "Mapper", "ingest_file"]
 
 
 @dataclass(frozen=True)
@@ -52,70 +51,78 @@ def ingest_file(
 ) -> Ingested:
     """Write a file's rows, or those between two line ends, as segments. A refused file leaves none behind."""
     source = source if stop is None else replace(source, size=stop)
-    ((job, parts, notes),) = run("inspect", partial(_plan, data, columns, store, start), [source])
-    outcomes = ingest_parts(job, parts, run)
-    while kinds := _late_kinds(outcomes, data):
-        discard(store, outcomes)
-        job = replace(job, match=replace(job.match, columns=job.match.columns.with_kinds(kinds)))
-        outcomes = ingest_parts(job, parts, run)
+    ((assignment, parts, notes),) = run("inspect", partial(_plan, data, columns, store, start), [source])
+    harvests = ingest_parts(assignment, parts, run)
+    while kinds := _late_kinds(harvests, data):
+        discard(store, harvests)
+        assignment = replace(
+            assignment, match=replace(assignment.match, columns=assignment.match.columns.with_kinds(kinds))
+        )
+        harvests = ingest_parts(assignment, parts, run)
 
-    segments = tuple(segment for outcome in outcomes for segment in outcome.segments)
+    segments = tuple(segment for harvest in harvests for segment in harvest.segments)
     rows = sum(segment.train_rows + segment.holdout_rows for segment in segments)
-    unlabelled = sum(outcome.unlabelled for outcome in outcomes)
+    unlabelled = sum(harvest.unlabelled for harvest in harvests)
     labels: Counter[str] = Counter()
-    for outcome in outcomes:
-        labels.update(outcome.labels)
+    for harvest in harvests:
+        labels.update(harvest.labels)
     try:
-        bad = _bad_rows(job, outcomes, run)
+        bad = _bad_rows(assignment, harvests, run)
         if not rows and not start:
             lacking = " that can be read" if bad else " with a target" if unlabelled else ""
-            raise InputError(f"{job.name} has no rows{lacking}.")
-        if not job.match.columns.one_hot:
-            check_labels(job.name, labels, known_labels, data)
+            raise InputError(f"{assignment.name} has no rows{lacking}.")
+        if not assignment.match.columns.one_hot:
+            check_labels(assignment.name, labels, known_labels, data)
     except InputError:
-        discard(store, outcomes)
+        discard(store, harvests)
         raise
 
     if unlabelled:
-        notes.append(f"{job.name}: left out {_rows(unlabelled)} without a target.")
-    key = bad_rows.set_aside(store, job.name, job.reader.unit, bad) if bad else None
+        notes.append(f"{assignment.name}: left out {_rows(unlabelled)} without a target.")
+    key = bad_rows.set_aside(store, assignment.name, assignment.reader.unit, bad) if bad else None
     if key:
-        notes.append(f"{job.name}: set aside {_rows(len(bad))} that can't be read, in {store.path(key)}.")
+        notes.append(
+            f"{assignment.name}: set aside {_rows(len(bad))} that can't be read, in {store.path(key)}."
+        )
     found = tuple(in_order(labels))
-    return Ingested(job.match.columns, segments, rows, len(bad), unlabelled, tuple(notes), found, key)
+    return Ingested(assignment.match.columns, segments, rows, len(bad), unlabelled, tuple(notes), found, key)
 
 
 def _plan(
     data: DataConfig, columns: Columns | None, store: Store, start: int, source: Source
-) -> tuple[Job, list[Part], list[str]]:
+) -> tuple[Assignment, list[Part], list[str]]:
     reading = plan_reading(source, data, columns, start)
     reader = reading.layout.reader
-    return Job(source.name, reader, reading.match, data, store), reader.parts(start), list(reading.notes)
+    return (
+        Assignment(source.name, reader, reading.match, data, store),
+        reader.parts(start),
+        list(reading.notes),
+    )
 
 
-def _late_kinds(outcomes: Sequence[Outcome], data: DataConfig) -> dict[int, Kind]:
+def _late_kinds(harvests: Sequence[Harvest], data: DataConfig) -> dict[int, Kind]:
     """The kinds of the columns whose first values lay beyond the rows that were sampled."""
     spelling = Spelling(missing=data.missing)
     kinds = {
         column: spelling.kind(values)
-        for outcome in reversed(outcomes)
-        for column, values in outcome.first_values.items()
+        for harvest in reversed(harvests)
+        for column, values in harvest.first_values.items()
     }
     return {column: kind for column, kind in kinds.items() if kind != "empty"}
 
 
-def _bad_rows(job: Job, outcomes: Sequence[Outcome], run: Mapper) -> list[BadRow]:
+def _bad_rows(assignment: Assignment, harvests: Sequence[Harvest], run: Mapper) -> list[BadRow]:
     """The rows to set aside, with their lines in the file. Raises whatever refuses the file."""
-    flawed = [outcome for outcome in outcomes if outcome.bad]
+    flawed = [harvest for harvest in harvests if harvest.bad]
     bad = []
     if flawed:
-        (offsets,) = run("inspect", job.reader.lines_before, [[outcome.start for outcome in flawed]])
-        for outcome, lines in zip(flawed, offsets, strict=True):
-            bad += [replace(row, line=row.line + lines) for row in outcome.bad]
-    if bad_rows.too_many(bad, job.data):
-        raise bad_rows.refusal(job.name, job.reader.unit, bad, job.data)
-    if outcomes and outcomes[-1].error:
-        raise outcomes[-1].error
+        (offsets,) = run("inspect", assignment.reader.lines_before, [[harvest.start for harvest in flawed]])
+        for harvest, lines in zip(flawed, offsets, strict=True):
+            bad += [replace(row, line=row.line + lines) for row in harvest.bad]
+    if bad_rows.too_many(bad, assignment.data):
+        raise bad_rows.refusal(assignment.name, assignment.reader.unit, bad, assignment.data)
+    if harvests and harvests[-1].error:
+        raise harvests[-1].error
     return bad
 
 

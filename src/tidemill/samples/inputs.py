@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.samples.batches import Batch
+from tidemill.samples.columns import Columns
 
 # A scaled input stops at this many deviations, so that no outlier can throw training or a prediction.
 LIMIT = 10.0
@@ -17,7 +18,7 @@ CYCLE_SECONDS = {"year": 365.2425 * 86400, "week": 7 * 86400.0, "day": 86400.0}
 _WAVES = {"sine": np.sin, "cosine": np.cos}
 _TILE_ROWS = 64
 
-Lookups = dict[int, NDArray[np.intp]]
+Lookups = dict[int, NDArray[np.int32]]
 
 
 class Input(NamedTuple):
@@ -43,11 +44,22 @@ def category_key(value: str) -> str:
     return value if len(value) <= 2 else " ".join(unicodedata.normalize("NFKC", value).casefold().split())
 
 
+def unpadded(value: str) -> str:
+    """A code such as 01001 as it comes back from a column of numbers."""
+    return (value.lstrip("0") or "0") if value.isdecimal() else value
+
+
+def key_among(value: str, keys: Container[str]) -> str | None:
+    """Which of these categories a value is, if any. A code that is unknown with its leading zeros goes without."""
+    key = category_key(value)
+    return key if key in keys else unpadded(key) if unpadded(key) in keys else None
+
+
 class Encoder:
     """Makes float32 inputs of batches, from any thread. Unless `scaled`, they are raw and in float64."""
 
-    def __init__(self, inputs: Sequence[Input], *, sparse: bool, scaled: bool = True) -> None:
-        self._features, self._absent = len(inputs), 0.0 if sparse else np.nan
+    def __init__(self, inputs: Sequence[Input], columns: Columns, *, scaled: bool = True) -> None:
+        self._features, self._meanings = len(inputs), columns
         places = [place for place, each in enumerate(inputs) if each.form == "value"]
         self._scaler = _Scaler([inputs[place] for place in places]) if scaled else None
         self._columns = tuple(inputs[place].column for place in places)
@@ -65,11 +77,11 @@ class Encoder:
             if each.form == "is" and each.gain:
                 self._categories.setdefault(each.column, {})[category_key(each.detail)] = place
 
-    def lookups(self, batch: Batch) -> Lookups:
-        """The input of each code, or -1. They serve all batches that share this one's dictionaries."""
+    def lookups(self, dictionaries: Mapping[int, Sequence[str]]) -> Lookups:
+        """The input of each code, or -1. They serve all batches that have these dictionaries."""
         return {
-            column: self._lookup(column, coded.values)
-            for column, coded in batch.categories.items()
+            column: self._lookup(column, values)
+            for column, values in dictionaries.items()
             if column in self._categories
         }
 
@@ -82,7 +94,7 @@ class Encoder:
             if out is None
             else out
         )
-        numbers = batch.as_numbers(self._columns, self._absent)
+        numbers = batch.as_numbers(self._columns, self._meanings)
         if self._scaler and len(self._columns) == self._features:
             return self._scaler(numbers, x)
         x.fill(0)
@@ -102,9 +114,10 @@ class Encoder:
             flat[(row_starts + places)[places >= 0]] = 1
         return x
 
-    def _lookup(self, column: int, values: Sequence[str]) -> NDArray[np.intp]:
+    def _lookup(self, column: int, values: Sequence[str]) -> NDArray[np.int32]:
         places = self._categories[column]
-        return np.array([places.get(category_key(value), -1) for value in values], np.intp)
+        keys = (key_among(value, places) for value in values)
+        return np.array([-1 if key is None else places[key] for key in keys], np.int32)
 
 
 class _Scaler:

@@ -55,7 +55,8 @@ def match(name: str, layout: Layout, columns: Columns, *, with_targets: bool) ->
         has = f"It has {listed(layout.names, 30)}" if by_name else f"It has {len(layout.names):,} columns"
         role = "target " if absent[0] in columns.targets else ""
         raise InputError(
-            f"{name} lacks the {role}column {listed([columns.names[each] for each in absent])}. {has}."
+            f"{name} lacks the {role}column {listed([columns.names[each] for each in absent])}. {has}. "
+            + ("Add it." if role else "Add it, or name it in data.ignore and train with --fresh.")
         )
     return Match(columns, places, with_targets)
 

@@ -1,7 +1,7 @@
 """Which rows each shard takes at each step: a pure function of the seed and the step.
 
 An epoch is a seeded permutation of blocks. It is cut into one lane per shard, so that a worker reads only
-its own part, and each lane into buffers, whose rows are shuffled. The steps that one buffer feeds are a stretch.
+its own share, and each lane into buffers, whose rows are shuffled. The steps that one buffer feeds are a stretch.
 
 There is a single lane, which all shards slice, where a batch must be one list of rows: for a window, for rows
 in file order, and for replicas when lanes would be too short to give each a fair mix.
@@ -17,17 +17,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.config.training import Window
-from tidemill.samples.blocks import MIXED_BLOCKS, Blocks, Indices, Part, Pieces, count_rows
+from tidemill.samples.blocks import MIXED_BLOCKS, Blocks, Indices, Pieces, Portion, count_rows
 
 _EPOCH, _BUFFER = range(2)
+_FEWEST_IN_A_PASS = 2**16
 
 
 @dataclass(frozen=True)
 class Diet:
     """What an epoch holds, and how it is cut into steps. `batch` counts the rows of all shards together."""
 
-    new: tuple[Part, ...]
-    old: tuple[Part, ...]
+    new: tuple[Portion, ...]
+    old: tuple[Portion, ...]
     replayed_rows: int
     batch: int
     shards: int
@@ -80,7 +81,7 @@ class RowOrder:
         self._first_old = int(self.blocks.firsts[len(diet.new)])
         self._rows, self._batches = diet.rows, diet.batches
         self._last_batch = self._rows - (self._batches - 1) * diet.batch
-        mix = MIXED_BLOCKS * max(part.segment.chunk_rows for part in diet.new)
+        mix = MIXED_BLOCKS * max(portion.segment.chunk_rows for portion in diet.new)
         too_short = diet.replicas and self._rows < mix * diet.shards
         self.lanes = 1 if diet.window or not diet.shuffle or too_short else diet.shards
         self._stride = diet.window.stride if diet.window else diet.batch
@@ -167,11 +168,27 @@ class RowOrder:
 
     def _mix(self, pieces: Pieces, *position: int) -> Indices:
         if self.diet.shuffle:
-            return self._random(_BUFFER, *position).permutation(pieces.rows)
+            return shuffled(pieces.rows, self._random(_BUFFER, *position))
         return _interleave(np.repeat(pieces.blocks >= self._first_old, pieces.sizes))
 
     def _random(self, *position: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.diet.seed, spawn_key=position))
+
+
+def shuffled(rows: int, random: np.random.Generator) -> Indices:
+    """The numbers below `rows` in random order.
+
+    Shuffling a row takes a sixth as long as training a tiny net on it. So many rows are dealt into groups,
+    and only the groups are shuffled. Each pass over them takes one row of each, starting at a random one.
+    """
+    passes = max(1, rows // _FEWEST_IN_A_PASS)
+    groups = -(-rows // passes)
+    order, firsts = random.permutation(groups), random.integers(passes, size=groups)
+    members = np.tile(np.arange(passes) * groups, 2)
+    taken = np.empty((passes, groups), np.int64)
+    for turn, each in enumerate(taken):
+        np.add(order, members[turn:][firsts], out=each)
+    return taken[taken < rows]
 
 
 def _share(rows: int, shards: int, shard: int) -> int:

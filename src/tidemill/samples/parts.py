@@ -7,15 +7,15 @@ reports where its last row ended. If the next range began elsewhere, that one is
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol, TypeVar
 
 import numpy as np
 
 from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
+from tidemill.mapper import Mapper
 from tidemill.readers import limits
 from tidemill.readers.blocks import BadRow, Coded, Part, Reader
 from tidemill.samples.bad_rows import too_many
@@ -25,21 +25,11 @@ from tidemill.samples.matches import Match
 from tidemill.samples.segments import Segment, write_segment
 from tidemill.store.objects import Store
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 _VALUES_TO_JUDGE = 1000
 
 
-class Mapper(Protocol):
-    def __call__(
-        self, name: str, function: Callable[[Item], Result], items: Sequence[Item], /
-    ) -> list[Result]:
-        """The function's result for each item, in their order, wherever it was computed."""
-
-
 @dataclass(frozen=True)
-class Job:
+class Assignment:
     """All that a task needs to ingest a part of one file."""
 
     name: str
@@ -50,7 +40,7 @@ class Job:
 
 
 @dataclass
-class Outcome:
+class Harvest:
     """What came of one part. Its faults count only once it is known to have begun at the start of a row."""
 
     start: int
@@ -63,75 +53,77 @@ class Outcome:
     first_values: dict[int, list[str]] = field(default_factory=dict)  # of columns that had seemed empty
 
 
-def ingest_parts(job: Job, parts: Sequence[Part], run: Mapper) -> list[Outcome]:
-    """The outcomes of consecutive parts, as far as the first that dooms the file."""
-    outcomes = run("ingest", partial(_align_and_ingest, job), parts) if parts else []
+def ingest_parts(assignment: Assignment, parts: Sequence[Part], run: Mapper) -> list[Harvest]:
+    """What consecutive parts gave, as far as the first that dooms the file."""
+    harvests = run("ingest", partial(_align_and_ingest, assignment), parts) if parts else []
 
     def is_astray(index: int) -> bool:
-        return index > 0 and outcomes[index].start != outcomes[index - 1].stop
+        return index > 0 and harvests[index].start != harvests[index - 1].stop
 
     bad: list[BadRow] = []
     for index in range(len(parts)):
         if is_astray(index):
             astray = list(filter(is_astray, range(index, len(parts))))
-            discard(job.store, [outcomes[each] for each in astray])
-            moved = [Part(outcomes[each - 1].stop, parts[each].stop) for each in astray]
-            for each, outcome in zip(astray, run("ingest", partial(_ingest, job), moved), strict=True):
-                outcomes[each] = outcome
-        bad += outcomes[index].bad
-        if outcomes[index].error or too_many(bad, job.data):
-            discard(job.store, outcomes[index + 1 :])
-            return outcomes[: index + 1]
-    return outcomes
+            discard(assignment.store, [harvests[each] for each in astray])
+            moved = [Part(harvests[each - 1].stop, parts[each].stop) for each in astray]
+            for each, harvest in zip(astray, run("ingest", partial(_ingest, assignment), moved), strict=True):
+                harvests[each] = harvest
+        bad += harvests[index].bad
+        if harvests[index].error or too_many(bad, assignment.data):
+            discard(assignment.store, harvests[index + 1 :])
+            return harvests[: index + 1]
+    return harvests
 
 
-def discard(store: Store, outcomes: Iterable[Outcome]) -> None:
-    for outcome in outcomes:
-        for segment in outcome.segments:
+def discard(store: Store, harvests: Iterable[Harvest]) -> None:
+    for harvest in harvests:
+        for segment in harvest.segments:
             store.delete(each.key for each in store.list(segment.name))
 
 
-def _align_and_ingest(job: Job, part: Part) -> Outcome:
-    return _ingest(job, job.reader.align(part))
+def _align_and_ingest(assignment: Assignment, part: Part) -> Harvest:
+    return _ingest(assignment, assignment.reader.align(part))
 
 
-def _ingest(job: Job, part: Part) -> Outcome:
-    outcome = Outcome(part.start, max(part))
-    aliases, waiting = aliases_of(job.data), list[Batch]()
+def _ingest(assignment: Assignment, part: Part) -> Harvest:
+    harvest = Harvest(part.start, max(part))
+    aliases, waiting = aliases_of(assignment.data), list[Batch]()
     try:
-        for block in job.reader.read(part, job.match.request()):
+        for block in assignment.reader.read(part, assignment.match.request()):
             # The blocks of one stretch of text share their `stop`, and go into one segment if it has room.
             is_full = sum(each.numbers.size for each in waiting) > 2 * limits.BLOCK_VALUES
-            if is_full or block.stop != outcome.stop:
-                _write(job, waiting, outcome)
-            outcome.stop = block.stop or outcome.stop
-            outcome.bad += block.bad.values()
-            if too_many(outcome.bad, job.data):
-                del outcome.bad[job.data.max_bad_rows + 1 :]
-                return outcome
-            batch = batch_of(block, job.match, aliases)
+            if is_full or block.stop != harvest.stop:
+                _write(assignment, waiting, harvest)
+            harvest.stop = block.stop or harvest.stop
+            harvest.bad += block.bad.values()
+            if too_many(harvest.bad, assignment.data):
+                del harvest.bad[assignment.data.max_bad_rows + 1 :]
+                return harvest
+            batch = batch_of(block, assignment.match, aliases)
             kept = batch.labelled()
             kept[list(block.bad)] = False
-            outcome.unlabelled += len(batch) - int(np.count_nonzero(kept)) - len(block.bad)
+            harvest.unlabelled += len(batch) - int(np.count_nonzero(kept)) - len(block.bad)
             waiting.append(batch if kept.all() else batch.take(np.flatnonzero(kept)))
-        _write(job, waiting, outcome)
+        _write(assignment, waiting, harvest)
     except InputError as error:
-        outcome.error = error
-    return outcome
+        harvest.error = error
+    return harvest
 
 
-def _write(job: Job, waiting: list[Batch], outcome: Outcome) -> None:
+def _write(assignment: Assignment, waiting: list[Batch], harvest: Harvest) -> None:
     """Turn the waiting batches into a segment, and forget them."""
     batch = joined(waiting) if sum(map(len, waiting)) else None
     waiting.clear()
     if batch is None:
         return
     if isinstance(batch.targets, Coded):
-        outcome.labels.update(value_counts(batch.targets))
-        check_class_count(job.name, len(outcome.labels))
+        harvest.labels.update(value_counts(batch.targets))
+        check_class_count(assignment.name, len(harvest.labels))
     categories = dict(batch.categories)
-    for column in job.match.columns.of_kind("empty"):
+    for column in assignment.match.columns.of_kind("empty"):
         if column in categories and any(values := categories.pop(column).values):
-            outcome.first_values.setdefault(column, list(values[:_VALUES_TO_JUDGE]))
+            harvest.first_values.setdefault(column, list(values[:_VALUES_TO_JUDGE]))
     batch = replace(batch, categories=categories)
-    outcome.segments.append(write_segment(job.store, batch, job.match.columns, job.data.holdout))
+    harvest.segments.append(
+        write_segment(assignment.store, batch, assignment.match.columns, assignment.data.holdout)
+    )

@@ -87,7 +87,7 @@ class Schema:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.inputs, sparse=self.columns.sparse)
+        return Encoder(self.inputs, self.columns)
 
     def encode_rows(self, rows: Any) -> NDArray[np.float32]:
         """The inputs, (rows, features), of an array, a list of lists or dicts, a dict of columns or a data frame.
@@ -99,7 +99,7 @@ class Schema:
 
     def expand_rows(self, rows: Any) -> NDArray[np.float64]:
         """The inputs before `scaling` is applied."""
-        return Encoder(self.inputs, sparse=self.columns.sparse, scaled=False)(self._batch(rows))
+        return Encoder(self.inputs, self.columns, scaled=False)(self._batch(rows))
 
     def class_indices(self, labels: Sequence[str]) -> NDArray[np.int32]:
         """-1 for a label that is no class, nor another spelling of exactly one."""
@@ -164,7 +164,7 @@ class Schema:
         return {name: index for index, name in enumerate(self.classes)}, alike
 
     def _batch(self, rows: Any) -> Batch:
-        spelling = Spelling(date_order=self.columns.date_order, missing=self.missing)
+        spelling = Spelling(self.columns.decimal, self.columns.date_order, self.missing)
         layout = open_rows(rows, spelling, len(self.columns.inputs), self.columns.shape)
         found = match("The input", layout, self.columns, with_targets=False)
         (block,) = layout.reader.read(layout.reader.parts()[0], found.request())

@@ -7,6 +7,7 @@ are, and hold the dictionaries, with a count for each value, and the range of ea
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -39,8 +40,11 @@ class Segment:
     chunk_rows: int
     distinct_holdout: int
 
+    def rows(self, side: Side) -> int:
+        return self.train_rows if side == "train" else self.holdout_rows
+
     def chunks(self, side: Side) -> int:
-        return -(-(self.train_rows if side == "train" else self.holdout_rows) // self.chunk_rows)
+        return -(-self.rows(side) // self.chunk_rows)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -95,10 +99,15 @@ class StoredSegment:
         self._group = Group(store, segment.name)
         attributes = self._group.attributes
         self.number_columns: tuple[int, ...] = tuple(attributes["numbers"])
-        self.category_counts: dict[int, dict[str, int]] = dict(attributes["categories"])
+        self.category_counts: dict[int, dict[str, int]] = dict(attributes.pop("categories"))
         self.label_counts: dict[str, int] = attributes.get("labels", {})
         self.labels = list(self.label_counts)
-        self._values = {column: list(counts) for column, counts in self.category_counts.items()}
+        self.dictionaries = {column: list(counts) for column, counts in self.category_counts.items()}
+
+    def forget_words(self, columns: Iterable[int]) -> None:
+        """Keep only the codes of these columns of categories."""
+        for column in self.dictionaries.keys() & set(columns):
+            self.category_counts[column], self.dictionaries[column] = {}, []
 
     def ranges(self) -> NDArray[np.float64]:
         """For each column of numbers a row: its lowest value, its highest, and 1 if any is missing."""
@@ -107,13 +116,13 @@ class StoredSegment:
 
     def read(self, side: Side, chunk: int) -> Batch:
         numbers, targets = (self._group.read_chunk(f"{side}_{key}", chunk) for key in ("numbers", "targets"))
-        codes = self._group.read_chunk(f"{side}_categories", chunk).T if self._values else ()
+        codes = self._group.read_chunk(f"{side}_categories", chunk).T if self.dictionaries else ()
         return Batch(
             numbers,
             self.number_columns,
             {
                 column: Coded(each, values)
-                for each, (column, values) in zip(codes, self._values.items(), strict=True)
+                for each, (column, values) in zip(codes, self.dictionaries.items(), strict=True)
             },
             Coded(targets, self.labels) if self.labels else targets,
         )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tidemill.samples.batches import Batch, value_counts
 from tidemill.samples.columns import Columns
+from tidemill.samples.inputs import unpadded
 from tidemill.samples.segments import SIDES, Segment, StoredSegment
 from tidemill.store.objects import Store
 
@@ -44,7 +45,7 @@ class Survey:
 
 
 def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Survey:
-    number_columns, absent = columns.of_kind("number", "date"), 0.0 if columns.sparse else np.nan
+    number_columns = columns.of_kind("number", "date")
     chunks = [
         (each, side, chunk) for each in segments for side in SIDES for chunk in range(each.chunks(side))
     ]
@@ -66,9 +67,11 @@ def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Surve
     categories = {column: Counter[str]() for column in columns.of_kind("category")}
     labels: Counter[str] = Counter()
     batches: list[Batch] = []
+    once_numbers: set[int] = set()
     for segment in segments:
         stored = StoredSegment(store, segment)
         labels.update(stored.label_counts)
+        once_numbers.update(stored.number_columns)
         read = (stored.read(*pick) for pick in chosen[segment])
         # Drawn at random, since every nth row of an hourly series is always the same hour.
         sampled = [batch.take(np.flatnonzero(random.random(len(batch)) < share)) for batch in read]
@@ -90,7 +93,9 @@ def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Surve
             )
             gaps[places] |= ranges[:, 2] > 0
 
-    sample = _by_column([batch.as_numbers(number_columns, absent) for batch in batches], len(number_columns))
+    for column in once_numbers & categories.keys():
+        categories[column] = _without_padding(categories[column])
+    sample = _by_column([batch.as_numbers(number_columns, columns) for batch in batches], len(number_columns))
     recast = np.isnan(low) | columns.sparse
     if sample.size and recast.any():
         low[recast] = np.fmin(low[recast], np.fmin.reduce(sample[recast], axis=1))
@@ -130,6 +135,13 @@ def spread(values: NDArray[np.float64]) -> Spread:
         2 * (float(offsets.std()) * unit),
         2 * (float(np.abs(offsets - centre).max()) * unit),
     )
+
+
+def _without_padding(counts: Counter[str]) -> Counter[str]:
+    merged = Counter[str]()
+    for value, count in counts.items():
+        merged[unpadded(value)] += count
+    return merged
 
 
 def _by_column(matrices: Sequence[NDArray[Any]], columns: int) -> NDArray[np.float64]:

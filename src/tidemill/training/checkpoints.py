@@ -69,7 +69,9 @@ class Checkpoints:
         vectors = {
             f"{which}-{name}": vector
             for which, state in states.items()
-            for name, vector in zip(("weights", *plan.rule.slots), (state.weights, *state.slots), strict=True)
+            for name, vector in zip(
+                ("weights", *plan.outer_optimiser.slots), (state.weights, *state.slots), strict=True
+            )
         }
         attributes = {
             "deliveries": self._deliveries,
@@ -92,7 +94,7 @@ class Checkpoints:
         network, saved = self._plan.network, group.attributes
         states = {}
         for which, step in saved["steps"].items():
-            names = ("weights", *self._plan.rule.slots)
+            names = ("weights", *self._plan.outer_optimiser.slots)
             weights, *slots = (read_vector(group, network, f"{which}-{name}") for name in names)
             states[which] = State(step, weights, tuple(slots))
         losses, checks = (tuple(map(tuple, saved[name])) for name in ("losses", "checks"))

@@ -17,8 +17,9 @@ from tidemill.errors import TidemillError
 from tidemill.progress import Progress
 from tidemill.training.checkpoints import Checkpoints, Standing
 from tidemill.training.metrics import headline
-from tidemill.training.plan import Floats, Leg, Plan, State
+from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.plateau import check_interval
+from tidemill.versions.snapshot import Floats
 
 _LEG_SECONDS = 1.5
 _FIRST_LEG_FLOPS = 2e9

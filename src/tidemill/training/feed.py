@@ -123,12 +123,12 @@ class Feed:
 
     def _read(self, piece: tuple[int, slice | Indices], x: Array, y: Array) -> None:
         block, picked = piece
-        part, chunk = self._order.blocks.locate(block)
-        reader = self._reader(part.segment)
+        portion, chunk = self._order.blocks.locate(block)
+        reader = self._reader(portion.segment)
         if len(x) == self._order.blocks.rows[block]:
-            _, y[:] = reader.read(part.side, chunk, out=x)
+            _, y[:] = reader.read(portion.side, chunk, out=x)
         else:
-            x[:], y[:] = (array[picked] for array in reader.read(part.side, chunk))
+            x[:], y[:] = (array[picked] for array in reader.read(portion.side, chunk))
 
     @contextmanager
     def _writing(self, place: int, rows: int) -> Iterator[list[Array]]:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import cached_property
 
 import tidemill_kernels
 from tidemill.graph.network import Network
@@ -16,16 +13,16 @@ from tidemill.nn.optimisers import Optimiser
 from tidemill.samples.order import Diet
 from tidemill.samples.schema import Schema
 from tidemill.store.objects import Store
-
-Floats = NDArray[np.float32]
+from tidemill.versions.snapshot import Floats
+from tidemill_kernels import Device, Kernels
 
 
 @dataclass(frozen=True)
 class Engine:
     """Where and with which kernels the workers compute."""
 
-    device: Literal["cpu", "cuda"] = "cpu"
-    kernels: Literal["fused", "reference"] = "fused"
+    device: Device = "cpu"
+    kernels: Kernels = "fused"
     tf32: bool = False
     cache_bytes: int = 256 * 2**20
 
@@ -64,8 +61,8 @@ class Plan:
     # Adam's correction of its bias goes on from where the parent version left it.
     earlier_steps: int = 0
 
-    @property
-    def rule(self) -> Optimiser:
+    @cached_property
+    def outer_optimiser(self) -> Optimiser:
         """What the coordinator applies. Block momentum is Nesterov's rule, on the replicas' mean change."""
         if self.local_steps == 1:
             return self.optimiser
@@ -74,7 +71,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class State:
-    """The weights and the slots of the coordinator's rule, after `step` steps of this run."""
+    """The weights and the slots of the coordinator's optimiser, after `step` steps of this run."""
 
     step: int
     weights: Floats

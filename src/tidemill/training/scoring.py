@@ -11,14 +11,15 @@ import numpy as np
 
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Forward
-from tidemill.samples.blocks import Blocks, Indices, Part
+from tidemill.mapper import Mapper
+from tidemill.samples.blocks import Blocks, Indices, Portion
 from tidemill.samples.encoding import SegmentReader
-from tidemill.samples.ingest import Mapper
 from tidemill.samples.schema import Schema
 from tidemill.samples.segments import Segment, Side
 from tidemill.store.objects import Store
 from tidemill.training.metrics import Scored
-from tidemill.training.plan import Engine, Floats
+from tidemill.training.plan import Engine
+from tidemill.versions.snapshot import Floats
 
 _MOST_ROWS = 20_000
 _MOST_OUTPUTS = 4_000_000
@@ -31,15 +32,15 @@ Sample = list[list[_Pick]]
 """The rows to score, task by task."""
 
 
-def draw(parts: Sequence[Part], schema: Schema, seed: int) -> Sample:
-    blocks = Blocks(parts)
+def draw(portions: Sequence[Portion], schema: Schema, seed: int) -> Sample:
+    blocks = Blocks(portions)
     most = min(_MOST_ROWS, max(_MOST_OUTPUTS // schema.outputs, 1))
     pieces = blocks.sample(np.arange(len(blocks.rows)), most, np.random.default_rng(seed))
     step, sample = max(_TASK_VALUES // schema.features, 1), []
     for start in range(0, pieces.rows, step):
         task = pieces.cut(start, min(start + step, pieces.rows))
         located = ((*blocks.locate(block), picked) for block, picked in task)
-        sample.append([(part.segment, part.side, chunk, picked) for part, chunk, picked in located])
+        sample.append([(portion.segment, portion.side, chunk, picked) for portion, chunk, picked in located])
     return sample
 
 

@@ -14,9 +14,10 @@ import numpy as np
 from tidemill.graph.objective import Gradient
 from tidemill.training.feed import Feed
 from tidemill.training.links import Link, on_device
-from tidemill.training.plan import Floats, Leg, Plan, State
+from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.replica import Replica
 from tidemill.training.shards import additions, subtrees
+from tidemill.versions.snapshot import Floats
 from tidemill_kernels import Array
 
 _NOISE = 2
@@ -29,7 +30,7 @@ class Trainer:
         self.backend = backend = plan.engine.backend()
         self.feed = Feed(plan, shards, backend)
         self._weights = self._vector()
-        self._slots = tuple(self._vector() for _ in plan.rule.slots)
+        self._slots = tuple(self._vector() for _ in plan.outer_optimiser.slots)
         self._tree = range(plan.diet.shards)
         self._nodes = list(subtrees(self._tree, shards))
         self._sums: dict[int, Array] = {}
@@ -100,13 +101,10 @@ class Trainer:
 
     def _update(self, total: Array, rows: int, step: int, scale: float) -> None:
         plan = self.plan
-        if self._replicas:
-            plan.rule.update(self.backend, plan.network, self._weights, self._slots, total, rows, 1.0, step)
-        else:
-            rate, age = scale * plan.schedule.rate(step), plan.earlier_steps + step
-            plan.optimiser.update(
-                self.backend, plan.network, self._weights, self._slots, total, rows, rate, age
-            )
+        rate, age = 1.0 if self._replicas else scale * plan.schedule.rate(step), plan.earlier_steps + step
+        plan.outer_optimiser.update(
+            self.backend, plan.network, self._weights, self._slots, total, rows, rate, age
+        )
 
     def _rounds(self, leg: Leg) -> Iterator[int]:
         """Fill the sums of this worker's subtrees for each round, and yield what their total is divided by."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tidemill.errors import InputError
 from tidemill.nn.files import encode
-from tidemill.versions.predictions import whole_or_absent
+from tidemill.outputs import whole_or_absent
 
 if TYPE_CHECKING:
     from tidemill.versions.model import Model

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,10 +20,19 @@ def same_architecture(network: Network, parent: Snapshot) -> bool:
     arrays = parent.network.unpack(parent.weights)
     if _shapes(network.unpack(np.zeros(network.size, np.float32))) != _shapes(arrays):
         return False
-    backend = Backend()
-    x = np.random.default_rng(0).standard_normal((_PROBE_ROWS, parent.schema.features), np.float32)
+    return keeps_outputs(network, network.pack(arrays), parent)
+
+
+def keeps_outputs(network: Network, weights: Floats, parent: Snapshot) -> bool:
+    """Whether the parent's outputs come out as they did while any new inputs are zero.
+
+    They don't where new inputs land in the middle of a layer's, as behind a skip connection.
+    """
+    backend, features = Backend(), parent.schema.features
+    x = np.random.default_rng(0).standard_normal((_PROBE_ROWS, features), np.float32)
+    padded = np.pad(x, [(0, 0), (0, math.prod(network.input_shape) - features)])
     with backend.session():
-        ours = Forward(network, backend, network.pack(arrays))(x)
+        ours = Forward(network, backend, weights)(padded)[:, : parent.network.outputs]
         theirs = Forward(parent.network, backend, parent.weights)(x)
     return bool(np.allclose(ours, theirs, rtol=1e-3, atol=1e-4, equal_nan=True))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from tidemill.graph.objective import Forward
 from tidemill.store.objects import Store
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot, read_snapshot
+from tidemill_kernels import Device, Kernels
 
 
 class Model:
@@ -27,7 +28,7 @@ class Model:
         self.network, self.weights = snapshot.network, snapshot.weights
         self._backend = backend
         self._forward = Forward(self.network, backend, backend.upload(self.weights))
-        # The compiled plan's buffers serve one caller at a time.
+        # A session limits BLAS's threads for the whole process, and two that overlap would never undo that.
         self._turn = threading.Lock()
 
     def __repr__(self) -> str:
@@ -70,8 +71,8 @@ def load(
     where: str | Path,
     version: int | None = None,
     *,
-    device: Literal["cpu", "cuda"] = "cpu",
-    kernels: Literal["fused", "reference"] = "reference",
+    device: Device = "cpu",
+    kernels: Kernels = "reference",
 ) -> Model:
     """A version from a store, or from a config's store; the live one by default.
 

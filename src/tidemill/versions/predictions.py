@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidemill.errors import InputError
+from tidemill.outputs import whole_or_absent
 from tidemill.readers.sources import Source
 from tidemill.readers.spelling import spreadsheet_text
-from tidemill.samples.encoding import Encoded, FileStream
-
-if TYPE_CHECKING:
-    from tidemill.versions.model import Model
+from tidemill.samples.file_stream import Encoded, FileStream
+from tidemill.versions.model import Model, log_softmax
 
 
 def write_predictions(model: Model, source: Source, output: Path) -> int:
@@ -53,11 +48,8 @@ def write_predictions(model: Model, source: Source, output: Path) -> int:
 def _predictions(model: Model, classes: pa.Array, batch: Encoded) -> list[pa.Array]:
     outputs = model.outputs(batch.x)
     if len(classes):
-        odds = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-        columns = [
-            classes.take(outputs.argmax(axis=1)),
-            *map(pa.array, (odds / odds.sum(axis=1, keepdims=True)).T),
-        ]
+        chances = np.exp(log_softmax(outputs)).astype(np.float32)
+        columns = [classes.take(outputs.argmax(axis=1)), *map(pa.array, chances.T)]
     else:
         columns = [pa.array(values) for values in model.schema.decode_targets(outputs).T]
     columns = [column.cast(pa.string()) for column in columns]
@@ -72,29 +64,3 @@ def _fields(texts: Sequence[str]) -> pa.Array:
     fields = pa.array([spreadsheet_text(text) for text in texts], pa.string())
     in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(fields, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(fields, r'[",;\t\r\n]'), in_quotes, fields)
-
-
-@contextmanager
-def whole_or_absent(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes its name only once it is complete."""
-    try:
-        if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
-            with path.open("wb") as file:
-                yield file
-            return
-        path = path.resolve()
-        draft = path.with_name(f".{uuid.uuid4().hex}.part")
-        try:
-            with draft.open("xb") as file:
-                if path.exists():
-                    draft.chmod(path.stat().st_mode)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"Could not write {path}: {error.strerror}.") from error
