@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import tidemill
-from tests.project import QUICK, ROOT, Listener, Project, blobs, unshared
+from tests.project import COMMAND, QUICK, ROOT, Listener, Project, blobs, unshared
 from tidemill.errors import DamageError
 from tidemill.pipeline import overview
 from tidemill.pipeline.pruning import prune
@@ -135,6 +135,22 @@ def test_a_full_disk_loses_nothing_committed(project, history):
         "checkpoints",
     }
     assert weights == history[1]
+
+
+PRUNING_A_FULL_DISK = """
+mkdir disk && mount -t tmpfs -o size=2m tmpfs disk && cp -r job.store disk/
+cat /dev/zero > disk/ballast 2> /dev/null
+"$@" prune disk/job.store --keep 0 --json && "$@" predict disk/job.store incoming/0.csv -o out.csv > /dev/null
+"""
+
+
+def test_prune_frees_a_disk_that_has_no_byte_left(project):
+    for number in range(2):
+        project.deliver(f"{number}.csv", blobs(300, number))
+        project.train()
+    command = [*unshared("mount"), "sh", "-c", PRUNING_A_FULL_DISK, "sh", *COMMAND]
+    done = subprocess.run(command, cwd=project.folder, stdout=subprocess.PIPE, check=True)
+    assert list(json.loads(done.stdout)["groups"]) == [project.ledger().versions[1].snapshot]
 
 
 def flip(path):

@@ -10,6 +10,7 @@ from tidemill.config.settings import Config
 from tidemill.errors import PassingError
 from tidemill.pipeline.judging import Judgement
 from tidemill.pipeline.planning import Job
+from tidemill.store import reserve
 from tidemill.store.log import Entry
 from tidemill.training.checkpoints import folder_of
 from tidemill.training.course import Fit
@@ -65,6 +66,7 @@ def commit_version(
             "version. Run again to train on whatever is still new."
         )
     store.delete(each.key for each in store.list(folder_of(live)))
+    reserve.keep(store)
     return ledger.versions[number]
 
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from tidemill.errors import PassingError
+from tidemill.store import reserve
 from tidemill.store.groups import own_objects
 from tidemill.store.log import Entry
 from tidemill.store.markers import is_running
@@ -44,10 +46,15 @@ def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
         return {"prune": unannounced} if unannounced and not dry_run else None
 
     ledger.refresh()
-    ledger.commit(entry)
+    try:
+        ledger.commit(entry)
+    except PassingError:
+        reserve.release(store)
+        ledger.commit(entry)
     if not dry_run:
         store.delete(each.key for name in doomed for each in groups[name])
         store.delete(marker.key for marker in markers if marker not in running)
+        reserve.keep(store)
     return {name: sum(each.size for each in groups[name]) for name in doomed}
 
 
