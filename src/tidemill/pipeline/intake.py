@@ -186,6 +186,7 @@ class Reception:
             rows=ingested.rows,
             labels=ingested.labels,
             bad_rows_key=ingested.bad_rows_key,
+            holdout=self._config.data.holdout,
         )
         entry: Entry = {"delivery": delivery.to_json(), "retire": wanted.retires}
         if not written:

@@ -9,17 +9,16 @@ from typing import Any
 from tidemill.config.data import DataConfig
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
+from tidemill.pipeline.exams import set_exam
 from tidemill.pipeline.planning import Job
 from tidemill.pipeline.site import Site
+from tidemill.progress import Progress
 from tidemill.readers.sources import find
-from tidemill.samples.blocks import count_rows, portions_of
-from tidemill.samples.deliveries import Delivery, segments_of
 from tidemill.samples.drift import drift
 from tidemill.samples.file_stream import FileStream
-from tidemill.samples.segments import Side
 from tidemill.training import gate
 from tidemill.training.metrics import Scored, summarise
-from tidemill.training.scoring import Sample, Scorer, draw
+from tidemill.training.scoring import Sample, Scorer
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
 
@@ -39,21 +38,19 @@ class Judgement:
 
 
 class Judge:
-    def __init__(self, config: Config, ledger: Ledger, job: Job, site: Site) -> None:
-        self._config, self._ledger, self._job, self._site = config, ledger, job, site
-        learned = ledger.learned(job.parent)
-        known = [each for each in ledger.usable() if each.number in learned]
-        self._holdout = self._draw([*known, *job.deliveries], *job.held_out)
+    def __init__(self, config: Config, ledger: Ledger, job: Job, site: Site, progress: Progress) -> None:
+        self._config, self._job, self._site = config, job, site
+        self._exam = set_exam(ledger, job, config.seed, site.pool, progress)
 
     def check(self, weights: Floats) -> dict[str, Any]:
         """The metrics of some weights on the holdout of all that they learn from."""
         return summarise(self._job.plan.schema, [self._on_holdout(weights)])
 
     def judge(self, weights: Floats, live: Snapshot | None) -> Judgement:
-        plan, pool = self._job.plan, self._site.pool
+        plan, pool, exam = self._job.plan, self._site.pool, self._exam
         scored = self._on_holdout(weights)
         metrics = summarise(plan.schema, [scored])
-        metrics["on"] = "holdout" if self._job.held_out == ("holdout",) else "training rows"
+        metrics["on"] = "holdout" if exam.is_unseen else "training rows"
         if self._config.data.test:
             (metrics["test"],) = pool(
                 "evaluate", partial(_score_tests, self._scorer(weights)), [self._config.data]
@@ -67,38 +64,18 @@ class Judge:
 
         candidate = self._scorer(weights)
         incumbent = Scorer(plan.store, live.schema, live.network, live.weights, plan.engine)
-        new, recent, older = self._new_recent_and_older()
 
-        def pair(deliveries: list[Delivery]) -> gate.Pair | None:
-            sample = self._draw(deliveries, *self._job.held_out)
+        def pair(sample: Sample) -> gate.Pair | None:
             return gate.Pair(candidate.score(sample, pool), incumbent.score(sample, pool)) if sample else None
 
-        delivered = incumbent.score(self._draw(new, "train", "holdout"), pool) if new else None
-        verdict = gate.judge(pair(new), pair(recent), pair(older), delivered)
+        delivered = incumbent.score(exam.delivered, pool) if exam.delivered else None
+        verdict = gate.judge(pair(exam.new), pair(exam.recent), pair(exam.older), delivered)
         comparisons = {name: asdict(each) for name, each in verdict.comparisons.items()}
-        drifted = drift(live.schema, segments_of(new), plan.store) if new and self._job.parent else []
+        drifted = drift(live.schema, exam.arrived, plan.store) if exam.arrived and self._job.parent else []
         return Judgement(verdict.reason, metrics, comparisons, list(drifted), residuals)
 
-    def _new_recent_and_older(self) -> tuple[list[Delivery], list[Delivery], list[Delivery]]:
-        """Recent are the files of the latest versions, as far back as it takes to have enough held-out rows."""
-        ledger = self._ledger
-        recent: list[Delivery] = []
-        older: list[Delivery] = []
-        rows = 0
-        for version in ledger.lineage(ledger.live):
-            kept = [ledger.deliveries[each] for each in version.deliveries if each not in ledger.retired]
-            (recent if rows < gate.RECENT_ROWS else older).extend(kept)
-            rows += count_rows(portions_of(segments_of(kept), *self._job.held_out))
-        learned = ledger.learned(ledger.live)
-        new = [each for each in self._job.deliveries if each.rows and each.number not in learned]
-        return new, recent, older
-
-    def _draw(self, deliveries: list[Delivery], *sides: Side) -> Sample:
-        segments = segments_of(sorted(deliveries, key=lambda each: each.digest))
-        return draw(portions_of(segments, *sides), self._job.plan.schema, self._config.seed)
-
     def _on_holdout(self, weights: Floats) -> Scored:
-        return self._scorer(weights).score(self._holdout, self._site.pool)
+        return self._scorer(weights).score(self._exam.holdout, self._site.pool)
 
     def _scorer(self, weights: Floats) -> Scorer:
         plan = self._job.plan

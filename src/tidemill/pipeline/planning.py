@@ -29,7 +29,7 @@ from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
 
 # Fewer distinct held-out rows than this measure nothing, and the model can't spare them.
-_FEWEST_HELD_OUT = 30
+FEWEST_HELD_OUT = 30
 _CHANGED = (
     "The config's model is not the live version's. Run `tidemill train --fresh` to train it on all stored "
     "data (the history is kept), or put the [model] table back."
@@ -143,7 +143,7 @@ def _can_spare_holdout(segments: Sequence[Segment]) -> bool:
     distinct = [segment.distinct_holdout for segment in segments]
     # A handful of rows, much repeated, would be counted again in every segment.
     repeated = sum(segment.holdout_rows for segment in segments) > 2 * sum(distinct)
-    return (max if repeated else sum)(distinct) >= _FEWEST_HELD_OUT
+    return (max if repeated else sum)(distinct) >= FEWEST_HELD_OUT
 
 
 def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.Module, Network]:

@@ -96,7 +96,7 @@ def _ingest(
 def _make_version(config: Config, ledger: Ledger, site: Site, progress: Progress, fresh: bool) -> Outcome:
     live = read_snapshot(ledger.store, ledger.version(None).snapshot) if ledger.live else None
     job, checkpoints = progress.stage("plan", lambda: _plan(config, ledger, site, progress, live, fresh))
-    judge = Judge(config, ledger, job, site)
+    judge = Judge(config, ledger, job, site, progress)
     fitted, effort = progress.stage("fit", lambda: _fit(job, judge, checkpoints, site, progress))
     judgement = progress.stage("judge", lambda: judge.judge(fitted.state.weights, live))
     for column, change in judgement.drift:

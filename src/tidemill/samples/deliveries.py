@@ -33,6 +33,7 @@ class Delivery:
     rows: int
     labels: tuple[str, ...]
     bad_rows_key: str | None
+    holdout: float | None = None  # the share that was asked for
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "segments": [segment.to_json() for segment in self.segments]}

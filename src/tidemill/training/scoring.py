@@ -27,8 +27,8 @@ _MOST_OUTPUTS = 4_000_000
 _TASK_VALUES = 2_000_000
 _TASKS_KEPT = 4
 
-_Pick = tuple[Segment, Side, int, slice | Indices]
-Sample = list[list[_Pick]]
+Pick = tuple[Segment, Side, int, slice | Indices]
+Sample = list[list[Pick]]
 """The rows to score, task by task."""
 
 
@@ -42,6 +42,14 @@ def draw(portions: Sequence[Portion], schema: Schema, seed: int) -> Sample:
         located = ((*blocks.locate(block), picked) for block, picked in task)
         sample.append([(portion.segment, portion.side, chunk, picked) for portion, chunk, picked in located])
     return sample
+
+
+def rows_in(sample: Sample) -> int:
+    return sum(
+        rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        for task in sample
+        for *_, rows in task
+    )
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,7 @@ class Scorer:
             return Forward(self.network, backend, backend.upload(self.weights))(x)
 
 
-def _score(scorer: Scorer, picks: list[_Pick]) -> tuple[Floats, Floats]:
+def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats]:
     x, y = _rows(pickle.dumps((scorer.store, scorer.schema, picks)))
     return scorer.outputs(x), y
 

@@ -33,6 +33,8 @@ class Ledger:
         self.versions: dict[int, Version] = {}
         self.live: int | None = None
         self.columns: dict[str, Any] | None = None
+        self.read_as: dict[int, dict[str, Any]] = {}
+        """The columns under which each delivery was stored."""
         self.fingerprints: dict[str, str] = {}
         """Each location as it was when last read."""
         self.retired: set[int] = set()
@@ -94,14 +96,15 @@ class Ledger:
     def _apply(self, entry: Entry) -> None:
         """An entry's members are independent changes, which take effect together."""
         self.length += 1
+        self.columns = entry.get("columns", self.columns)
         if "delivery" in entry:
             delivery = Delivery.from_json(entry["delivery"])
             self.deliveries[delivery.number] = delivery
+            self.read_as[delivery.number] = self.columns or {}
         if "version" in entry:
             version = Version(**entry["version"], time=entry["time"])
             self.versions[version.number] = version
         self.live = entry.get("live", self.live)
-        self.columns = entry.get("columns", self.columns)
         self.fingerprints |= entry.get("fingerprints", {})
         self.retired.update(entry.get("retire", ()))
         self.pruned.update(entry.get("prune", ()))
