@@ -30,9 +30,9 @@ def _epochs(workload: Workload, steps: int) -> Sequence[object]:
         for _ in range(epochs):
             started = time.perf_counter()
             state, _ = trainer.coordinate(
-                Leg(state.step, state.step + job.plan.diet.steps_per_epoch), state, []
+                Leg(state.step, state.step + job.plan.sampling.steps_per_epoch), state, []
             )
-            rates.append(job.plan.diet.rows / (time.perf_counter() - started))
+            rates.append(job.plan.sampling.rows / (time.perf_counter() - started))
     early, late = rates[1 : 1 + COMPARED_EPOCHS], rates[-COMPARED_EPOCHS:]
     still = f"{np.mean(state.slots[0] == 0):.1%}"
     return (

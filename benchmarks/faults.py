@@ -13,7 +13,6 @@ import psutil
 from benchmarks.figures import against, print_table
 from benchmarks.project import Legs, cluster_of, project_for
 from benchmarks.workloads import WORKLOADS
-from tidemill.training import course
 
 WORKLOAD = WORKLOADS["B"]
 # The signal, the rank of the worker that gets it, and the most seconds aimed at.
@@ -70,6 +69,6 @@ def memory(legs: int = 2000) -> None:
             if done % (legs // 5) == 0:
                 rows.append((f"{done:,}", *(f"{each.memory_info().rss / 1e6:.1f}" for each in processes)))
 
-        with patch.object(course, "_round_up", lambda *_: 1):
+        with patch.object(loop, "_round_up", lambda *_: 1):
             project.train_on(access, {"training.epochs": legs // 10, "training.shards": 2}, Legs(after_leg))
     print_table("Megabytes in a long run", ("Legs", "Driver and scheduler", "Worker", "Worker"), rows)

@@ -20,11 +20,11 @@ from tidemill.cluster.connection import connect
 from tidemill.cluster.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.config.loading import load_config
+from tidemill.engine import Engine
 from tidemill.pipeline import runs
-from tidemill.pipeline.planning import Job, make_job
+from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
 from tidemill.store.objects import Store
-from tidemill.training.plan import Engine
 from tidemill.versions.ledger import Ledger
 
 TWO_CORES = sorted(os.sched_getaffinity(0))[-2:]
@@ -114,10 +114,10 @@ class Project:
     def ledger(self) -> Ledger:
         return Ledger(Store(str(self.folder / "job.store")))
 
-    def job(self, settings: Mapping[str, object]) -> Job:
+    def job(self, settings: Mapping[str, object]) -> PlannedRun:
         """The plan of a first training."""
         config, ledger = load_config(self.folder / "job.toml", settings), self.ledger()
-        return make_job(config, ledger, None, ledger.pending(), Engine())
+        return plan_run(config, ledger, None, ledger.pending(), Engine())
 
     def loss(self, run: Run) -> float:
         """The mean over all rows."""

@@ -12,9 +12,9 @@ from benchmarks.figures import print_table
 from benchmarks.project import Legs, cluster_of, project_for
 from benchmarks.workloads import WORKLOADS, Workload
 from tidemill.cluster import shared_memory
-from tidemill.training import course
+from tidemill.engine import Engine
+from tidemill.training import loop
 from tidemill.training.feed import Feed
-from tidemill.training.plan import Engine
 
 RUN_FLOPS = 3e11
 TINY_STEPS = 1500
@@ -57,7 +57,7 @@ def _leg(workers: int) -> Sequence[object]:
     with (
         project_for(workload, 10 * workload.batch_size) as project,
         cluster_of(workers) as (access, _),
-        patch.object(course, "_round_up", lambda *_: 1),
+        patch.object(loop, "_round_up", lambda *_: 1),
     ):
         legs = Legs(lambda _: ends.append(time.perf_counter()))
         project.train_on(access, {"training.epochs": 10, "training.shards": workers}, legs)
@@ -69,7 +69,7 @@ def _reading(workload: Workload) -> Sequence[object]:
         plan = project.job({"training.shards": 1}).plan
         feed = Feed(replace(plan, engine=Engine(cache_bytes=0)), range(1), plan.engine.backend())
         started = time.perf_counter()
-        for _ in feed.batches(0, plan.diet.steps_per_epoch):
+        for _ in feed.batches(0, plan.sampling.steps_per_epoch):
             pass
         rate = feed.rows_read / (time.perf_counter() - started)
     return workload.name, f"{rate:,.0f}", f"{rate * 4 * workload.features / 1e6:,.0f}"

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tidemill.pipeline.intake import Intake
+    from tidemill.pipeline.ingesting import IngestReport
     from tidemill.pipeline.runs import Outcome
 
 _WORST_CLASSES = 5
@@ -67,7 +67,7 @@ def outcome_lines(outcome: Outcome) -> list[str]:
     ]
 
 
-def intake_line(intake: Intake) -> str:
+def intake_line(intake: IngestReport) -> str:
     return f"{intake.new_rows:,} new rows." if intake.new_rows else "Nothing new."
 
 

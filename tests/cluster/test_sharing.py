@@ -9,7 +9,7 @@ import pytest
 from tests.cluster.faults import JOB, MIDDLE, ROWS, wait_until
 from tests.project import Listener, blobs
 from tidemill.cluster import legs
-from tidemill.training import course
+from tidemill.training import loop
 
 
 def leftovers(client):
@@ -32,7 +32,7 @@ def test_each_worker_reads_about_its_share_of_a_large_data_set(job):
 
 
 def test_runs_that_share_the_workers_take_turns_without_deadlock(job, undisturbed, monkeypatch):
-    monkeypatch.setattr(course, "_FEWEST_LEGS", 30)
+    monkeypatch.setattr(loop, "_FEWEST_LEGS", 30)
     projects, together, order = [job.sibling(name) for name in "abc"], Barrier(3, timeout=120), []
 
     def train(project):

@@ -13,7 +13,7 @@ from tests.project import COMMAND, blobs, csv
 from tidemill.training.checkpoints import interrupted
 from tidemill_flows.services.home import Home
 
-STAGES = ["ingest", "plan", "fit", "judge", "commit", "report"]
+STAGES = ["ingest", "plan", "fit", "evaluate", "commit", "report"]
 
 
 @pytest.fixture(scope="module")

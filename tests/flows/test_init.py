@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.samples.storing import Shelf
+from tests.data.storing import Shelf
 from tidemill.config.loading import load_config
 from tidemill.errors import InputError
 from tidemill_flows.cli import init

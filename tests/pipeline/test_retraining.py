@@ -5,8 +5,8 @@ import pytest
 
 import tidemill
 from tests.project import QUICK, blobs, csv
-from tidemill.pipeline.planning import make_job
-from tidemill.training.plan import Engine
+from tidemill.engine import Engine
+from tidemill.pipeline.planning import plan_run
 from tidemill.versions.snapshot import read_snapshot
 
 SMALL = {"model.hidden": [16]}
@@ -37,7 +37,7 @@ def next_job(project, settings):
     project.ingest()
     ledger = project.ledger()
     live = read_snapshot(project.store, ledger.version(None).snapshot)
-    return live, make_job(project.config(settings), ledger, live, ledger.pending(), Engine())
+    return live, plan_run(project.config(settings), ledger, live, ledger.pending(), Engine())
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tidemill.config.cluster import ClusterConfig
 from tidemill.config.loading import load_config
 from tidemill.errors import InputError, TidemillError
 from tidemill.pipeline import runs
-from tidemill.pipeline.site import Site
+from tidemill.pipeline.context import RunContext
 from tidemill.progress import Progress
 from tidemill_flows.regions import regions_of, write_regions
 
@@ -25,7 +25,7 @@ def test_a_second_file_continues_from_the_live_version_and_nothing_new_starts_no
     assert (first.outcome, first.version, first.parent, first.new_rows) == ("promoted", 1, None, 1000)
     assert (second.outcome, second.version, second.parent, second.new_rows) == ("promoted", 2, 1, 500)
     assert first.replayed_rows == 0 < second.replayed_rows < 500
-    monkeypatch.delattr(Site, "pool")
+    monkeypatch.delattr(RunContext, "pool")
     third = project.train()
     assert (third.outcome, third.version, third.weights_sha256) == ("nothing-new", 2, second.weights_sha256)
     assert len(project.ledger().versions) == 2

@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from tests.samples.storing import Shelf, in_order, table
+from tests.data.storing import Shelf, in_order, table
 from tidemill.readers import limits
 
 ROWS = [(n + 0.5, 10 - n, "ab"[n % 2]) for n in range(12)]

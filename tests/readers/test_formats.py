@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from tests.samples.storing import Shelf, in_order, table
+from tests.data.storing import Shelf, in_order, table
 from tidemill.readers import limits
-from tidemill.readers.formats import can_grow
+from tidemill.readers.formats.detection import can_grow
 
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 3, 32, 32), dtype=np.uint8)
 LABELS = np.array([0, 3, 9, 3, 0, 9], np.uint8)

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.fleet import BUCKET, Fleet
+from tests.data.storing import Shelf, table
 from tests.project import in_process
-from tests.samples.storing import Shelf, table
+from tidemill.data.ingest.files import ingest_file
 from tidemill.errors import InputError
 from tidemill.readers import limits
-from tidemill.readers.sources import find, stat
-from tidemill.samples.ingest import ingest_file
+from tidemill.readers.sources.files import find, stat
 from tidemill.store.objects import Store
 
 CONTENT = table(*((n + 0.5, "ab"[n % 2]) for n in range(200))).encode()

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from tests.samples.storing import Shelf, in_order
-from tidemill.readers import delimited, limits
+from tests.data.storing import Shelf, in_order
+from tidemill.readers import limits
+from tidemill.readers.text import delimited
 
 WORDS = ["red", "green", "Zürich", "東京", "#hash", "o'clock"]
 AWKWARD = ["a, b", "c;d", "e|f", 'say "hi"', '5" pipe', "two\nlines", 'x\n1,2,"3"\n4', "two words"]

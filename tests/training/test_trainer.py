@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from tests.project import blobs
-from tidemill.pipeline.planning import make_job
-from tidemill.samples.encoding import SegmentReader
-from tidemill.training.plan import Engine, Leg
+from tidemill.data.features.encoding import SegmentReader
+from tidemill.engine import Engine
+from tidemill.pipeline.planning import plan_run
+from tidemill.training.plan import Leg
 from tidemill.training.shards import assign
 from tidemill.training.trainer import Trainer
 
@@ -32,12 +33,12 @@ def job_of(project, settings, rows=403, engine=Engine()):  # noqa: B008
     project.deliver("a.csv", blobs(rows, 0))
     project.ingest()
     ledger = project.ledger()
-    return make_job(project.config(settings), ledger, None, ledger.pending(), engine)
+    return plan_run(project.config(settings), ledger, None, ledger.pending(), engine)
 
 
 def run(job, stops, workers=1):
     """The state after legs that end at `stops`."""
-    head, *others = (Trainer(job.plan, shards) for shards in assign(job.plan.diet.shards, workers))
+    head, *others = (Trainer(job.plan, shards) for shards in assign(job.plan.sampling.shards, workers))
     state = job.start
     with ThreadPoolExecutor(8) as threads:
         for stop in stops:
@@ -53,7 +54,9 @@ def run(job, stops, workers=1):
 def whole_gradient(job, weights):
     """The mean gradient of a linear classifier's cross-entropy over all training rows, in float64."""
     plan = job.plan
-    read = [SegmentReader(plan.store, part.segment, plan.schema).read(part.side, 0) for part in plan.diet.new]
+    read = [
+        SegmentReader(plan.store, part.segment, plan.schema).read(part.side, 0) for part in plan.sampling.new
+    ]
     x, y = map(np.concatenate, zip(*read, strict=True))
     (weight_key, weight), (bias_key, bias) = plan.network.unpack(weights).items()
     exp = np.exp(x.astype(np.float64) @ weight.T + bias)
@@ -112,8 +115,8 @@ def test_the_weights_depend_on_neither_the_workers_nor_the_ends_of_legs(project,
 
 def test_streamed_samples_give_the_weights_of_cached_ones(project):
     job = job_of(project, LINEAR | {"training.batch_size": 50, "training.shards": 2}, rows=3000)
-    # Blocks of four rows make this a data set of many buffers.
-    (part,) = job.plan.diet.new
+    # Chunks of four rows make this a data set of many buffers.
+    (part,) = job.plan.sampling.new
     small = replace(part, segment=replace(part.segment, chunk_rows=4))
     x, y = SegmentReader(job.plan.store, part.segment, job.plan.schema).read("train", 0)
 
@@ -127,7 +130,7 @@ def test_streamed_samples_give_the_weights_of_cached_ones(project):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(SegmentReader, "read", read)
         for cache_bytes in (0, 2**30):
-            plan = replace(job.plan, diet=replace(job.plan.diet, new=(small,)))
+            plan = replace(job.plan, sampling=replace(job.plan.sampling, new=(small,)))
             plan = replace(plan, engine=Engine(cache_bytes=cache_bytes))
             assert (len(Trainer(plan, range(2)).feed.x) < part.rows) == (cache_bytes == 0)
             results.append(run(replace(job, plan=plan), [7, 61, 150]).weights)

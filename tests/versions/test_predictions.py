@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.samples.storing import Shelf, table
+from tests.data.storing import Shelf, table
 from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.versions.predictions import write_predictions

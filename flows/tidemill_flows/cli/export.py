@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from tidemill.versions.export import export
+from tidemill.export.files import export
 from tidemill.versions.model import load
 from tidemill_flows.cli.terminal import show
 

@@ -9,7 +9,7 @@ from tidemill.config.loading import load_config
 from tidemill.config.locations import absolute
 from tidemill.errors import InputError
 from tidemill.pipeline import runs
-from tidemill.pipeline.intake import Intake
+from tidemill.pipeline.ingesting import IngestReport
 from tidemill_flows.cli.inputs import overrides
 from tidemill_flows.cli.routing import route
 from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, tell
@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> int:
     config = load_config(arguments.config, overrides(arguments))
     replacing = [absolute(file, Path.cwd()) for file in arguments.replace]
     as_flow, cluster = route(config, arguments)
-    intake: Intake
+    intake: IngestReport
     with TerminalProgress() as progress:
         if as_flow:
             from tidemill_flows.orchestration import foreground, jobs

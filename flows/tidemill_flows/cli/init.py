@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from tidemill.config.data import DataConfig
 from tidemill.config.loading import parse_setting
 from tidemill.config.locations import absolute, is_url, public
+from tidemill.data.ingest.guesses import why_to_ignore
+from tidemill.data.ingest.reading import Reading, plan_reading
 from tidemill.errors import InputError
-from tidemill.readers.sources import find
-from tidemill.samples.guesses import why_to_ignore
-from tidemill.samples.reading import Reading, plan_reading
+from tidemill.readers.sources.files import find
 from tidemill_flows.cli.terminal import show, show_json, show_table, tell
 
 _MOST_COLUMNS_SHOWN = 60

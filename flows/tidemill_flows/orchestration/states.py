@@ -6,7 +6,7 @@ from prefect import State
 from prefect.states import Cancelled, Completed, Failed
 
 from tidemill.errors import TidemillError
-from tidemill.pipeline.intake import Intake
+from tidemill.pipeline.ingesting import IngestReport
 from tidemill.pipeline.runs import Outcome
 from tidemill_flows.wording import intake_line, outcome_lines, plain, refusal_lines
 from tidemill_kernels import DeviceError
@@ -29,7 +29,7 @@ def state_of_outcome(outcome: Outcome) -> State[None]:
     return Failed(message=message) if outcome.refused else Completed(name="Nothing new", message=message)
 
 
-def state_of_intake(intake: Intake) -> State[None]:
+def state_of_intake(intake: IngestReport) -> State[None]:
     message = plain(" ".join([intake_line(intake), *refusal_lines(intake.refused)]))
     if intake.refused:
         return Failed(message=message)

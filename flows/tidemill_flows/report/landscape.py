@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from tidemill.samples.deliveries import segments_of
-from tidemill.samples.encoding import SegmentReader
-from tidemill.samples.segments import Side
+from tidemill.data.features.encoding import SegmentReader
+from tidemill.data.ingest.deliveries import segments_of
+from tidemill.data.segments.segment import Side
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
 from tidemill_flows.report.charts import TALL, WIDTH, Chart, canvas, label

@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 import tidemill_kernels
+from tidemill.evaluation.metrics import headline
 from tidemill.pipeline import overview
-from tidemill.training.metrics import headline
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
 from tidemill.versions.snapshot import read_snapshot

@@ -18,7 +18,7 @@ from tidemill.cluster.errands import Errand
 from tidemill.cluster.flight import Flight, Task, WorkerLostError
 from tidemill.cluster.pool import MOST_ATTEMPTS, Pool, deadly, first_sentence
 from tidemill.errors import PassingError, TidemillError
-from tidemill.training.course import LegResult
+from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.shards import assign
 
@@ -38,7 +38,7 @@ class _SetbackError(Exception):
 
 class DaskCrew:
     def __init__(self, pool: Pool, plan: Plan) -> None:
-        self._pool, self._shards, self._plan = pool, plan.diet.shards, pickle.dumps(plan)
+        self._pool, self._shards, self._plan = pool, plan.sampling.shards, pickle.dumps(plan)
         self._team = legs.Team(secrets.token_hex(8), b"")
         self._members: list[str] = []
         self._seats = ExitStack()

@@ -15,7 +15,7 @@ from distributed import get_worker
 import tidemill
 import tidemill_kernels
 from tidemill.errors import TidemillError
-from tidemill.readers.sources import stat
+from tidemill.readers.sources.files import stat
 from tidemill.store.objects import Store
 
 

@@ -176,7 +176,7 @@ def _warm_up(trainer: Trainer, state: State) -> str:
 
 
 def _room(trainer: Trainer, shards: range) -> tuple[int, int]:
-    return trainer.plan.network.size, len(list(subtrees(range(trainer.plan.diet.shards), shards)))
+    return trainer.plan.network.size, len(list(subtrees(range(trainer.plan.sampling.shards), shards)))
 
 
 def _watch() -> None:

@@ -6,7 +6,7 @@ import logging
 from numba.core.registry import cpu_target
 
 import tidemill.cluster.legs
-import tidemill.training.scoring  # noqa: F401
+import tidemill.evaluation.scoring  # noqa: F401
 import tidemill_kernels.cpu.backend  # noqa: F401
 from tidemill.cluster.fitness import build
 

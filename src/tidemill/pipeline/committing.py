@@ -8,12 +8,12 @@ from typing import Any
 
 from tidemill.config.settings import Config
 from tidemill.errors import PassingError
-from tidemill.pipeline.judging import Judgement
-from tidemill.pipeline.planning import Job
+from tidemill.pipeline.evaluating import Evaluation
+from tidemill.pipeline.planning import PlannedRun
 from tidemill.store import reserve
 from tidemill.store.log import Entry
 from tidemill.training.checkpoints import folder_of
-from tidemill.training.course import Fit
+from tidemill.training.loop import Fit
 from tidemill.versions.ledger import Ledger, Version
 from tidemill.versions.snapshot import Snapshot, write_snapshot
 
@@ -21,35 +21,40 @@ _LIBRARIES = ("tidemill", "numpy", "numba", "pyarrow", "distributed")
 
 
 def commit_version(
-    config: Config, ledger: Ledger, job: Job, fitted: Fit, judgement: Judgement, effort: dict[str, Any]
+    config: Config,
+    ledger: Ledger,
+    planned: PlannedRun,
+    fitted: Fit,
+    evaluation: Evaluation,
+    effort: dict[str, Any],
 ) -> Version:
-    """`ledger` is as the job was planned on. If another run has moved on from there, this one makes no version."""
+    """`ledger` is as the planned was planned on. If another run has moved on from there, this one makes no version."""
     store, live, number = ledger.store, ledger.live, len(ledger.versions) + 1
-    snapshot = _snapshot(config, job, fitted, judgement)
+    snapshot = _snapshot(config, planned, fitted, evaluation)
     name = write_snapshot(store, snapshot)
-    learned = [delivery.number for delivery in job.deliveries]
+    learned = [delivery.number for delivery in planned.deliveries]
     details = {
         **effort,
-        "new_rows": sum(delivery.rows for delivery in job.deliveries),
-        "replayed_rows": job.plan.diet.replayed_rows,
-        "steps": fitted.standing.state.step,
-        "shards": job.plan.diet.shards,
+        "new_rows": sum(delivery.rows for delivery in planned.deliveries),
+        "replayed_rows": planned.plan.sampling.replayed_rows,
+        "steps": fitted.checkpoint.state.step,
+        "shards": planned.plan.sampling.shards,
         "workers": fitted.workers,
-        "device": job.plan.engine.device,
+        "device": planned.plan.engine.device,
         "train_seconds": fitted.seconds,
         "samples_per_second": fitted.rows / fitted.seconds if fitted.seconds else 0.0,
-        "metrics": _without_confusion(judgement.metrics),
-        "gate": judgement.gate,
-        "reason": judgement.reason,
-        "drift": judgement.drift,
+        "metrics": _without_confusion(evaluation.metrics),
+        "gate": evaluation.gate,
+        "reason": evaluation.reason,
+        "drift": evaluation.drift,
         "weights_sha256": snapshot.weights_sha256(),
         "config": config.for_the_record(),
         "libraries": {"python": platform.python_version(), **{each: installed(each) for each in _LIBRARIES}},
     }
-    outcome = "rejected" if judgement.reason else "promoted"
-    record = {"number": number, "parent": job.parent, "outcome": outcome, "snapshot": name}
+    outcome = "rejected" if evaluation.reason else "promoted"
+    record = {"number": number, "parent": planned.parent, "outcome": outcome, "snapshot": name}
     entry: Entry = {"version": {**record, "deliveries": learned, "details": details}}
-    if judgement.reason:
+    if evaluation.reason:
         unproven = sorted(set(learned) - ledger.learned(live))
         entry["hold"] = {"deliveries": unproven, "reason": f"version {number} was rejected"}
     else:
@@ -70,19 +75,19 @@ def commit_version(
     return ledger.versions[number]
 
 
-def _snapshot(config: Config, job: Job, fitted: Fit, judgement: Judgement) -> Snapshot:
-    plan, state = job.plan, fitted.state
+def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Evaluation) -> Snapshot:
+    plan, state = planned.plan, fitted.state
     report = {
-        "losses": fitted.standing.losses,
-        "checks": fitted.standing.checks,
-        "steps_per_epoch": plan.diet.steps_per_epoch,
-        "confusion": judgement.metrics.get("confusion"),
-        "residuals": judgement.residuals,
+        "losses": fitted.checkpoint.losses,
+        "checks": fitted.checkpoint.checks,
+        "steps_per_epoch": plan.sampling.steps_per_epoch,
+        "confusion": evaluation.metrics.get("confusion"),
+        "residuals": evaluation.residuals,
     }
     slots = dict(zip(plan.optimiser.slots, state.slots, strict=True)) if plan.local_steps == 1 else {}
     steps = plan.earlier_steps + state.step
     return Snapshot(
-        plan.schema, config.data, plan.network, state.weights, slots, steps, job.default_hidden, report
+        plan.schema, config.data, plan.network, state.weights, slots, steps, planned.default_hidden, report
     )
 
 

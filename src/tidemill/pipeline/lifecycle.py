@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.config.locations import absolute, public
+from tidemill.data.ingest.deliveries import Delivery
 from tidemill.errors import InputError
-from tidemill.samples.deliveries import Delivery
 from tidemill.store.log import Entry
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import read_snapshot

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from tidemill.samples.deliveries import Delivery
+from tidemill.data.ingest.deliveries import Delivery
 from tidemill.store.groups import own_objects
 from tidemill.store.markers import is_running
 from tidemill.store.notices import read_notices

@@ -10,19 +10,20 @@ import numpy as np
 from tidemill import nn
 from tidemill.config.settings import Config
 from tidemill.config.training import TrainingConfig
+from tidemill.data.columns import Columns
+from tidemill.data.features.fitting import build_schema
+from tidemill.data.features.schema import Schema
+from tidemill.data.ingest.deliveries import Delivery, segments_of
+from tidemill.data.sampling.chunks import count_rows, portions_of
+from tidemill.data.sampling.order import Sampling
+from tidemill.data.segments.segment import Segment, Side
+from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Loss
 from tidemill.nn.optimisers import Optimiser
-from tidemill.samples.blocks import count_rows, portions_of
-from tidemill.samples.columns import Columns
-from tidemill.samples.deliveries import Delivery, segments_of
-from tidemill.samples.fitting import build_schema
-from tidemill.samples.order import Diet
-from tidemill.samples.schema import Schema
-from tidemill.samples.segments import Segment, Side
 from tidemill.training import defaults
-from tidemill.training.plan import Engine, Plan, Schedule, State
+from tidemill.training.plan import Plan, Schedule, State
 from tidemill.training.shards import default_shards
 from tidemill.versions.growth import grow, keeps_outputs, same_architecture
 from tidemill.versions.ledger import Ledger
@@ -37,7 +38,7 @@ _CHANGED = (
 
 
 @dataclass(frozen=True)
-class Job:
+class PlannedRun:
     """A plan with its place in the store. `parent` is None when it starts from fresh weights."""
 
     plan: Plan
@@ -50,9 +51,9 @@ class Job:
     notes: list[str]
 
 
-def make_job(
+def plan_run(
     config: Config, ledger: Ledger, parent: Snapshot | None, deliveries: list[Delivery], engine: Engine
-) -> Job:
+) -> PlannedRun:
     """`parent` is the live version's snapshot, or None for a first or fresh training."""
     training, lineage = config.training, list(ledger.lineage(ledger.live if parent else None))
     learned = ledger.learned(ledger.live) if parent else set()
@@ -97,7 +98,7 @@ def make_job(
         notes.append(f"The batch stays in one shard, on one worker, because {network.mixes_rows}.")
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
     seed = (config.seed, len(lineage))
-    diet = Diet(
+    sampling = Sampling(
         new_portions,
         old_portions if replayed else (),
         replayed,
@@ -120,8 +121,8 @@ def make_job(
         network,
         _loss(training, schema),
         Optimiser(training.optimiser, training.momentum, training.l2, clip_norm),
-        _schedule(training, schema, diet, novelty),
-        diet,
+        _schedule(training, schema, sampling, novelty),
+        sampling,
         engine,
         training.local_steps,
         defaults.block_momentum(shards) if block_momentum is None else block_momentum,
@@ -131,7 +132,9 @@ def make_job(
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
         start = replace(start, slots=_carried_slots(parent, module, network))
     held_out: tuple[Side, ...] = ("holdout",) if spare else sides
-    return Job(plan, start, lineage[0].number if lineage else None, deliveries, held_out, hidden, notes)
+    return PlannedRun(
+        plan, start, lineage[0].number if lineage else None, deliveries, held_out, hidden, notes
+    )
 
 
 def _in_order(deliveries: list[Delivery], training: TrainingConfig) -> list[Segment]:
@@ -168,16 +171,18 @@ def _carried_slots(parent: Snapshot, module: nn.Module, network: Network) -> tup
     )
 
 
-def _schedule(training: TrainingConfig, schema: Schema, diet: Diet, novelty: float | None) -> Schedule:
+def _schedule(
+    training: TrainingConfig, schema: Schema, sampling: Sampling, novelty: float | None
+) -> Schedule:
     """`novelty` is None for a training from scratch."""
     epochs, rate = training.epochs, defaults.learning_rate(training, schema.task)
     if novelty is not None:
         # The holdout can't stop a retraining: its best weights might be the ones that it started from.
-        epochs = epochs or defaults.retraining_epochs(diet.steps_per_epoch, novelty)
+        epochs = epochs or defaults.retraining_epochs(sampling.steps_per_epoch, novelty)
         rate *= defaults.retraining_rate_scale(novelty)
     return Schedule(
         training.learning_rate or rate,
-        epochs and epochs * diet.steps_per_epoch,
+        epochs and epochs * sampling.steps_per_epoch,
         training.schedule == "cosine",
         training.warmup_steps,
     )

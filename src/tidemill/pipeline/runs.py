@@ -1,4 +1,4 @@
-"""A run's stages in their order: ingest, plan, fit, judge, commit. The command and the flow both call this."""
+"""A run's stages in their order: ingest, plan, fit, evaluate, commit. The command and the flow both call this."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ from tidemill.cluster.access import Access
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
 from tidemill.pipeline.committing import commit_version
-from tidemill.pipeline.intake import Intake, Reception
-from tidemill.pipeline.judging import Judge
-from tidemill.pipeline.planning import Job, make_job
-from tidemill.pipeline.site import Site
+from tidemill.pipeline.context import RunContext
+from tidemill.pipeline.evaluating import Evaluator
+from tidemill.pipeline.ingesting import Ingester, IngestReport
+from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
 from tidemill.store.notices import read_notices, write_notices
 from tidemill.store.objects import Store
 from tidemill.training.checkpoints import Checkpoints, interrupted
-from tidemill.training.course import Fit, fit
+from tidemill.training.loop import Fit, fit
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Snapshot, read_snapshot
 
@@ -53,21 +53,21 @@ class Outcome:
 
 
 def ingest(
-    config: Config, progress: Progress, replacing: Sequence[str] = (), standing: Access | None = None
-) -> Intake:
+    config: Config, progress: Progress, replacing: Sequence[str] = (), access: Access | None = None
+) -> IngestReport:
     ledger = Ledger(Store(config.store))
-    with Site(config, progress, standing) as site:
-        return _ingest(config, ledger, site, progress, replacing)
+    with RunContext(config, progress, access) as context:
+        return _ingest(config, ledger, context, progress, replacing)
 
 
-def train(config: Config, progress: Progress, fresh: bool = False, standing: Access | None = None) -> Outcome:
+def train(config: Config, progress: Progress, fresh: bool = False, access: Access | None = None) -> Outcome:
     """Ingest what is new, and train on it: from the live version, unless there is none or `fresh` is set."""
     ledger = Ledger(Store(config.store))
-    with Site(config, progress, standing) as site:
-        intake = _ingest(config, ledger, site, progress)
+    with RunContext(config, progress, access) as context:
+        intake = _ingest(config, ledger, context, progress)
         ledger.refresh()
         if any(each.rows for each in (ledger.usable() if fresh else ledger.pending())):
-            outcome = _make_version(config, ledger, site, progress, fresh)
+            outcome = _make_version(config, ledger, context, progress, fresh)
         else:
             outcome = _nothing_new(ledger)
             if ledger.held():
@@ -79,9 +79,9 @@ def train(config: Config, progress: Progress, fresh: bool = False, standing: Acc
 
 
 def _ingest(
-    config: Config, ledger: Ledger, site: Site, progress: Progress, replacing: Sequence[str] = ()
-) -> Intake:
-    intake = progress.stage("ingest", lambda: Reception(config, ledger, site, progress).take_in(replacing))
+    config: Config, ledger: Ledger, context: RunContext, progress: Progress, replacing: Sequence[str] = ()
+) -> IngestReport:
+    intake = progress.stage("ingest", lambda: Ingester(config, ledger, context, progress).ingest(replacing))
     places = ", ".join(config.for_the_record()["data"]["train"])
     if not any(delivery.rows for delivery in ledger.deliveries.values()) and not intake.waiting:
         if intake.refused:
@@ -93,51 +93,68 @@ def _ingest(
     return intake
 
 
-def _make_version(config: Config, ledger: Ledger, site: Site, progress: Progress, fresh: bool) -> Outcome:
+def _make_version(
+    config: Config, ledger: Ledger, context: RunContext, progress: Progress, fresh: bool
+) -> Outcome:
     live = read_snapshot(ledger.store, ledger.version(None).snapshot) if ledger.live else None
-    job, checkpoints = progress.stage("plan", lambda: _plan(config, ledger, site, progress, live, fresh))
-    judge = Judge(config, ledger, job, site, progress)
-    fitted, effort = progress.stage("fit", lambda: _fit(job, judge, checkpoints, site, progress))
-    judgement = progress.stage("judge", lambda: judge.judge(fitted.state.weights, live))
-    for column, change in judgement.drift:
+    planned, checkpoints = progress.stage(
+        "plan", lambda: _plan(config, ledger, context, progress, live, fresh)
+    )
+    evaluator = Evaluator(config, ledger, planned, context, progress)
+    fitted, effort = progress.stage("fit", lambda: _fit(planned, evaluator, checkpoints, context, progress))
+    evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(fitted.state.weights, live))
+    for column, change in evaluation.drift:
         progress.say(f"Column {column} has drifted: {change}.")
-    effort["recoveries"] = site.pool.recoveries
-    version = progress.stage("commit", lambda: commit_version(config, ledger, job, fitted, judgement, effort))
+    effort["recoveries"] = context.pool.recoveries
+    version = progress.stage(
+        "commit", lambda: commit_version(config, ledger, planned, fitted, evaluation, effort)
+    )
     shown = {key: value for key, value in version.details.items() if key in Outcome.__dataclass_fields__}
     return Outcome(version.outcome, version.number, version.parent, **shown)
 
 
 def _plan(
-    config: Config, ledger: Ledger, site: Site, progress: Progress, live: Snapshot | None, fresh: bool
-) -> tuple[Job, Checkpoints]:
+    config: Config,
+    ledger: Ledger,
+    context: RunContext,
+    progress: Progress,
+    live: Snapshot | None,
+    fresh: bool,
+) -> tuple[PlannedRun, Checkpoints]:
     """An interrupted run is finished first, or files that keep arriving could keep it from ever ending."""
     due = {each.number: each for each in (ledger.usable() if fresh else ledger.pending())}
     unfinished = [numbers for numbers in interrupted(ledger.store, ledger.live) if set(numbers) < due.keys()]
     for numbers in (*unfinished, list(due)):
-        job = make_job(config, ledger, None if fresh else live, [due[each] for each in numbers], site.engine)
-        checkpoints = Checkpoints(job.plan, job.start, ledger.live, numbers)
+        planned = plan_run(
+            config, ledger, None if fresh else live, [due[each] for each in numbers], context.engine
+        )
+        checkpoints = Checkpoints(planned.plan, planned.start, ledger.live, numbers)
         if len(numbers) < len(due) and checkpoints.latest():
             progress.say("Finishing an interrupted run first. The next run takes the files that came since.")
             break
-    diet = job.plan.diet
-    replay = f", {diet.replayed_rows:,} of them replayed" * bool(diet.replayed_rows)
-    origin = f"version {job.parent}" if job.parent else "scratch"
+    sampling = planned.plan.sampling
+    replay = f", {sampling.replayed_rows:,} of them replayed" * bool(sampling.replayed_rows)
+    origin = f"version {planned.parent}" if planned.parent else "scratch"
     progress.say(
-        f"Training {job.plan.network.size:,} weights from {origin} on the "
-        f"{'GPU' if site.engine.device == 'cuda' else 'CPU'}, with {diet.rows:,} rows an epoch{replay}."
+        f"Training {planned.plan.network.size:,} weights from {origin} on the "
+        f"{'GPU' if context.engine.device == 'cuda' else 'CPU'}, with {sampling.rows:,} rows an epoch{replay}."
     )
-    for note in job.notes:
+    for note in planned.notes:
         progress.say(note)
-    return job, checkpoints
+    return planned, checkpoints
 
 
 def _fit(
-    job: Job, judge: Judge, checkpoints: Checkpoints, site: Site, progress: Progress
+    planned: PlannedRun,
+    evaluator: Evaluator,
+    checkpoints: Checkpoints,
+    context: RunContext,
+    progress: Progress,
 ) -> tuple[Fit, dict[str, Any]]:
     from tidemill.cluster.crew import DaskCrew
 
-    with closing(DaskCrew(site.pool, job.plan)) as crew:
-        fitted = fit(job.plan, job.start, crew, judge.check, checkpoints, progress)
+    with closing(DaskCrew(context.pool, planned.plan)) as crew:
+        fitted = fit(planned.plan, planned.start, crew, evaluator.check, checkpoints, progress)
     return fitted, {"machines": sorted(set(crew.machines.values())), "rows_read": crew.rows_read}
 
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import tidemill_kernels
 from tidemill.config.locations import absolute
+from tidemill.data.features.file_stream import FileStream
 from tidemill.errors import InputError
+from tidemill.evaluation.metrics import Scored, summarise
 from tidemill.progress import Progress
-from tidemill.readers.sources import Source, stat
-from tidemill.samples.file_stream import FileStream
-from tidemill.training.metrics import Scored, summarise
+from tidemill.readers.sources.files import Source, stat
 from tidemill.versions.model import Model, load
 from tidemill.versions.predictions import write_predictions
 from tidemill_kernels import Kernels

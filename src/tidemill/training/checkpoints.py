@@ -23,7 +23,7 @@ _MOST_TIME_SPENT = 0.02
 
 
 @dataclass(frozen=True)
-class Standing:
+class Checkpoint:
     """Where a run stands between legs. `best` is the state at the plateau rule's best check."""
 
     state: State
@@ -51,21 +51,21 @@ class Checkpoints:
         self._folder = f"{folder_of(live)}/{_identity(plan, start)}"
         self._due = time.monotonic() + _SHORTEST_INTERVAL
 
-    def latest(self) -> Standing | None:
+    def latest(self) -> Checkpoint | None:
         for name in _groups(self._plan.store, self._folder):
             # A power cut may tear the newest. The one before, or the start, leads to the same weights.
             with suppress(DamageError):
                 return self._read(Group(self._plan.store, name))
         return None
 
-    def offer(self, standing: Standing) -> None:
-        """Keep this standing in place of the last, if that is long enough ago to be worth the time."""
+    def offer(self, checkpoint: Checkpoint) -> None:
+        """Keep this checkpoint in place of the last, if that is long enough ago to be worth the time."""
         started = time.monotonic()
         if started < self._due:
             return
         store, plan = self._plan.store, self._plan
         earlier = store.list(self._folder)
-        states = {"now": standing.state, **({"best": standing.best} if standing.best else {})}
+        states = {"now": checkpoint.state, **({"best": checkpoint.best} if checkpoint.best else {})}
         vectors = {
             f"{which}-{name}": vector
             for which, state in states.items()
@@ -76,9 +76,9 @@ class Checkpoints:
         attributes = {
             "deliveries": self._deliveries,
             "steps": {which: state.step for which, state in states.items()},
-            "plateau": asdict(standing.plateau),
-            "losses": standing.losses,
-            "checks": standing.checks,
+            "plateau": asdict(checkpoint.plateau),
+            "losses": checkpoint.losses,
+            "checks": checkpoint.checks,
         }
         # A second run of the same plan shares the folder, and may clear it at any moment.
         with suppress(FileNotFoundError):
@@ -90,7 +90,7 @@ class Checkpoints:
     def clear(self) -> None:
         self._plan.store.delete(each.key for each in self._plan.store.list(self._folder))
 
-    def _read(self, group: Group) -> Standing:
+    def _read(self, group: Group) -> Checkpoint:
         network, saved = self._plan.network, group.attributes
         states = {}
         for which, step in saved["steps"].items():
@@ -98,7 +98,7 @@ class Checkpoints:
             weights, *slots = (read_vector(group, network, f"{which}-{name}") for name in names)
             states[which] = State(step, weights, tuple(slots))
         losses, checks = (tuple(map(tuple, saved[name])) for name in ("losses", "checks"))
-        return Standing(states["now"], Plateau(**saved["plateau"]), states.get("best"), losses, checks)
+        return Checkpoint(states["now"], Plateau(**saved["plateau"]), states.get("best"), losses, checks)
 
 
 def _groups(store: Store, folder: str) -> list[str]:
@@ -110,6 +110,6 @@ def _groups(store: Store, folder: str) -> list[str]:
 def _identity(plan: Plan, start: State) -> str:
     """A digest of what decides the weights. The store's place and the engine may change before a resume."""
     decisive: list[Any] = [plan.schema.to_json(), plan.network.to_json(), plan.loss, plan.optimiser]
-    decisive += [plan.schedule, plan.diet, plan.local_steps, plan.block_momentum, plan.earlier_steps]
+    decisive += [plan.schedule, plan.sampling, plan.local_steps, plan.block_momentum, plan.earlier_steps]
     text = json.dumps(decisive, default=repr)
     return hashlib.sha256(text.encode() + start.weights.tobytes()).hexdigest()[:16]

@@ -14,9 +14,9 @@ from functools import cache, partial
 import numpy as np
 
 from tidemill.config.locations import is_url
-from tidemill.samples.blocks import Indices, Pieces
-from tidemill.samples.encoding import SegmentReader
-from tidemill.samples.order import RowOrder, Stretch
+from tidemill.data.features.encoding import SegmentReader
+from tidemill.data.sampling.chunks import Indices, Pieces
+from tidemill.data.sampling.order import RowOrder, Stretch
 from tidemill.training.plan import Plan
 from tidemill_kernels import Array, Backend
 
@@ -29,8 +29,8 @@ _Lanes = dict[int, tuple[int, Array]]
 
 class Feed:
     def __init__(self, plan: Plan, shards: range, backend: Backend) -> None:
-        self._diet, self._shards, self._backend = plan.diet, shards, backend
-        self._order = order = RowOrder(plan.diet)
+        self._diet, self._shards, self._backend = plan.sampling, shards, backend
+        self._order = order = RowOrder(plan.sampling)
         self._lanes = sorted({order.lane(shard) for shard in shards})
         self._reader = cache(partial(SegmentReader, plan.store, schema=plan.schema))
         self._map = ThreadPoolExecutor(_BUCKET_READERS).map if is_url(plan.store.location) else map

@@ -6,28 +6,14 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-import tidemill_kernels
+from tidemill.data.features.schema import Schema
+from tidemill.data.sampling.order import Sampling
+from tidemill.engine import Engine
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Loss
 from tidemill.nn.optimisers import Optimiser
-from tidemill.samples.order import Diet
-from tidemill.samples.schema import Schema
 from tidemill.store.objects import Store
 from tidemill.versions.snapshot import Floats
-from tidemill_kernels import Device, Kernels
-
-
-@dataclass(frozen=True)
-class Engine:
-    """Where and with which kernels the workers compute."""
-
-    device: Device = "cpu"
-    kernels: Kernels = "fused"
-    tf32: bool = False
-    cache_bytes: int = 256 * 2**20
-
-    def backend(self) -> tidemill_kernels.Backend:
-        return tidemill_kernels.load(self.device, self.kernels, tf32=self.tf32)
 
 
 @dataclass(frozen=True)
@@ -54,7 +40,7 @@ class Plan:
     loss: Loss
     optimiser: Optimiser
     schedule: Schedule
-    diet: Diet
+    sampling: Sampling
     engine: Engine
     local_steps: int = 1
     block_momentum: float = 0.0

@@ -31,12 +31,12 @@ class Trainer:
         self.feed = Feed(plan, shards, backend)
         self._weights = self._vector()
         self._slots = tuple(self._vector() for _ in plan.outer_optimiser.slots)
-        self._tree = range(plan.diet.shards)
+        self._tree = range(plan.sampling.shards)
         self._nodes = list(subtrees(self._tree, shards))
         self._sums: dict[int, Array] = {}
         self._program = self._allocate()
         self._noise = int(
-            np.random.SeedSequence(plan.diet.seed, spawn_key=[_NOISE]).generate_state(1, "u8")[0]
+            np.random.SeedSequence(plan.sampling.seed, spawn_key=[_NOISE]).generate_state(1, "u8")[0]
         )
         self._replicas = [Replica(plan, backend, self.feed) for _ in shards] if plan.local_steps > 1 else []
         self._gradient = Gradient(plan.network, plan.loss, backend, self._weights)

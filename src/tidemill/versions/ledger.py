@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tidemill.data.ingest.deliveries import Delivery
 from tidemill.errors import InputError, PassingError
-from tidemill.samples.deliveries import Delivery
 from tidemill.store.log import Entry, read_entries, write_entry
 from tidemill.store.objects import Store
 

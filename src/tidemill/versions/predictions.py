@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tidemill.data.features.file_stream import Encoded, FileStream
 from tidemill.errors import InputError
 from tidemill.outputs import whole_or_absent
-from tidemill.readers.sources import Source
+from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import spreadsheet_text
-from tidemill.samples.file_stream import Encoded, FileStream
 from tidemill.versions.model import Model, log_softmax
 
 

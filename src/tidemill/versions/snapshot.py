@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.config.data import DataConfig
+from tidemill.data.features.schema import Schema
 from tidemill.graph.network import Network
-from tidemill.samples.schema import Schema
 from tidemill.store.groups import Group, unique_name, write_group
 from tidemill.store.objects import Store
 

@@ -1,0 +1,1 @@
+"""From raw rows to a net's inputs and targets."""

@@ -1,0 +1,38 @@
+"""A stored segment's rows as a net takes them: float32 inputs and their targets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemill.data.features.schema import Schema
+from tidemill.data.segments.segment import Segment, Side, StoredSegment
+from tidemill.readers.blocks import Coded
+from tidemill.store.objects import Store
+
+
+class SegmentReader:
+    """Reads from any thread. Opening one costs a read, so keep it."""
+
+    def __init__(self, store: Store, segment: Segment, schema: Schema) -> None:
+        self._stored, self._schema = StoredSegment(store, segment), schema
+        self._classes = schema.class_indices(self._stored.labels)
+        self._lookups = schema.encoder.lookups(self._stored.dictionaries)
+        # A run keeps a reader for every segment, and the words of one can take megabytes.
+        self._stored.forget_words(schema.columns.of_kind("category", "ignored"))
+
+    def read(
+        self, side: Side, chunk: int, out: NDArray[np.float32] | None = None
+    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        """x is (rows, features), and is `out` if that is given.
+
+        y is int32 (rows,), with -1 for a class that the schema lacks; or float32 (rows, targets).
+        """
+        batch = self._stored.read(side, chunk)
+        x = self._schema.encoder(batch, self._lookups, out)
+        if isinstance(batch.targets, Coded):
+            return x, self._classes.take(batch.targets.codes)
+        assert batch.targets is not None
+        return x, self._schema.encode_targets(batch.targets)

@@ -1,0 +1,162 @@
+"""Fitting a schema to stored rows. A later schema only adds to an earlier one, so old weights keep their meaning."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tidemill.config.data import DataConfig
+from tidemill.data.columns import Columns
+from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, Input, category_key, key_among
+from tidemill.data.features.schema import Schema, TargetScale
+from tidemill.data.features.survey import Survey, spread, survey
+from tidemill.data.labels import aliases_of, check_class_count, in_order
+from tidemill.data.segments.segment import Segment
+from tidemill.errors import InputError
+from tidemill.readers.spelling import listed
+from tidemill.store.objects import Store
+
+_FEW_CATEGORIES = 10
+_PIXELS_TO_JUDGE = 500_000
+
+
+def build_schema(
+    columns: Columns,
+    segments: Sequence[Segment],
+    store: Store,
+    data: DataConfig,
+    previous: Schema | None = None,
+) -> Schema:
+    """The schema of these segments; or `previous`, with the classes and inputs that they bring added at the end."""
+    columns = columns.under(data)
+    if previous:
+        _check_continues(previous.columns, columns)
+    found = survey(columns, segments, store)
+    inputs = previous.inputs if previous else ()
+    if not columns.shape:
+        inputs = _table_inputs(columns, found, inputs, data.max_categories)
+    elif not inputs:
+        inputs = tuple(_image_inputs(columns.shape, found))
+    if not inputs:
+        raise InputError(
+            "No column can be an input: each is empty, ignored or has another text in every row."
+        )
+    if columns.task == "regression":
+        scales = _target_scales(found, previous.target_scales if previous else ())
+        return Schema(columns, inputs, target_scales=scales, missing=data.missing)
+    aliases = {} if columns.one_hot else aliases_of(data)
+    classes = _renamed(previous.classes, aliases) if previous else columns.one_hot_classes * columns.one_hot
+    counts = Counter(dict(zip(classes, previous.class_counts, strict=True)) if previous else ())
+    for label, count in found.labels.items():
+        counts[aliases.get(label, label)] += count
+    classes += tuple(in_order(counts.keys() - {"", *classes}))
+    check_class_count("The store", len(classes))
+    return Schema(
+        columns,
+        inputs,
+        classes,
+        tuple(counts[each] for each in classes),
+        aliases=aliases,
+        missing=data.missing,
+    )
+
+
+def _check_continues(old: Columns, new: Columns) -> None:
+    changed = [
+        old.names[each]
+        for each in old.of_kind("number", "date", "category")
+        if new.kinds[each] != old.kinds[each]
+    ]
+    if changed or old.shape != new.shape:
+        what = f"how {listed(changed)} is used" if changed else "data.shape"
+        raise InputError(
+            f"The config changes {what}, so the live version's weights don't fit. Train with --fresh."
+        )
+
+
+def _renamed(classes: tuple[str, ...], aliases: dict[str, str]) -> tuple[str, ...]:
+    renamed = tuple(aliases.get(name, name) for name in classes)
+    if len(set(renamed)) < len(classes):
+        raise InputError("data.aliases joins two classes of the live version. Train with --fresh.")
+    return renamed
+
+
+def _image_inputs(shape: tuple[int, ...], found: Survey) -> Iterator[Input]:
+    """One scaling for each channel, since a filter must see the same units wherever it stands."""
+    channels = shape[0] if len(shape) == 3 else 1
+    pixels = math.prod(shape) // channels
+    step = max(1, pixels * found.sample.shape[1] // _PIXELS_TO_JUDGE)
+    for start in range(0, channels * pixels, pixels):
+        mean, deviation, _ = spread(found.sample[start : start + pixels, ::step].ravel())
+        for column in found.number_columns[start : start + pixels]:
+            yield Input(column, "value", mean=mean, gain=1 / (deviation or 1))
+
+
+def _table_inputs(
+    columns: Columns, found: Survey, old: tuple[Input, ...], max_categories: int
+) -> tuple[Input, ...]:
+    inputs = {each[:3]: each for each in old}
+    others = []
+    for index, column in enumerate(found.number_columns):
+        known = inputs.get((column, "value", ""))
+        if not np.isnan(found.low[index]) and not (known and known.gain):
+            inputs[column, "value", ""] = _value_input(found, index, known)
+        elif not known:
+            continue
+        # Earlier rows lack a column that gets its first values now.
+        if found.gaps[index] or (old and not known and not columns.sparse):
+            others.append(Input(column, "missing"))
+        if columns.kinds[column] == "date":
+            moments = found.sample[index][~np.isnan(found.sample[index])]
+            cycles = [
+                name for name, period in CYCLE_SECONDS.items() if len(moments) and np.ptp(moments % period)
+            ]
+            others += [Input(column, form, name) for name in cycles for form in ("sine", "cosine")]
+    for column, counts in found.categories.items():
+        known_keys = {category_key(each.detail) for each in old if each.column == column}
+        others += _category_inputs(column, counts, known_keys, max_categories)
+    for each in others:
+        inputs.setdefault(each[:3], each)
+    return tuple(inputs.values())
+
+
+def _value_input(found: Survey, index: int, silent: Input | None) -> Input:
+    """A column that begins to vary is measured from the value that it had, so that old rows still give 0."""
+    column, low, high = found.number_columns[index], float(found.low[index]), float(found.high[index])
+    mean, deviation, _ = spread(found.sample[index])
+    if silent:
+        low, high = min(low, silent.mean), max(high, silent.mean)
+    if high - low <= 4 * math.ulp(max(-low, high)):
+        return silent or Input(column, "value", mean=low, gain=0.0)
+    if silent:
+        mean, deviation = silent.mean, math.hypot(deviation, mean - silent.mean)
+    # The sample can miss the few rows in which a column differs.
+    return Input(column, "value", mean=mean, gain=min(1e300, 1 / (deviation or high - low)))
+
+
+def _category_inputs(column: int, counts: Counter[str], known: set[str], most: int) -> list[Input]:
+    """The commonest categories. One that was seen once teaches nothing, unless the column has only a few."""
+    totals, spelled = Counter[str](), dict[str, str]()
+    for value in sorted(counts, key=lambda value: (-counts[value], value)):
+        totals[category_key(value)] += counts[value]
+        spelled.setdefault(category_key(value), value)
+    distinct = len(known | totals.keys())
+    fewest = 1 if distinct <= _FEW_CATEGORIES else 2
+    new = [key for key, count in totals.most_common() if count >= fewest and key_among(key, known) is None]
+    return [
+        Input(column, "is", spelled[key], gain=float(distinct > 1))
+        for key in sorted(new[: max(0, most - len(known))])
+    ]
+
+
+def _target_scales(found: Survey, old: tuple[TargetScale, ...]) -> tuple[TargetScale, ...]:
+    scales = []
+    for index, values in enumerate(found.targets):
+        mean, deviation, reach = spread(values)
+        scale = old[index] if old else TargetScale(mean, deviation or 1.0, LIMIT)
+        needed = (abs(mean - scale.mean) + reach) / scale.deviation if len(values) else 0.0
+        scales.append(scale._replace(limit=min(1e15, max(scale.limit, 2 * needed))))
+    return tuple(scales)

@@ -1,0 +1,173 @@
+"""The schema of a version: its inputs with their scaling, and its classes or the scaling of its targets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemill.config.data import Task
+from tidemill.data.batches import Batch, batch_of
+from tidemill.data.columns import Columns
+from tidemill.data.features.inputs import LIMIT, Encoder, Input
+from tidemill.data.labels import likeness
+from tidemill.data.matches import match
+from tidemill.errors import InputError
+from tidemill.readers.formats.memory import open_rows
+from tidemill.readers.spelling import Spelling
+
+
+class Scaling(NamedTuple):
+    """inputs = clip((raw - mean) * gain, -limit, limit), and 0 where a raw value is NaN."""
+
+    mean: NDArray[np.float64]
+    gain: NDArray[np.float64]
+    limit: float
+
+
+class TargetScale(NamedTuple):
+    """A net learns (target - mean) / deviation, cut off at ±limit, which only outliers pass."""
+
+    mean: float
+    deviation: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns: Columns
+    inputs: tuple[Input, ...]
+    classes: tuple[str, ...] = ()
+    class_counts: tuple[int, ...] = ()  # the rows of each class, the holdout included
+    target_scales: tuple[TargetScale, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    missing: tuple[str, ...] | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.columns.task
+
+    @property
+    def features(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.columns.shape or (self.features,)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes or self.target_scales)
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        return self.columns.target_names
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        patterns = {"value": "{0}", "missing": "{0} is missing", "is": "{0} = {2}"}
+        return tuple(
+            patterns.get(each.form, "{0}: {1} of {2}").format(
+                self.columns.names[each.column], each.form, each.detail
+            )
+            for each in self.inputs
+        )
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling(
+            np.array([each.mean for each in self.inputs]),
+            np.array([each.gain for each in self.inputs]),
+            LIMIT,
+        )
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.inputs, self.columns)
+
+    def encode_rows(self, rows: Any) -> NDArray[np.float32]:
+        """The inputs, (rows, features), of an array, a list of lists or dicts, a dict of columns or a data frame.
+
+        Columns with names are matched by name. Others stand as in the first file; the target, or the target and
+        the ignored columns, may be left out.
+        """
+        return self.encoder(self._batch(rows))
+
+    def expand_rows(self, rows: Any) -> NDArray[np.float64]:
+        """The inputs before `scaling` is applied."""
+        return Encoder(self.inputs, self.columns, scaled=False)(self._batch(rows))
+
+    def class_indices(self, labels: Sequence[str]) -> NDArray[np.int32]:
+        """-1 for a label that is no class, nor another spelling of exactly one."""
+        exact, alike = self._class_index
+        meant = [self.aliases.get(label, label) for label in labels]
+        declared = set(self.aliases.values())
+        return np.array(
+            [
+                exact[each] if each in exact else -1 if each in declared else alike.get(likeness(each), -1)
+                for each in meant
+            ],
+            np.int32,
+        )
+
+    def encode_targets(self, targets: NDArray[Any], *, clipped: bool = True) -> NDArray[np.float32]:
+        mean, deviation, limit = np.array(self.target_scales).T
+        bound = limit if clipped else 1e15  # whose square float32 still holds
+        with np.errstate(over="ignore"):
+            return np.asarray(np.clip((targets - mean) / deviation, -bound, bound), np.float32, order="C")
+
+    def decode_targets(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
+        """A regression's outputs, (rows, targets), in the targets' own units."""
+        mean, deviation, _ = np.array(self.target_scales).T
+        return np.asarray(outputs * deviation + mean, np.float64)
+
+    def decode_classes(self, indices: NDArray[np.integer[Any]]) -> NDArray[Any]:
+        """The classes at these indices: integers if every class is one, otherwise text."""
+        whole = all(
+            name.removeprefix("-").isdecimal() and len(name) < 19 and str(int(name)) == name
+            for name in self.classes
+        )
+        return np.array([int(name) for name in self.classes] if whole else self.classes).take(indices)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "columns": self.columns.to_json(),
+            "inputs": [list(each) for each in self.inputs],
+            "classes": list(self.classes),
+            "class_counts": list(self.class_counts),
+            "target_scales": [list(each) for each in self.target_scales],
+            "aliases": dict(self.aliases),
+            "missing": None if self.missing is None else list(self.missing),
+        }
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> Schema:
+        return cls(
+            Columns.from_json(record["columns"]),
+            tuple(Input(*each) for each in record["inputs"]),
+            tuple(record["classes"]),
+            tuple(record["class_counts"]),
+            tuple(TargetScale(*each) for each in record["target_scales"]),
+            record["aliases"],
+            None if record["missing"] is None else tuple(record["missing"]),
+        )
+
+    @cached_property
+    def _class_index(self) -> tuple[dict[str, int], dict[str | float, int]]:
+        alike: dict[str | float, int] = {}
+        for index, name in enumerate(self.classes):
+            alike[likeness(name)] = -1 if likeness(name) in alike else index
+        return {name: index for index, name in enumerate(self.classes)}, alike
+
+    def _batch(self, rows: Any) -> Batch:
+        spelling = Spelling(self.columns.decimal, self.columns.date_order, self.missing)
+        layout = open_rows(rows, spelling, len(self.columns.inputs), self.columns.shape)
+        found = match("The input", layout, self.columns, with_targets=False)
+        (block,) = layout.reader.read(layout.reader.parts()[0], found.request())
+        for bad in block.bad.values():
+            raise InputError(f"Row {bad.line - 1} of the input, column {bad.column!r}: {bad.problem}.")
+        return batch_of(block, found, {})

@@ -1,0 +1,149 @@
+"""Statistics of stored rows: exact ranges and counts from the segments' attributes, the rest from a sample."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemill.data.batches import Batch, value_counts
+from tidemill.data.columns import Columns
+from tidemill.data.features.inputs import unpadded
+from tidemill.data.segments.segment import SIDES, Segment, StoredSegment
+from tidemill.store.objects import Store
+
+_MOST_CHUNKS = 256
+_MOST_ROWS = 100_000
+_MOST_VALUES = 8_000_000
+_MOST_CATEGORIES = 20_000
+# An outlier lies this many times the span of the ordinary values beyond them.
+_FENCE = 20
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float
+    reach: float  # the furthest that a value which is no outlier lies from the mean
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`sample`, `low`, `high` and `gaps` have one row for each of `number_columns`."""
+
+    number_columns: tuple[int, ...]
+    sample: NDArray[np.float64]
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    gaps: NDArray[np.bool_]
+    categories: dict[int, Counter[str]]
+    labels: Counter[str]
+    targets: NDArray[np.float64]  # a sample, with one row for each target of a regression
+
+
+def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Survey:
+    number_columns = columns.of_kind("number", "date")
+    chunks = [
+        (each, side, chunk) for each in segments for side in SIDES for chunk in range(each.chunks(side))
+    ]
+    chosen = defaultdict(list)
+    for index in np.unique(
+        np.linspace(0, len(chunks) - 1, min(len(chunks), _MOST_CHUNKS)).round().astype(int)
+    ):
+        chosen[chunks[index][0]].append(chunks[index][1:])
+    rows = min(_MOST_ROWS, _MOST_VALUES // max(1, len(number_columns)))
+    offered = sum(
+        min(len(picks) * each.chunk_rows, each.train_rows + each.holdout_rows)
+        for each, picks in chosen.items()
+    )
+    share, random = rows / max(offered, 1), np.random.default_rng(0)
+
+    place_of = {column: place for place, column in enumerate(number_columns)}
+    low, high = np.full((2, len(number_columns)), np.nan)
+    gaps = np.zeros(len(number_columns), bool)
+    categories = {column: Counter[str]() for column in columns.of_kind("category")}
+    labels: Counter[str] = Counter()
+    batches: list[Batch] = []
+    once_numbers: set[int] = set()
+    for segment in segments:
+        stored = StoredSegment(store, segment)
+        labels.update(stored.label_counts)
+        once_numbers.update(stored.number_columns)
+        read = (stored.read(*pick) for pick in chosen[segment])
+        # Drawn at random, since every nth row of an hourly series is always the same hour.
+        sampled = [batch.take(np.flatnonzero(random.random(len(batch)) < share)) for batch in read]
+        batches += sampled
+        for column, counts in categories.items():
+            if column in stored.category_counts:
+                counts.update(stored.category_counts[column])
+            else:
+                for batch in sampled:
+                    counts.update(value_counts(batch.as_category(column)))
+            if len(counts) > 2 * _MOST_CATEGORIES:
+                categories[column] = Counter(dict(counts.most_common(_MOST_CATEGORIES)))
+        if not columns.shape:
+            held = [index for index, column in enumerate(stored.number_columns) if column in place_of]
+            places, ranges = [place_of[stored.number_columns[index]] for index in held], stored.ranges()[held]
+            low[places], high[places] = (
+                np.fmin(low[places], ranges[:, 0]),
+                np.fmax(high[places], ranges[:, 1]),
+            )
+            gaps[places] |= ranges[:, 2] > 0
+
+    for column in once_numbers & categories.keys():
+        categories[column] = _without_padding(categories[column])
+    sample = _by_column([batch.as_numbers(number_columns, columns) for batch in batches], len(number_columns))
+    recast = np.isnan(low) | columns.sparse
+    if sample.size and recast.any():
+        low[recast] = np.fmin(low[recast], np.fmin.reduce(sample[recast], axis=1))
+        high[recast] = np.fmax(high[recast], np.fmax.reduce(sample[recast], axis=1))
+    amounts = [batch.targets for batch in batches if isinstance(batch.targets, np.ndarray)]
+    gaps |= np.isnan(sample).any(axis=1)
+    return Survey(
+        number_columns, sample, low, high, gaps, categories, labels, _by_column(amounts, len(columns.targets))
+    )
+
+
+def spread(values: NDArray[np.float64]) -> Spread:
+    """The mean and deviation of the values that aren't missing or outliers.
+
+    The ordinary span is that of the middle nine tenths of the distinct values. So a sentinel such as -9999 counts
+    once however often it occurs, and so does the zero of a column that is mostly zero.
+    """
+    values = np.sort(values[~np.isnan(values)])
+    if not len(values):
+        return Spread(0.0, 0.0, 0.0)
+    with np.errstate(over="ignore"):
+        distinct = values[np.append(True, values[1:] != values[:-1])]
+        ranked = distinct if len(distinct) >= 8 else values
+        trim = max(1, len(ranked) // 20) if len(ranked) >= 8 else 0
+        lower, upper = ranked[trim], ranked[-1 - trim]
+        if upper > lower:
+            fence = _FENCE * (upper - lower)
+            values = values[(values >= lower - fence) & (values <= upper + fence)]
+    # Taken about the median and in units of the largest offset, so that neither 1e9 ± 1 nor 1e200 is lost.
+    middle = values[len(values) // 2]
+    halves = values / 2 - middle / 2
+    unit = float(np.abs(halves).max()) or 1.0
+    offsets = halves / unit
+    centre = float(offsets.mean())
+    return Spread(
+        float(middle) + 2 * (centre * unit),
+        2 * (float(offsets.std()) * unit),
+        2 * (float(np.abs(offsets - centre).max()) * unit),
+    )
+
+
+def _without_padding(counts: Counter[str]) -> Counter[str]:
+    merged = Counter[str]()
+    for value, count in counts.items():
+        merged[unpadded(value)] += count
+    return merged
+
+
+def _by_column(matrices: Sequence[NDArray[Any]], columns: int) -> NDArray[np.float64]:
+    stacked = np.concatenate(matrices) if matrices else np.empty((0, columns))
+    return np.ascontiguousarray(stacked.T, np.float64)

@@ -1,0 +1,1 @@
+"""From a sample file to the segments that hold its new rows."""

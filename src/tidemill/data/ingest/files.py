@@ -1,0 +1,130 @@
+"""Ingesting one file: from how to read it to its segments, or to the reason why it is refused.
+
+Every read of the file goes through the mapper, since the workers may see files that this process doesn't.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tidemill.config.data import DataConfig
+from tidemill.data.columns import Columns
+from tidemill.data.ingest import bad_rows
+from tidemill.data.ingest.parts import Assignment, PartResult, discard, ingest_parts
+from tidemill.data.ingest.reading import plan_reading
+from tidemill.data.labels import check_labels, in_order
+from tidemill.data.segments.segment import Segment
+from tidemill.errors import InputError
+from tidemill.mapper import Mapper
+from tidemill.readers.blocks import BadRow, Kind, Part
+from tidemill.readers.sources.files import Source
+from tidemill.readers.spelling import Spelling
+from tidemill.store.objects import Store
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """`columns` replaces those that were passed in. `rows` are those stored, the holdout included."""
+
+    columns: Columns
+    segments: tuple[Segment, ...]
+    rows: int
+    bad_rows: int
+    unlabelled_rows: int
+    notes: tuple[str, ...]
+    labels: tuple[str, ...]
+    bad_rows_key: str | None
+
+
+def ingest_file(
+    source: Source,
+    data: DataConfig,
+    columns: Columns | None,
+    store: Store,
+    run: Mapper,
+    start: int = 0,
+    stop: int | None = None,
+    known_labels: Iterable[str] = (),
+) -> Ingested:
+    """Write a file's rows, or those between two line ends, as segments. A refused file leaves none behind."""
+    source = source if stop is None else replace(source, size=stop)
+    ((assignment, parts, notes),) = run("inspect", partial(_plan, data, columns, store, start), [source])
+    results = ingest_parts(assignment, parts, run)
+    while kinds := _late_kinds(results, data):
+        discard(store, results)
+        assignment = replace(
+            assignment, match=replace(assignment.match, columns=assignment.match.columns.with_kinds(kinds))
+        )
+        results = ingest_parts(assignment, parts, run)
+
+    segments = tuple(segment for result in results for segment in result.segments)
+    rows = sum(segment.train_rows + segment.holdout_rows for segment in segments)
+    unlabelled = sum(result.unlabelled for result in results)
+    labels: Counter[str] = Counter()
+    for result in results:
+        labels.update(result.labels)
+    try:
+        bad = _bad_rows(assignment, results, run)
+        if not rows and not start:
+            lacking = " that can be read" if bad else " with a target" if unlabelled else ""
+            raise InputError(f"{assignment.name} has no rows{lacking}.")
+        if not assignment.match.columns.one_hot:
+            check_labels(assignment.name, labels, known_labels, data)
+    except InputError:
+        discard(store, results)
+        raise
+
+    if unlabelled:
+        notes.append(f"{assignment.name}: left out {_rows(unlabelled)} without a target.")
+    key = bad_rows.set_aside(store, assignment.name, assignment.reader.unit, bad) if bad else None
+    if key:
+        notes.append(
+            f"{assignment.name}: set aside {_rows(len(bad))} that can't be read, in {store.path(key)}."
+        )
+    found = tuple(in_order(labels))
+    return Ingested(assignment.match.columns, segments, rows, len(bad), unlabelled, tuple(notes), found, key)
+
+
+def _plan(
+    data: DataConfig, columns: Columns | None, store: Store, start: int, source: Source
+) -> tuple[Assignment, list[Part], list[str]]:
+    reading = plan_reading(source, data, columns, start)
+    reader = reading.layout.reader
+    return (
+        Assignment(source.name, reader, reading.match, data, store),
+        reader.parts(start),
+        list(reading.notes),
+    )
+
+
+def _late_kinds(results: Sequence[PartResult], data: DataConfig) -> dict[int, Kind]:
+    """The kinds of the columns whose first values lay beyond the rows that were sampled."""
+    spelling = Spelling(missing=data.missing)
+    kinds = {
+        column: spelling.kind(values)
+        for result in reversed(results)
+        for column, values in result.first_values.items()
+    }
+    return {column: kind for column, kind in kinds.items() if kind != "empty"}
+
+
+def _bad_rows(assignment: Assignment, results: Sequence[PartResult], run: Mapper) -> list[BadRow]:
+    """The rows to set aside, with their lines in the file. Raises whatever refuses the file."""
+    flawed = [result for result in results if result.bad]
+    bad = []
+    if flawed:
+        (offsets,) = run("inspect", assignment.reader.lines_before, [[result.start for result in flawed]])
+        for result, lines in zip(flawed, offsets, strict=True):
+            bad += [replace(row, line=row.line + lines) for row in result.bad]
+    if bad_rows.too_many(bad, assignment.data):
+        raise bad_rows.refusal(assignment.name, assignment.reader.unit, bad, assignment.data)
+    if results and results[-1].error:
+        raise results[-1].error
+    return bad
+
+
+def _rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"

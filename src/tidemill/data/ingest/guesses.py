@@ -1,0 +1,116 @@
+"""What the first file's columns seem to mean: the target, the task, and which are mere identifiers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tidemill.config.data import DataConfig, Task
+from tidemill.data.columns import Columns, asked_kinds, find_columns
+from tidemill.errors import InputError
+from tidemill.readers.blocks import Kind, Layout
+from tidemill.readers.spelling import Spelling
+
+_MOST_GUESSED_CLASSES = 30
+_ROWS_TO_BE_SURE = 500
+# What pandas calls the index that it saves.
+_INDEX = "__index_level_0__"
+_NO_NAME = ("", "Unnamed: 0", _INDEX)
+
+
+def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns, list[str]]:
+    """The columns, and a note on each guess that the user may well want otherwise."""
+    names, notes = layout.names, []
+    ignored = find_columns("ignore", data.ignore, names)
+    targets = find_columns("target", data.target, names) or layout.targets
+    if targets is None:
+        targets = tuple(at for at, each in enumerate(names) if at not in ignored and each != _INDEX)[-1:]
+        notes += [
+            f"took the last column, {names[each]!r}, for the target (see data.target)" for each in targets
+        ]
+    if not targets:
+        raise InputError(
+            f"{name} has no targets. An npz file needs `y`, and IDX images need their label file."
+        )
+    is_image = data.shape or layout.shape
+    kinds: list[Kind] = ["number" if is_image else layout.kind(each) for each in range(len(names))]
+    for each in sorted(set(range(len(names))).difference(targets, ignored, asked_kinds(data, names))):
+        if reason := _never_an_input(layout, each, kinds[each]):
+            kinds[each] = "ignored"
+            notes.append(f"ignored the column {names[each] or each!r}, which {reason}")
+    task = data.task or _task(name, layout, targets, data)
+    is_doubtful = not data.task and not layout.labelled and len(targets) == 1 and task == "classification"
+    if is_doubtful and kinds[targets[0]] == "number" and len(set(layout.sample(targets[0]))) > 2:
+        notes.append(f"took the whole numbers in {names[targets[0]]!r} for classes (see data.task)")
+    columns = Columns(names, layout.named, tuple(kinds), targets, task, layout.shape, layout.sparse)
+    columns = columns.under(data)
+    if not columns.inputs:
+        raise InputError(
+            f"{name} has no column to learn from besides the target. "
+            "If its fields weren't told apart, set data.delimiter."
+        )
+    return columns, [f"{name}: {note}." for note in notes]
+
+
+def why_to_ignore(name: str, kind: Kind, values: Sequence[str]) -> str | None:
+    """The reason why a column looks useless as an input, if it does."""
+    present = list(filter(None, map(Spelling().text, values)))
+    distinct = len(set(present))
+    if len(present) < 5:
+        return None
+    if kind == "category":
+        words = sum(len(text.split()) for text in present) / len(present)
+        if words >= 4 and (2 * distinct > len(present) or (distinct > 5 and 2 * len(present) < len(values))):
+            return "free text"
+        if distinct == len(present) or (2 * distinct > len(present) and distinct > 50):
+            return "an identifier"
+    if distinct > 20 and name.lower().replace(" ", "_").rpartition("_")[2] in ("id", "uuid"):
+        return "an identifier"
+    if kind == "number" and distinct == len(present) and all(text.isdecimal() for text in present):
+        counts_up = sum(int(after) - int(before) == 1 for before, after in pairwise(present))
+        if counts_up >= 0.9 * (len(present) - 1) or name.lower() == "id":
+            return "an identifier"
+    return None
+
+
+def _never_an_input(layout: Layout, position: int, kind: Kind) -> str | None:
+    """Only what is beyond doubt, since a column that isn't stored can't be had back."""
+    if kind == "ignored":
+        return "holds lists, records or bytes"
+    if layout.named and layout.names[position] in _NO_NAME and position in (0, len(layout.names) - 1):
+        return "has no name"
+    if kind == "category":
+        values = [text for text in layout.sample(position) if text.strip()]
+        if len(values) >= _ROWS_TO_BE_SURE and len(set(values)) > 0.98 * len(values):
+            return "has another value in nearly every row (list it in data.categories to use it)"
+    return None
+
+
+def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig) -> Task:
+    spelling = Spelling(layout.guesses.get("decimal"), missing=data.missing)
+    if len(targets) > 1:
+        rows = zip(*(map(spelling.number, layout.sample(each)) for each in targets), strict=True)
+        one_hot = [row.count(1) == 1 and row.count(0) == len(row) - 1 for row in rows if row[0] == row[0]]
+        # A few rows that aren't one-hot are bad rows, and no reason to call the rest a regression.
+        return "classification" if sum(one_hot) >= 0.95 * len(one_hot) else "regression"
+    sample = layout.sample(targets[0])
+    if layout.labelled or not sample:
+        return "classification"
+    values = list(filter(None, map(spelling.text, sample)))
+    kind = spelling.kind(values)
+    if kind in ("empty", "date") or (kind == "category" and len(set(values)) > max(20, 0.9 * len(values))):
+        holds = {"empty": "no values", "date": "dates"}.get(kind, "another text in nearly every row")
+        raise InputError(
+            f"{name}: the target column {layout.names[targets[0]]!r} holds {holds}. "
+            "Name the right one in data.target, or set data.task."
+        )
+    if kind == "category":
+        return "classification"
+    numbers = set(filter(math.isfinite, map(spelling.number, values)))
+    most = min(_MOST_GUESSED_CLASSES, len(values) / 2)
+    # Beside images, or as an array that counts from 0, whole numbers are labels even if they are many.
+    if layout.shape or (layout.targets and numbers == set(range(len(numbers)))):
+        most = len(values) if layout.shape else len(values) / 2
+    are_classes = numbers and len(numbers) <= max(2, most) and all(each.is_integer() for each in numbers)
+    return "classification" if are_classes else "regression"

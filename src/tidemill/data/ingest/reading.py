@@ -1,0 +1,66 @@
+"""How one file is to be read, given the config and the columns that earlier files have fixed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tidemill.config.data import DataConfig
+from tidemill.data.columns import Columns, find_columns
+from tidemill.data.ingest.guesses import guess_columns
+from tidemill.data.matches import Match, match
+from tidemill.errors import InputError
+from tidemill.readers.blocks import Hints, Kind, Layout, quoted
+from tidemill.readers.dates import needs_order
+from tidemill.readers.formats.detection import open_file
+from tidemill.readers.sources.files import Source
+from tidemill.readers.spelling import listed
+
+_NUMBER: tuple[Kind] = ("number",)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`notes` are what the user should hear of it."""
+
+    layout: Layout
+    match: Match
+    notes: tuple[str, ...]
+
+
+def plan_reading(source: Source, data: DataConfig, columns: Columns | None, start: int = 0) -> Reading:
+    """For a file with targets. The match has the columns as they are once this file is stored."""
+    if columns is None:
+        named = (*data.target, *data.ignore, *data.numbers, *data.categories, *data.dates)
+        layout = open_file(source, data, Hints(tuple(each for each in named if isinstance(each, str))))
+        columns, notes = guess_columns(source.name, layout, data)
+    else:
+        columns = columns.under(data)
+        layout, notes = open_file(source, data, replace(columns.hints, start=start)), []
+        if layout.sparse and columns.sparse and not columns.shape:
+            known = set(columns.names)
+            added = tuple(name for name in layout.names if name not in known)
+            columns = replace(
+                columns, names=columns.names + added, kinds=columns.kinds + _NUMBER * len(added)
+            )
+    found = match(source.name, layout, columns, with_targets=True)
+    empty = [each for each in columns.of_kind("empty") if each in found.places]
+    columns = columns.with_kinds({each: layout.kind(found.places[each]) for each in empty})
+    shown = {key: getattr(columns, key) or layout.guesses.get(key) for key in ("date_order", "decimal")}
+    columns = replace(columns, date_order=shown["date_order"], decimal=shown["decimal"])
+    found = replace(found, columns=columns)
+    check_dates(source.name, layout, found)
+    if layout.named and not columns.named:
+        notes.append(f"{source.name}: matched its columns by position, since the first file had no header.")
+    expected = {*found.places.values(), *find_columns("ignore", data.ignore, layout.names, optional=True)}
+    if extra := [name for position, name in enumerate(layout.names) if position not in expected and name]:
+        notes.append(f"{source.name}: left out {listed(extra)}, which the first file didn't have.")
+    return Reading(layout, found, tuple(notes))
+
+
+def check_dates(name: str, layout: Layout, found: Match) -> None:
+    for column in () if layout.guesses.get("date_order") else found.columns.of_kind("date"):
+        if doubtful := next(filter(needs_order, layout.sample(found.places[column])), None):
+            raise InputError(
+                f"{name}, column {found.columns.names[column]!r}: {quoted(doubtful)} could have the day or "
+                'the month first. Set data.date_order to "day-first" or "month-first".'
+            )

@@ -1,0 +1,1 @@
+"""Which stored rows a step of training or a score takes."""

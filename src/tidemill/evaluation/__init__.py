@@ -1,0 +1,1 @@
+"""Scores, the rows that they are taken on, and the gate."""

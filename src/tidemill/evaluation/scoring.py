@@ -1,0 +1,88 @@
+"""A model's outputs on a bounded, seeded sample of stored rows, computed by the workers."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+
+import numpy as np
+
+from tidemill.data.features.encoding import SegmentReader
+from tidemill.data.features.schema import Schema
+from tidemill.data.sampling.chunks import Chunks, Indices, Portion
+from tidemill.data.segments.segment import Segment, Side
+from tidemill.engine import Engine
+from tidemill.evaluation.metrics import Scored
+from tidemill.graph.network import Network
+from tidemill.graph.objective import Forward
+from tidemill.mapper import Mapper
+from tidemill.store.objects import Store
+from tidemill.versions.snapshot import Floats
+
+_MOST_ROWS = 20_000
+_MOST_OUTPUTS = 4_000_000
+# A task's size follows the data alone, so that no score depends on the workers.
+_TASK_VALUES = 2_000_000
+_TASKS_KEPT = 4
+
+Pick = tuple[Segment, Side, int, slice | Indices]
+Sample = list[list[Pick]]
+"""The rows to score, task by task."""
+
+
+def draw(portions: Sequence[Portion], schema: Schema, seed: int) -> Sample:
+    blocks = Chunks(portions)
+    most = min(_MOST_ROWS, max(_MOST_OUTPUTS // schema.outputs, 1))
+    pieces = blocks.sample(np.arange(len(blocks.rows)), most, np.random.default_rng(seed))
+    step, sample = max(_TASK_VALUES // schema.features, 1), []
+    for start in range(0, pieces.rows, step):
+        task = pieces.cut(start, min(start + step, pieces.rows))
+        located = ((*blocks.locate(block), picked) for block, picked in task)
+        sample.append([(portion.segment, portion.side, chunk, picked) for portion, chunk, picked in located])
+    return sample
+
+
+def rows_in(sample: Sample) -> int:
+    return sum(
+        rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        for task in sample
+        for *_, rows in task
+    )
+
+
+@dataclass(frozen=True)
+class Scorer:
+    store: Store
+    schema: Schema
+    network: Network
+    weights: Floats
+    engine: Engine
+
+    def score(self, sample: Sample, run: Mapper) -> Scored:
+        outputs, targets = zip(*run("evaluate", partial(_score, self), sample), strict=True)
+        return Scored(self.schema, np.concatenate(outputs), np.concatenate(targets))
+
+    def outputs(self, x: Floats) -> Floats:
+        backend = self.engine.backend()
+        with backend.session():
+            return Forward(self.network, backend, backend.upload(self.weights))(x)
+
+
+def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats]:
+    x, y = _rows(pickle.dumps((scorer.store, scorer.schema, picks)))
+    return scorer.outputs(x), y
+
+
+# A run scores its holdout many times, and that may lie in hundreds of small segments.
+@lru_cache(maxsize=_TASKS_KEPT)
+def _rows(request: bytes) -> tuple[Floats, Floats]:
+    store, schema, picks = pickle.loads(request)
+    reader = cache(lambda segment: SegmentReader(store, segment, schema))
+    x, y = [], []
+    for segment, side, chunk, picked in picks:
+        inputs, targets = reader(segment).read(side, chunk)
+        x.append(inputs[picked])
+        y.append(targets[picked])
+    return np.concatenate(x), np.concatenate(y)

@@ -1,0 +1,75 @@
+"""A version as an ONNX model that goes from raw numbers to predictions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ValueInfoProto, helper
+
+from tidemill import graph as g
+from tidemill.data.features.schema import Schema
+from tidemill.errors import InputError
+from tidemill.export.onnx_ops import Writer, element_type
+from tidemill.graph.network import Network
+
+OPSET, IR_VERSION = 18, 8
+MOST_BYTES = 2**31 - 2**24
+"""Protobuf's limit, less room for the graph."""
+MOST_FLOAT32_OFFSET = 1e3
+"""A column whose mean is more deviations than this from 0, as a timestamp's is, needs float64 input."""
+
+
+def to_onnx(
+    network: Network, weights: Mapping[str, NDArray[Any]], schema: Schema, metadata: Mapping[str, str]
+) -> bytes:
+    """The input is `input`. The outputs are `prediction`, and before it for classes `probabilities`."""
+    if 4 * network.size > MOST_BYTES:
+        raise InputError("An ONNX file can't hold more than 2 GB of weights. Export to .safetensors.")
+    mean, gain, limit = schema.scaling
+    precise = (np.abs(mean * gain) > MOST_FLOAT32_OFFSET).any() or (np.abs(mean) > 1e30).any()
+    raw = g.input("input", (None, *network.input_shape), np.float64 if precise else np.float32)
+    scaled = g.clip(
+        (raw - mean.reshape(network.input_shape)) * gain.reshape(network.input_shape), -limit, limit
+    )
+    # Only NaN differs from itself.
+    batch = g.cast(g.where(g.not_equal(scaled, scaled), 0, scaled), np.float32)
+    outputs, leaves = network.graph(batch, training=False)
+
+    writer = Writer({raw: "input"})
+    for entry, leaf in zip(network.entries, leaves, strict=True):
+        writer.names[leaf] = writer.constant(weights[entry.keys[0]], f"weights.{entry.keys[0]}")
+    results = _classes(writer, outputs, schema) if schema.classes else _values(writer, outputs, schema)
+    inputs = [_declared("input", raw.dtype, network.input_shape)]
+    model = helper.make_model(
+        writer.graph(inputs, results),
+        producer_name="tidemill",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )
+    helper.set_model_props(model, dict(metadata))
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _classes(writer: Writer, logits: g.Symbol, schema: Schema) -> list[ValueInfoProto]:
+    classes = schema.decode_classes(np.arange(schema.outputs))
+    classes = classes.astype(object if classes.dtype.kind == "U" else np.int64)
+    writer.add("Identity", writer.write(g.softmax(logits)), output="probabilities")
+    writer.add("Gather", writer.constant(classes), writer.write(g.argmax(logits, 1)), output="prediction")
+    return [
+        _declared("probabilities", logits.dtype, (schema.outputs,)),
+        _declared("prediction", classes.dtype, ()),
+    ]
+
+
+def _values(writer: Writer, scaled: g.Symbol, schema: Schema) -> list[ValueInfoProto]:
+    mean, deviation, _ = np.array(schema.target_scales, np.float64).T
+    values = scaled * deviation + mean
+    single = schema.outputs == 1
+    writer.add("Identity", writer.write(values[:, 0] if single else values), output="prediction")
+    return [_declared("prediction", values.dtype, () if single else (schema.outputs,))]
+
+
+def _declared(name: str, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, element_type(dtype), ["rows", *row_shape])

@@ -1,0 +1,108 @@
+"""Where a run's work is done. The cluster is started, and Dask imported, only once there is work for it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from tidemill.cluster.access import Access
+from tidemill.cluster.forks import start_fork_server
+from tidemill.config.settings import Config
+from tidemill.data.ingest.arrivals import training_files
+from tidemill.engine import Engine
+from tidemill.errors import InputError, TidemillError
+from tidemill.mapper import Item, Result
+from tidemill.progress import Progress
+from tidemill.readers.sources.files import Source
+from tidemill.store.markers import marked
+from tidemill.store.objects import Store
+
+if TYPE_CHECKING:
+    from tidemill.cluster.pool import Pool
+
+
+_CACHE_MB = {"cpu": 256, "cuda": 2048}
+_MOST_THREADS = 8
+
+
+class RunContext(ExitStack):
+    def __init__(self, config: Config, progress: Progress, access: Access | None = None) -> None:
+        super().__init__()
+        self._config, self._progress, self._access = config, progress, access
+
+    @cached_property
+    def pool(self) -> Pool:
+        self._progress.advance("start workers", 0, None)
+        self._prepare()
+        from tidemill.cluster.connection import connect
+        from tidemill.cluster.pool import Pool
+
+        store = Store(self._config.store)
+        marker = self.enter_context(marked(store))
+        client = self.enter_context(connect(self._config.cluster, self._access))
+        pool = Pool(client, self._config.cluster, store, marker, self._progress)
+        workers = len(pool.workers())
+        self._progress.advance("start workers", workers, workers)
+        return pool
+
+    @cached_property
+    def engine(self) -> Engine:
+        settings = self._config.cluster
+        device: Any = "cuda" if self.pool.on_gpus() else "cpu"
+        megabytes = _CACHE_MB[device] if settings.cache_mb is None else settings.cache_mb
+        return Engine(device, settings.kernels, settings.tf32, megabytes * 2**20)
+
+    def near_files(
+        self, name: str, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
+        """Map light work where the sample files can be read: here, unless the cluster is somebody else's."""
+        if self._config.cluster.address:
+            return self.pool(name, function, items)
+        self._prepare()
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+            return list(threads.map(function, items))
+
+    def sources(self, patterns: Iterable[str], known: Iterable[str] = ()) -> list[Source]:
+        """The training files among `patterns`. On a configured cluster, every worker must find them all."""
+        arguments = list(patterns), self._config.data.test, set(known), self._config.store
+        if not self._config.cluster.address:
+            return training_files(*arguments)
+        first = self.pool.everywhere("find", training_files, *arguments)
+        if all(isinstance(each, InputError) for each in first.values()):
+            raise next(iter(first.values()))
+        sources: list[Source] = next(iter(first.values()))
+        if any(isinstance(seen, Exception) or seen != sources for seen in first.values()):
+            # A file may have come, gone or grown between two workers' looks, so all look again.
+            sources = _agreed(first, self.pool.everywhere("find", training_files, *arguments))
+        self.pool.files = [source.location for source in (*sources[:1], *sources[-1:])]
+        return sources
+
+    def _prepare(self) -> None:
+        """Work is coming, so embedded workers can do their imports while this process does its own."""
+        if not self._config.cluster.address and not self._access:
+            start_fork_server()
+
+
+def _agreed(first: dict[str, Any], second: dict[str, Any]) -> list[Source]:
+    """The files that all workers see. One that lay still under one worker's two looks must be on all, and alike."""
+    for worker, seen in second.items():
+        if isinstance(seen, Exception):
+            raise TidemillError(f"Worker {worker} can't reach the sample files: {seen}")
+    views = {worker: {each.name: each for each in seen} for worker, seen in second.items()}
+    earlier = {worker: set(seen) for worker, seen in first.items() if isinstance(seen, list)}
+    still = {
+        each.name: each for worker, seen in second.items() for each in earlier.get(worker, set()) & set(seen)
+    }
+    for worker, view in views.items():
+        for name, source in sorted(still.items()):
+            if name not in view or (view[name].size != source.size and view[name] in earlier.get(worker, ())):
+                what = "another file at" if name in view else "no file"
+                raise TidemillError(
+                    f"Worker {worker} sees {what} {name}. Mount the same files on every worker, or use a bucket."
+                )
+    # The first worker's view, since a lone task goes there and copies of a file differ in their fingerprints.
+    return [each for each in next(iter(second.values())) if all(each.name in view for view in views.values())]

@@ -1,0 +1,246 @@
+"""The ingest stage: store what is new in the sample files, one log entry to a delivery."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+
+from tidemill.config.settings import Config
+from tidemill.data.columns import Columns
+from tidemill.data.ingest.arrivals import has_changed, still_written
+from tidemill.data.ingest.deliveries import (
+    Claim,
+    Content,
+    Delivery,
+    claim,
+    read_content,
+    stored_prefixes,
+    superseded,
+)
+from tidemill.data.ingest.files import Ingested, ingest_file
+from tidemill.errors import InputError
+from tidemill.pipeline.context import RunContext
+from tidemill.progress import Progress
+from tidemill.readers.sources.files import Source
+from tidemill.store.log import Entry
+from tidemill.store.notices import read_notices, write_notices
+from tidemill.versions.ledger import Ledger
+
+# A file that runs this far apart have both found being written is a log that never rests.
+_LOG_SECONDS = 600
+
+
+@dataclass
+class IngestReport:
+    """What one look at the sample files came to. `refused` gives each such file's message."""
+
+    new_rows: int = 0
+    bad_rows: int = 0
+    unlabelled_rows: int = 0
+    ingest_seconds: float = 0.0
+    files_found: int = 0
+    refused: dict[str, str] = field(default_factory=dict)
+    waiting: list[str] = field(default_factory=list)
+
+
+class _StillWrittenError(Exception):
+    pass
+
+
+class _BadLogError(Exception):
+    """The fault is in a log's whole lines, so waiting for its writer won't mend it."""
+
+
+class Ingester:
+    def __init__(self, config: Config, ledger: Ledger, context: RunContext, progress: Progress) -> None:
+        self._config, self._ledger, self._context, self._progress = config, ledger, context, progress
+        self._notices = read_notices(ledger.store)
+        self._intake = IngestReport()
+        self._unremarkable: dict[str, str] = {}
+        self._refusals: dict[str, dict[str, str]] = {}
+
+    def ingest(self, replacing: Sequence[str] = ()) -> IngestReport:
+        """Ingest the config's files; or, whole, only those of `replacing`, retiring their earlier rows."""
+        ledger, intake = self._ledger, self._intake
+        known = () if replacing else ledger.fingerprints
+        sources = self._context.sources(replacing or self._config.data.train, known)
+        intake.files_found = len(sources)
+        changed = [
+            each for each in sources if replacing or ledger.fingerprints.get(each.name) != _stamp(each)
+        ]
+        for source in changed:
+            refusal = self._notices.refused.get(source.name)
+            if refusal and not replacing and refusal["circumstances"] == self._circumstances(source):
+                self._refuse(source, refusal["message"])
+        if unread := [source for source in changed if source.name not in intake.refused]:
+            settle = (unread, self._config.retrain.settle_seconds)
+            (written,) = self._context.near_files("settle", still_written, [settle])
+            for source in unread:
+                self._receive(source, source.name in written, bool(replacing))
+        ledger.commit(lambda: {"fingerprints": self._unremarkable} if self._unremarkable else None)
+        self._leave_notices(sources, whole_view=not replacing)
+        return intake
+
+    def _receive(self, source: Source, written: bool, replacing: bool) -> None:
+        started = time.perf_counter()
+        try:
+            while not self._store(source, written, replacing):
+                self._progress.say(f"Another run changed the store, so {source.name} is read again.")
+        except _StillWrittenError:
+            self._wait_for(source)
+        except _BadLogError as error:
+            self._refuse(source, str(error))
+        except InputError as error:
+            if written or self._has_changed(source):
+                self._wait_for(source)
+            else:
+                self._refuse(source, str(error))
+        self._intake.ingest_seconds += time.perf_counter() - started
+
+    def _store(self, source: Source, written: bool, replacing: bool) -> bool:
+        """False if what this file adds is no longer what it was when we looked."""
+        ledger = self._ledger
+        content = self._content(source)
+        wanted, columns = self._claim(source, content, written, replacing), ledger.columns
+        if wanted is None:
+            if not written:
+                self._unremarkable[source.name] = _stamp(source)
+            return True
+        started = time.perf_counter()
+        pool = self._context.pool
+        self._intake.ingest_seconds -= time.perf_counter() - started
+        labels = {
+            label for each in ledger.usable() if each.number not in wanted.retires for label in each.labels
+        }
+        is_log = written or wanted.extends is not None
+
+        def has_only_grown() -> bool:
+            return is_log and self._content(source).prefixes == content.prefixes
+
+        try:
+            ingested = ingest_file(
+                source,
+                self._config.data,
+                Columns.from_json(columns) if columns else None,
+                ledger.store,
+                pool,
+                wanted.start,
+                wanted.stop,
+                sorted(labels),
+            )
+        except InputError as error:
+            if has_only_grown():
+                raise _BadLogError(str(error)) from None
+            raise
+        if self._has_changed(source) and not has_only_grown():
+            raise _StillWrittenError
+        seen = len(ledger.deliveries)
+
+        def entry() -> Entry | None:
+            if ledger.columns not in (columns, ingested.columns.to_json()):
+                return None
+            if len(ledger.deliveries) > seen and wanted != self._claim(
+                source, self._content(source), written, replacing
+            ):
+                return None
+            return self._entry(source, content, wanted, ingested, written)
+
+        if committed := ledger.commit(entry):
+            self._report(source, content, wanted, ingested)
+        return committed
+
+    def _claim(self, source: Source, content: Content, written: bool, replacing: bool) -> Claim | None:
+        ledger = self._ledger
+        earlier = stored_prefixes(content, ledger.active())
+        watched = time.time() - self._notices.waiting.get(source.name, time.time())
+        is_log = content.whole_lines is not None and not replacing and (earlier or watched > _LOG_SECONDS)
+        if written and not is_log:
+            raise _StillWrittenError
+        if replacing:
+            old = superseded(content, source.name, ledger.deliveries) - ledger.retired
+            return Claim(0, content.size, retires=tuple(sorted(old)))
+        for twin in stored_prefixes(content, ledger.deliveries.values())[-1:]:
+            if twin.stop == content.size:
+                if twin.location != source.name:
+                    self._progress.say(f"Skipped {source.name}: it has the same bytes as {twin.location}.")
+                return None
+        wanted = claim(content, earlier, written)
+        if wanted is None:
+            self._progress.say(f"{source.name} has grown by less than a line, which waits for its line end.")
+        return wanted
+
+    def _entry(
+        self, source: Source, content: Content, wanted: Claim, ingested: Ingested, written: bool
+    ) -> Entry:
+        delivery = Delivery(
+            number=self._ledger.length,
+            location=source.name,
+            digest=content.prefixes[wanted.stop].digest,
+            start=wanted.start,
+            stop=wanted.stop,
+            extends=wanted.extends,
+            segments=ingested.segments,
+            rows=ingested.rows,
+            labels=ingested.labels,
+            bad_rows_key=ingested.bad_rows_key,
+            holdout=self._config.data.holdout,
+        )
+        entry: Entry = {"delivery": delivery.to_json(), "retire": wanted.retires}
+        if not written:
+            entry["fingerprints"] = {source.name: _stamp(source)}
+        if ingested.columns.to_json() != self._ledger.columns:
+            entry["columns"] = ingested.columns.to_json()
+        return entry
+
+    def _report(self, source: Source, content: Content, wanted: Claim, ingested: Ingested) -> None:
+        self._intake.new_rows += ingested.rows
+        self._intake.bad_rows += ingested.bad_rows
+        self._intake.unlabelled_rows += ingested.unlabelled_rows
+        line = f"Stored {ingested.rows:,} rows from {'the tail of ' * bool(wanted.start)}{source.name}"
+        if wanted.retires:
+            retired = sum(self._ledger.deliveries[number].rows for number in wanted.retires)
+            line += f", in place of {retired:,} earlier ones"
+        if wanted.stop < content.size:
+            line += "; its last line waits for its line end"
+        for message in (f"{line}.", *ingested.notes):
+            self._progress.say(message)
+
+    def _content(self, source: Source) -> Content:
+        lengths = {delivery.stop for delivery in self._ledger.deliveries.values()}
+        return read_content(source, lengths, self._context.near_files)
+
+    def _has_changed(self, source: Source) -> bool:
+        return self._context.near_files("settle", has_changed, [source])[0]
+
+    def _wait_for(self, source: Source) -> None:
+        self._intake.waiting.append(source.name)
+        self._progress.say(f"{source.name} is still being written, so it is left for the next run.")
+
+    def _refuse(self, source: Source, message: str) -> None:
+        self._intake.refused[source.name] = message
+        self._refusals[source.name] = {"message": message, "circumstances": self._circumstances(source)}
+
+    def _circumstances(self, source: Source) -> str:
+        """All that a refusal depends on."""
+        settings = self._config.data.model_dump_json(exclude={"train", "test"})
+        usable = [delivery.number for delivery in self._ledger.usable()]
+        return hashlib.sha256(
+            repr([_stamp(source), settings, usable, version("tidemill")]).encode()
+        ).hexdigest()
+
+    def _leave_notices(self, sources: list[Source], whole_view: bool) -> None:
+        intake, before = self._intake, self._notices
+        looked_at = {source.name for source in sources}
+        refused = {} if whole_view else {k: v for k, v in before.refused.items() if k not in looked_at}
+        refused |= self._refusals
+        waiting = {name: before.waiting.get(name, time.time()) for name in intake.waiting}
+        after = replace(before, refused=refused, waiting=waiting if whole_view else before.waiting)
+        if after != before:
+            write_notices(self._ledger.store, after)
+
+
+def _stamp(source: Source) -> str:
+    return " ".join(file.fingerprint for file in (source, *source.companions))

@@ -1,0 +1,1 @@
+"""Where sample files lie, and how their bytes are read."""

@@ -1,0 +1,190 @@
+"""Finding sample files in folders, buckets and on the web, and reading their bytes."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from stat import S_ISREG
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from tidemill.config.locations import is_url, public
+from tidemill.errors import AbsentError, InputError
+from tidemill.readers.sources import remote
+from tidemill.readers.sources.globs import fits, is_passed_over
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+_UNFINISHED = re.compile(r"^[.]|^~\$|(\.(part|partial|tmp|crdownload|filepart)|~)$", re.IGNORECASE)
+# What Spark, Windows and the CIFAR archives leave beside the data.
+_BYSTANDERS = re.compile(
+    r"_SUCCESS|_(common_)?metadata|(?i:thumbs\.db|desktop\.ini|readme(\..*)?)|batches\.meta.*"
+)
+_IDX_IMAGES = re.compile(r"images([-._])idx\d(?=[^/]*$)")
+_IDX_LABELS = re.compile(r"labels[-._]idx\d[^/]*$")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file as it was when it was found. Bytes that were appended since are never read."""
+
+    location: str
+    size: int
+    modified: float
+    fingerprint: str
+    companions: tuple[Source, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The location as it may be shown and recorded.
+
+        The query of a URL may be a credential, but it may also be all that tells two files apart.
+        """
+        if not remote.is_web(self.location):
+            return self.location
+        query = urlsplit(self.location).query
+        return public(self.location) + (f"?{hashlib.sha256(query.encode()).hexdigest()[:8]}" if query else "")
+
+    def read(self, start: int, stop: int) -> bytes:
+        stop = min(stop, self.size)
+        if start >= stop:
+            return b""
+        if is_url(self.location):
+            content = remote.read(self.location, self.fingerprint, start, stop)
+        else:
+            try:
+                with Path(self.location).open("rb") as file:
+                    file.seek(start)
+                    content = file.read(stop - start)
+            except OSError as error:
+                raise InputError(f"Could not read {self.name}: {error.strerror}.") from error
+        if len(content) < stop - start:
+            raise InputError(f"{self.name} shrank while it was being read. Run again once it is complete.")
+        return content
+
+    def open(self) -> io.BufferedReader:
+        return io.BufferedReader(_Cursor(self), 1 << (20 if is_url(self.location) else 16))
+
+
+class _Cursor(io.RawIOBase):
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._source.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer).cast("B")
+        content = self._source.read(self._position, self._position + len(view))
+        view[: len(content)] = content
+        self._position += len(content)
+        return len(content)
+
+
+def find(patterns: Iterable[str]) -> list[Source]:
+    """The files that the patterns name, each once, in order of name.
+
+    A folder or a glob may match nothing, and passes over hidden and unfinished files and half of an IDX pair.
+    """
+    found: dict[str, Source] = {}
+    for pattern in patterns:
+        matches = _matches(pattern)
+        if matches is None:
+            found[pattern] = stat(pattern)
+            continue
+        for source in matches:
+            name = source.location.rpartition("/")[2]
+            if _UNFINISHED.search(name) or _BYSTANDERS.fullmatch(name) or _IDX_LABELS.search(name):
+                continue
+            paired = _with_labels(source)
+            if paired.companions or not _IDX_IMAGES.search(name):
+                found[source.location] = paired
+    return [found[location] for location in sorted(found)]
+
+
+def stat(location: str) -> Source:
+    source = _described(location)
+    if source is None:
+        shown = Source(location, 0, 0, "").name
+        raise AbsentError(f"{shown} does not exist. Check the path; in a config it is relative to that file.")
+    return _with_labels(source)
+
+
+def _described(location: str) -> Source | None:
+    if is_url(location):
+        if urlsplit(location).password:
+            raise InputError(
+                "A data URL holds a password. Use a signed URL, or credentials in the environment."
+            )
+        description = remote.describe(location)
+        return Source(location, *description) if description else None
+    try:
+        status = Path(location).stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"Could not read {location}: {error.strerror}.") from error
+    if not S_ISREG(status.st_mode):
+        raise InputError(f"{location} is a folder, a pipe or a device. Name a regular file here.")
+    fingerprint = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+    return Source(location, status.st_size, status.st_mtime, fingerprint)
+
+
+def _with_labels(source: Source) -> Source:
+    location, renamed = _IDX_IMAGES.subn(r"labels\1idx1", source.location)
+    labels = _described(location) if renamed else None
+    return replace(source, companions=(labels,)) if labels else source
+
+
+def _matches(pattern: str) -> list[Source] | None:
+    """What a folder or a glob holds, or None if the pattern names a single file."""
+    if remote.is_web(pattern):
+        return None
+    if is_url(pattern):
+        listed = remote.matches(pattern)
+        return None if listed is None else [Source(url, *description) for url, description in listed]
+    # Whatever exists is taken literally, so a project may live in "runs [2024]".
+    root = next(each for each in (Path(pattern), *Path(pattern).parents) if os.path.exists(each))  # noqa: PTH110
+    rest = str(Path(pattern).relative_to(root))
+    if rest == "." and root.is_dir():
+        paths: Iterable[str] = _walk(pattern)
+    elif glob.has_magic(rest):
+        paths = _expand(root, rest)
+    else:
+        return None
+    return [source for path in paths if Path(path).is_file() and (source := _described(path))]
+
+
+def _expand(root: Path, pattern: str) -> Iterator[str]:
+    for match in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
+        names = Path(match).parts
+        if fits(names, Path(pattern).parts) and not any(name.endswith(".store") for name in names[:-1]):
+            yield str(root / match)
+
+
+def _walk(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Could not list {error.filename}: {error.strerror}.")
+
+    seen = set[str]()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not is_passed_over(name))
+        yield from (str(Path(parent, name)) for name in files)

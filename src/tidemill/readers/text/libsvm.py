@@ -1,0 +1,126 @@
+"""libsvm text: a label, then `index:value` for each value that isn't zero. The label is column 0."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tidemill.config.data import DataConfig
+from tidemill.readers import limits
+from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Request, faults, quoted
+from tidemill.readers.cells import to_block
+from tidemill.readers.sources.files import Source
+from tidemill.readers.spelling import Spelling
+from tidemill.readers.text.lines import CUT_OFF, Head, LineReader, refusal, undecodable
+
+_PAIR = r"\d{1,15}:[+-]?(?:\d+(?:\.\d*)?(?:[eE][+-]?\d+)?|\.\d+(?:[eE][+-]?\d+)?|nan|NaN|inf)"
+_ROW = rf"^(?:[^\s:,;]+|{_PAIR})(?:\s+{_PAIR})*$"
+_REMARKS = r"#.*|\sqid:\d+"
+
+
+class _Rows(NamedTuple):
+    lines: NDArray[np.intp]  # from 0
+    texts: pa.Array
+    malformed: NDArray[np.bool_]
+    labels: pa.Array
+    owners: NDArray[np.int64]  # the row of each pair, ascending
+    indices: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
+def is_libsvm(head: Head) -> bool:
+    rows = [row for line in head.lines[:100] if (row := re.sub(_REMARKS, "", line[:1000]).strip())]
+    starts = [re.match(rf"(?:[^\s:,;]+\s+)?{_PAIR}(?:\s+\d+:|$)|[^\s:,;]+$", row) for row in rows]
+    return any(each and ":" in each[0] for each in starts) and sum(map(bool, starts)) >= 0.8 * len(rows)
+
+
+def open_libsvm(source: Source, head: Head, data: DataConfig, hints: Hints) -> Layout:
+    """Reads all that is new in the file, since nothing else tells the highest index."""
+    reader = LibsvmReader(source, data, head.offset, head.seekable, first_index=1, last_index=0)
+    first, last = 1, 0
+    for text in reader.texts(hints.start):
+        indices = _rows(text).indices
+        first, last = int(indices.min(initial=first)), int(indices.max(initial=last))
+        limits.check_columns(source.name, last)
+    labels = _rows("\n".join(head.lines + head.probes).encode()).labels.to_pylist()
+    return Layout(
+        replace(reader, first_index=first, last_index=last),
+        ("label", *map(str, range(first, last + 1))),
+        named=True,
+        sample=lambda position: [] if position else labels,
+        kind=lambda position: "number",
+        guesses={"format": "libsvm"},
+        targets=(0,),
+        sparse=True,
+    )
+
+
+@dataclass(frozen=True)
+class LibsvmReader(LineReader):
+    first_index: int
+    last_index: int
+
+    def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
+        if fatal := undecodable(text):
+            yield refusal(request, fatal)
+            return
+        rows = _rows(text)
+        width = self.last_index - self.first_index + 2
+        step = limits.block_rows(width)
+        for start in range(0, len(rows.lines), step):
+            count = min(step, len(rows.lines) - start)
+            pairs = slice(*np.searchsorted(rows.owners, [start, start + count]))
+            dense = np.zeros((count, width))
+            dense[rows.owners[pairs] - start, rows.indices[pairs] - self.first_index + 1] = rows.values[pairs]
+            block = self._block(dense, rows.labels[start : start + count], request)
+            problems = dict.fromkeys(faults(block, request), "it holds a value that is no finite number")
+            for row in np.flatnonzero(rows.malformed[start : start + count]).tolist():
+                problems[row] = "it is not a label followed by index:value pairs"
+            bad = {}
+            for row, problem in sorted(problems.items()):
+                line, whole = int(rows.lines[start + row]), rows.texts[start + row].as_py()
+                cut = ends_file and start + row == len(rows.lines) - 1 and not text.endswith(b"\n")
+                culprit = next((each for each in whole.split()[1:] if not re.fullmatch(_PAIR, each)), whole)
+                bad[row] = BadRow(
+                    line + 1, CUT_OFF if cut else f"{problem} (see {quoted(culprit)})", None, whole, cut
+                )
+            yield replace(block, bad=bad)
+
+    def _block(self, dense: NDArray[np.float64], labels: pa.Array, request: Request) -> Block:
+        def column(position: int) -> pa.ChunkedArray:
+            return pa.chunked_array([dense[:, position] if position else labels])
+
+        block = to_block(
+            column, len(dense), replace(request, numbers=()), Spelling(missing=self.data.missing)
+        )
+        return replace(block, numbers=dense.take(request.numbers, axis=1))
+
+
+def _rows(text: bytes) -> _Rows:
+    lines = pc.split_pattern(pa.array([text.decode(errors="replace")], pa.large_string()), "\n").flatten()
+    if b"#" in text or b"qid:" in text:
+        lines = pc.replace_substring_regex(lines, _REMARKS, "")
+    lines = pc.ascii_trim_whitespace(lines)
+    filled = np.flatnonzero(pc.binary_length(lines).to_numpy())
+    lines = lines.take(filled)
+    sound = pc.match_substring_regex(lines, _ROW)
+    words = pc.ascii_split_whitespace(pc.if_else(sound, lines, ""))
+    is_pair = pc.match_substring(words.flatten(), ":")
+    pairs = pc.split_pattern(words.flatten().filter(is_pair), ":")
+    firsts = pc.list_element(words, 0)
+    return _Rows(
+        filled,
+        lines,
+        ~sound.to_numpy(zero_copy_only=False),
+        pc.if_else(pc.match_substring(firsts, ":"), "", firsts),
+        pc.list_parent_indices(words).filter(is_pair).to_numpy(),
+        pc.list_element(pairs, 0).cast(pa.int64()).to_numpy(),
+        pc.list_element(pairs, 1).cast(pa.float64()).to_numpy(),
+    )

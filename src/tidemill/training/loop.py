@@ -1,0 +1,166 @@
+"""The course of a run: leg after leg, with checks of the holdout and checkpoints in between.
+
+The clock decides only where legs end and when a checkpoint is written, and neither changes the weights.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from tidemill.errors import TidemillError
+from tidemill.evaluation.metrics import headline
+from tidemill.progress import Progress
+from tidemill.training.checkpoints import Checkpoint, Checkpoints
+from tidemill.training.plan import Leg, Plan, State
+from tidemill.training.plateau import check_interval
+from tidemill.versions.snapshot import Floats
+
+_LEG_SECONDS = 1.5
+_FIRST_LEG_FLOPS = 2e9
+_MOST_FIRST_STEPS = 200
+_GROWTH = 8
+# So that even a short run has a curve to show.
+_FEWEST_LEGS = 4
+_POINTS_PER_LEG = 25
+_MOST_POINTS = 400
+_MOST_OVERHEAD = 0.1
+
+
+@dataclass(frozen=True)
+class LegResult:
+    """`losses` are each round's sum. `seconds` leaves out compilation and attempts that failed.
+
+    `overhead` is the part of `seconds` that any leg costs, however short.
+    """
+
+    state: State
+    losses: Floats
+    seconds: float
+    workers: int
+    overhead: float = 0.0
+
+
+class Crew(Protocol):
+    def run_leg(self, leg: Leg, state: State) -> LegResult: ...
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The candidate, and the effort: `seconds` and `rows` leave out what came before a resume."""
+
+    state: State
+    checkpoint: Checkpoint
+    seconds: float
+    rows: int
+    workers: int
+
+
+def fit(
+    plan: Plan,
+    start: State,
+    crew: Crew,
+    check: Callable[[Floats], dict[str, Any]],
+    checkpoints: Checkpoints,
+    progress: Progress,
+) -> Fit:
+    """Train to the end. `check` gives the metrics of some weights on the holdout."""
+    checkpoint = checkpoints.latest() or Checkpoint(start)
+    first, end, every = checkpoint.state.step, plan.schedule.steps, plan.local_steps
+    if first:
+        progress.say(f"Resuming from the checkpoint at step {first:,}.")
+    interval = _round_up(check_interval(plan.sampling.steps_per_epoch), every)
+    length = min(_FIRST_LEG_FLOPS / (plan.sampling.batch * plan.network.flops_per_row), _MOST_FIRST_STEPS)
+    seconds, workers, check_due = 0.0, 0, 0.0
+
+    while checkpoint.state.step != end and not checkpoint.plateau.over:
+        step = checkpoint.state.step
+        if end:
+            stop = min(step + _round_up(min(length, end / _FEWEST_LEGS), every), end)
+        else:
+            stop = min(step + _round_up(length, every), _round_up(step + 1, interval))
+        leg = Leg(step, stop, checkpoint.plateau.scale)
+        result = crew.run_leg(leg, checkpoint.state)
+        _refuse_divergence(plan, leg, result, checkpoints)
+        seconds, workers = seconds + result.seconds, max(workers, result.workers)
+        pace = (stop - step) / max(result.seconds - result.overhead, 1e-6)
+        aim = max(_LEG_SECONDS, result.overhead / _MOST_OVERHEAD)
+        length = min(aim * pace, _GROWTH * max(length, every))
+        losses = _thin(checkpoint.losses + _curve(plan, leg, result.losses))
+        checkpoint = replace(checkpoint, state=result.state, losses=losses)
+
+        started = time.monotonic()
+        is_due = started > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
+        if is_due if end else stop % interval == 0:
+            checkpoint = _checked(checkpoint, check(result.state.weights), steers=not end)
+            check_due = started + (time.monotonic() - started) / _MOST_OVERHEAD
+        checkpoints.offer(checkpoint)
+        progress.advance("train", stop, end, _detail(plan, checkpoint))
+
+    rows = plan.sampling.rows_before(checkpoint.state.step) - plan.sampling.rows_before(first)
+    return Fit(checkpoint.best or checkpoint.state, checkpoint, seconds, rows, workers)
+
+
+def _checked(checkpoint: Checkpoint, metrics: dict[str, Any], steers: bool) -> Checkpoint:
+    loss, state = metrics["loss"], checkpoint.state
+    checkpoint = replace(
+        checkpoint, checks=_thin((*checkpoint.checks, (state.step, loss, headline(metrics)[1])))
+    )
+    if not steers:
+        return checkpoint
+    plateau = checkpoint.plateau.after(loss)
+    best = checkpoint.best if checkpoint.best and not checkpoint.plateau.improves(loss) else state
+    if plateau.cuts > checkpoint.plateau.cuts:
+        # The lower rate refines the best weights, and not those that have overfitted since.
+        state = replace(best, step=state.step)
+    return replace(checkpoint, state=state, plateau=plateau, best=best)
+
+
+def _refuse_divergence(plan: Plan, leg: Leg, result: LegResult, checkpoints: Checkpoints) -> None:
+    broken = np.flatnonzero(~np.isfinite(result.losses))
+    if len(broken):
+        step = min(leg.start + (int(broken[0]) + 1) * plan.local_steps, leg.stop)
+        what = f"The loss became {'NaN' if np.isnan(result.losses[broken[0]]) else 'infinite'} at step {step}"
+    elif not np.isfinite(result.state.weights).all():
+        what = f"The weights became NaN or infinite by step {leg.stop}"
+    else:
+        return
+    checkpoints.clear()
+    raise TidemillError(
+        f"{what}, so the run stopped and made no version. Lower training.learning_rate "
+        f"(now {plan.schedule.peak:g}) or set training.clip_norm."
+    )
+
+
+def _curve(plan: Plan, leg: Leg, losses: Floats) -> tuple[tuple[int, float], ...]:
+    """The mean loss per row over a few stretches of the leg."""
+    points, start = [], leg.start
+    for rounds in np.array_split(losses, min(len(losses), _POINTS_PER_LEG)):
+        stop = min(start + len(rounds) * plan.local_steps, leg.stop)
+        rows = plan.sampling.rows_before(stop) - plan.sampling.rows_before(start)
+        points.append((stop, float(rounds.sum(dtype=np.float64)) / rows))
+        start = stop
+    return tuple(points)
+
+
+def _thin(points: tuple[Any, ...]) -> tuple[Any, ...]:
+    """At most so many points, evenly spread over the steps."""
+    if len(points) <= _MOST_POINTS:
+        return points
+    width = 2 * points[-1][0] / _MOST_POINTS
+    return tuple({point[0] // width: point for point in points}.values())
+
+
+def _detail(plan: Plan, checkpoint: Checkpoint) -> str:
+    detail = f"epoch {checkpoint.state.step / plan.sampling.steps_per_epoch:.1f}, loss {checkpoint.losses[-1][1]:.4f}"
+    score = "accuracy" if plan.schema.task == "classification" else "r2"
+    return f"{detail}, {score} {checkpoint.checks[-1][2]:.3f}" if checkpoint.checks else detail
+
+
+def _round_up(steps: float, multiple: int) -> int:
+    return max(math.ceil(steps / multiple), 1) * multiple

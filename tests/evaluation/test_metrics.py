@@ -1,0 +1,46 @@
+"""Scores against values worked out by hand, or from their definitions."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tidemill.evaluation.metrics import Scored, summarise
+
+CLASSES = SimpleNamespace(task="classification", classes=("no", "yes"))
+
+
+def test_classes_get_accuracy_recall_and_a_baseline_and_unknown_ones_count_as_wrong():
+    outputs = np.log(np.float32([[0.9, 0.1], [0.6, 0.4], [0.2, 0.8], [0.3, 0.7], [0.5, 0.5]]))
+    metrics = summarise(CLASSES, [Scored(CLASSES, outputs, np.array([0, 0, 0, 1, -1]))])
+    assert metrics == {
+        "rows": 5,
+        "loss": pytest.approx(-np.log([0.9, 0.6, 0.2, 0.7]).mean()),
+        "accuracy": 3 / 5,
+        "baseline": 3 / 5,
+        "recall": {"no": 2 / 3, "yes": 1},
+        "confusion": [[2, 1], [0, 1]],
+        "auc": pytest.approx(2 / 3),
+        "unknown_class_rows": 1,
+    }
+
+
+@pytest.mark.parametrize("confidence", [0.1, 1, 8])
+def test_the_auc_from_histograms_is_that_of_all_pairs(confidence):
+    random = np.random.default_rng(0)
+    true = (random.random(3000) < 0.2).astype(int)
+    odds = np.float32(confidence * (random.normal(size=3000) + true))
+    outputs = np.stack([0 * odds, odds], axis=1)
+    batches = [Scored(CLASSES, outputs[start:][:700], true[start:][:700]) for start in range(0, 3000, 700)]
+    exact = (odds[true == 1, None] > odds[true == 0]).mean()
+    assert summarise(CLASSES, batches)["auc"] == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_regression_is_scored_in_its_own_units_however_far_from_zero():
+    schema = SimpleNamespace(task="regression", outputs=1, decode_targets=lambda y: 1e9 + 2 * y.astype(float))
+    true, predicted = np.float32([[-1], [0], [1]]), np.float32([[-1], [0.5], [1]])
+    metrics = summarise(
+        schema, [Scored(schema, predicted[:1], true[:1]), Scored(schema, predicted[1:], true[1:])]
+    )
+    expected = {"rows": 3, "loss": 0.25 / 3, "r2": 1 - 1 / 8, "baseline": 0, "rmse": 3**-0.5, "mae": 1 / 3}
+    assert metrics == pytest.approx(expected)
