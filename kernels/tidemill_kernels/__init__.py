@@ -17,7 +17,7 @@ from tidemill_kernels.specs import (
     LossKind,
     Rule,
     RuleKind,
-    Window,
+    Stencil,
 )
 
 __all__ = [
@@ -33,7 +33,7 @@ __all__ = [
     "LossKind",
     "Rule",
     "RuleKind",
-    "Window",
+    "Stencil",
     "gpu_count",
     "load",
 ]

@@ -23,7 +23,7 @@ class DeviceError(RuntimeError):
 
 
 @dataclass(frozen=True)
-class Window:
+class Stencil:
     """How a filter or a pool slides over an image; each pair is (down, across)."""
 
     size: Pair

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tidemill import graph as g
-from tidemill.graph import rows
+from tidemill.graph.compiler import rows
 
 
 def test_one_function_takes_any_lengths_and_gives_several_outputs():
@@ -109,7 +109,7 @@ def test_many_rows_go_in_blocks_unless_they_mix(monkeypatch, axis, most_rows_pla
     x, values = g.matrix("x"), np.arange(36).reshape(9, 4) ** 2
     centre = g.function([x], x - x.mean(axis, keepdims=True))
     np.testing.assert_allclose(centre(values), values - values.mean(axis, keepdims=True), atol=1e-3)
-    assert max(shape[0] for (shape,) in centre._plans) == most_rows_planned
+    assert max(shape[0] for (shape,) in centre._compiled) == most_rows_planned
 
 
 def test_threads_can_share_a_function():

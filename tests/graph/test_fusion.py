@@ -7,7 +7,7 @@ from tests.graph.nets import NETS, drawn
 from tests.graph.running import CROSS_ENTROPY, SQUARED, assert_plan_equals_graph, predict
 from tidemill import graph as g
 from tidemill import nn
-from tidemill.graph.fusion import fuse, fuse_loss
+from tidemill.graph.compiler.fusion import fuse, fuse_loss
 from tidemill.graph.objective import Loss
 from tidemill.graph.ops.batches import GATHER
 from tidemill.graph.traversal import ordered

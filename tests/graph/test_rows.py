@@ -7,8 +7,8 @@ import numpy as np
 
 from tidemill import graph as g
 from tidemill import nn
+from tidemill.graph.compiler.rows import mixing
 from tidemill.graph.op import PROBE_ROWS
-from tidemill.graph.rows import mixing
 from tidemill.graph.traversal import substitute
 
 STEPS = [

@@ -3,7 +3,7 @@
 import numpy as np
 
 import tidemill_kernels
-from tidemill_kernels import Criterion, Layer, Window
+from tidemill_kernels import Criterion, Layer, Stencil
 
 ACTIVATIONS = ["identity", "relu", "tanh", "sigmoid", "softplus"]
 GUARD = 32
@@ -29,7 +29,7 @@ def coarse(rng, *shape):
 def random_window(rng):
     size = tuple(int(side) for side in rng.integers(1, 5, 2))
     stride = tuple(int(step) for step in rng.integers(1, 4, 2))
-    return Window(size, stride, tuple(int(rng.integers(0, side // 2 + 1)) for side in size))
+    return Stencil(size, stride, tuple(int(rng.integers(0, side // 2 + 1)) for side in size))
 
 
 class Buffers:

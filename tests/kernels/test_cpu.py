@@ -15,9 +15,9 @@ import pytest
 
 import tidemill_kernels
 from tests.kernels import parity, test_dense, test_images
-from tidemill_kernels.cpu import host
 from tidemill_kernels.cpu.backend import FusedBackend
-from tidemill_kernels.cpu.programs import Program
+from tidemill_kernels.cpu.native import host
+from tidemill_kernels.cpu.native.programs import Program
 
 ROOT = Path(__file__).parents[2]
 fused = tidemill_kernels.load("cpu", "fused")
@@ -157,7 +157,7 @@ def test_workers_that_compile_at_once_fill_the_users_cache(installed):
 @pytest.mark.slow
 def test_an_edit_in_another_file_reaches_a_cached_kernel(installed, tmp_path):
     before = installed("tanh").splitlines()[-1]
-    source = tmp_path / "tidemill_kernels" / "cpu" / "elementary.py"
+    source = tmp_path / "tidemill_kernels" / "cpu" / "native" / "elementary.py"
     source.write_text(source.read_text().replace("x * above", "0.5 * x * above"))
     assert installed("tanh").splitlines()[-1] != before
 

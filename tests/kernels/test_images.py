@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.parity import ACTIVATIONS, Out, check, coarse, exact, normal, random_window, run
-from tidemill_kernels import Window
+from tidemill_kernels import Stencil
 
 
 def random_images(rng, draw):
@@ -38,7 +38,7 @@ def test_conv_relu_pool_and_its_gradients_match_the_reference_with_ties(backend,
     weight, bias = coarse(rng, *window.size, x.shape[3], filters), coarse(rng, filters) if seed % 4 else None
     positions = window.positions(*x.shape[1:3])
     pool = tuple(min(int(rng.choice([1, 2, 2, 2, 3])), side) for side in positions)
-    shape = (len(x), *Window(pool, pool).positions(*positions), filters)
+    shape = (len(x), *Stencil(pool, pool).positions(*positions), filters)
 
     arguments = ("conv_relu_pool", x, weight, bias, window, pool, Out(*shape), Out(*shape, dtype=np.uint8))
     (out, winners), (exact_out, exact_winners) = run(backend, *arguments), exact(*arguments)
@@ -71,7 +71,7 @@ def test_pooling_and_its_gradients_match_the_reference_with_ties(backend, seed):
 
 
 def test_a_pool_may_cover_a_whole_image(backend):
-    rng, window = np.random.default_rng(0), Window((20, 20))
+    rng, window = np.random.default_rng(0), Stencil((20, 20))
     x = normal(rng, 2, 20, 20, 5)
     check(backend, "max_pool", x, window, Out(2, 1, 1, 5))
     check(backend, "max_pool_backward", x, window, normal(rng, 2, 1, 1, 5), Out(*x.shape))
@@ -81,9 +81,9 @@ def test_a_pool_may_cover_a_whole_image(backend):
 def test_a_nan_wins_its_pool_from_any_cell(backend, cell):
     x = np.ones((1, 2, 2, 1), np.float32)
     x.flat[cell] = np.nan
-    (pooled,) = run(backend, "max_pool", x, Window((2, 2)), Out(1, 1, 1, 1))
+    (pooled,) = run(backend, "max_pool", x, Stencil((2, 2)), Out(1, 1, 1, 1))
     outputs = Out(1, 1, 1, 1), Out(1, 1, 1, 1, dtype=np.uint8)
     fused, _ = run(
-        backend, "conv_relu_pool", x, np.ones((1,) * 4, np.float32), None, Window((1, 1)), (2, 2), *outputs
+        backend, "conv_relu_pool", x, np.ones((1,) * 4, np.float32), None, Stencil((1, 1)), (2, 2), *outputs
     )
     assert np.isnan([pooled, fused]).all()

@@ -6,7 +6,7 @@ import pytest
 import tidemill_kernels
 from tests.kernels.parity import ACTIVATIONS, Out, assert_close, coarse, exact, normal, random_window
 from tests.kernels.test_updates import SLOTS, descend
-from tidemill_kernels import Criterion, Layer, Rule, Window
+from tidemill_kernels import Criterion, Layer, Rule, Stencil
 
 torch = pytest.importorskip("torch", reason="PyTorch is the oracle")
 F = torch.nn.functional
@@ -85,7 +85,7 @@ def test_a_convolution_gives_pytorchs_values_and_gradients(seed):
 
 @pytest.mark.parametrize("pool", [(2, 2), (3, 2), (1, 3)])
 def test_conv_relu_pool_breaks_ties_as_pytorch_does(pool):
-    rng, window = np.random.default_rng(pool), Window((2, 2), padding=(1, 0))
+    rng, window = np.random.default_rng(pool), Stencil((2, 2), padding=(1, 0))
     x, weight, bias = arrays = coarse(rng, 3, 10, 9, 1), coarse(rng, 2, 2, 1, 5), coarse(rng, 5)
     tensors = leaves(*arrays)
     expected = channels_last(F.max_pool2d, convolve(*tensors, window).relu(), pool)

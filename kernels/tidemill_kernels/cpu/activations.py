@@ -5,13 +5,13 @@ from functools import cache
 from typing import Any, get_args
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu.compiler import Floats, inline
-from tidemill_kernels.cpu.elementary import exp, expm1, log1p, tanh
-from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import row_stride
-from tidemill_kernels.cpu.programs import Program, loop
-from tidemill_kernels.cpu.registers import load, store
-from tidemill_kernels.cpu.vectors import where
+from tidemill_kernels.cpu.native.compiler import Floats, inline
+from tidemill_kernels.cpu.native.elementary import exp, expm1, log1p, tanh
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, loop
+from tidemill_kernels.cpu.native.registers import load, store
+from tidemill_kernels.cpu.native.vectors import where
 from tidemill_kernels.specs import Activation, Array, Call
 
 IDENTITY, RELU, TANH, SIGMOID, SOFTPLUS = range(5)

@@ -11,17 +11,15 @@ from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu import (
     activations,
     chains,
-    convolution,
     copies,
-    denormals,
-    host,
     losses,
-    pooling,
     updates,
 )
 from tidemill_kernels.cpu import dense as dense_layers
 from tidemill_kernels.cpu import dropout as masks
-from tidemill_kernels.cpu.programs import Program, join
+from tidemill_kernels.cpu.images import convolution, pooling
+from tidemill_kernels.cpu.native import denormals, host
+from tidemill_kernels.cpu.native.programs import Program, join
 from tidemill_kernels.specs import Call
 
 

@@ -8,15 +8,15 @@ from tidemill_kernels.cpu import activations, narrow, skipping
 from tidemill_kernels.cpu.copies import clear, take
 from tidemill_kernels.cpu.dense import TILE_ROWS, affine, weight_panels
 from tidemill_kernels.cpu.dropout import drop
-from tidemill_kernels.cpu.host import LANES
-from tidemill_kernels.cpu.losses import Scorer
+from tidemill_kernels.cpu.losses import TileLoss
 from tidemill_kernels.cpu.matrices import scratch, tiles
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, program
 from tidemill_kernels.cpu.products import Panels, multiply, packed, parameter_gradients
-from tidemill_kernels.cpu.programs import Program, program
 from tidemill_kernels.specs import Array, Criterion, Layer
 
 
-class _Link:
+class _Stage:
     """A layer of a chain with its panels, and the scratch for `most` rows that every tile reuses."""
 
     def __init__(self, layer: Layer, below: Layer | None, rows: int, most: int, noise: Array) -> None:
@@ -86,28 +86,28 @@ def dense_chain(
 
     batch = list(tiles(len(rows), TILE_ROWS, LANES))
     most = batch[0].stop
-    links = [
-        _Link(layer, below, len(rows), most, noise)
+    stages = [
+        _Stage(layer, below, len(rows), most, noise)
         for layer, below in zip(layers, [None, *layers], strict=False)
     ]
-    last = links[-1]
+    last = stages[-1]
     gathered = scratch(most, x.shape[1])
-    scorer = Scorer(criterion, targets, total, last.out.shape[1], most)
+    tile_loss = TileLoss(criterion, targets, total, last.out.shape[1], most)
 
     for tile in batch:
         count = tile.stop - tile.start
-        inputs = [x[tile] if x_rows is None else gathered[:count], *(link.kept[:count] for link in links)]
+        inputs = [x[tile] if x_rows is None else gathered[:count], *(stage.kept[:count] for stage in stages)]
         if x_rows is not None:
             yield take(x, x_rows[tile], inputs[0])
-        for link, link_x in zip(links, inputs, strict=False):
-            yield from link.forward(link_x, tile)
-        yield scorer.score(inputs[-1], rows[tile], last.d_out[:count])
+        for stage, stage_x in zip(stages, inputs, strict=False):
+            yield from stage.forward(stage_x, tile)
+        yield tile_loss.score(inputs[-1], rows[tile], last.d_out[:count])
 
-        for index, link in reversed(list(enumerate(links))):
-            yield from link.backward(inputs[index], tile, gated=link.is_plain_relu and link is not last)
+        for index, stage in reversed(list(enumerate(stages))):
+            yield from stage.backward(inputs[index], tile, gated=stage.is_plain_relu and stage is not last)
             if index > 0:
-                below = links[index - 1]
+                below = stages[index - 1]
                 gate = inputs[index] if below.is_plain_relu else None
-                yield from link.pass_back(below.d_out[:count], tile, gate)
+                yield from stage.pass_back(below.d_out[:count], tile, gate)
             elif d_x is not None:
-                yield from link.pass_back(d_x[tile], tile, None)
+                yield from stage.pass_back(d_x[tile], tile, None)

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu.compiler import Floats, Ints, Offsets
-from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import matrix, row_stride
-from tidemill_kernels.cpu.programs import Program, join, loop
-from tidemill_kernels.cpu.registers import bank, full, load, prefetch, store, transpose_bank
+from tidemill_kernels.cpu.native.compiler import Floats, Ints, Offsets
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, join, loop
+from tidemill_kernels.cpu.native.registers import bank, full, load, prefetch, store, transpose_bank
 from tidemill_kernels.specs import Array, Call
 
 ROWS_AHEAD = 16

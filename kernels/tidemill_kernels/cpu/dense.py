@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu import activations
 from tidemill_kernels.cpu.copies import clear
-from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import Matrix, scratch, tiles
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, program
 from tidemill_kernels.cpu.products import FEW_ROWS, Panels, in_place, multiply, packed, parameter_gradients
-from tidemill_kernels.cpu.programs import Program, program
 from tidemill_kernels.specs import Activation, Array, Call
 
 TILE_ROWS = 256

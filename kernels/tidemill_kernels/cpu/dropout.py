@@ -3,9 +3,9 @@
 import numpy as np
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu.compiler import Floats, Words
 from tidemill_kernels.cpu.matrices import row_stride
-from tidemill_kernels.cpu.programs import Program, loop
+from tidemill_kernels.cpu.native.compiler import Floats, Words
+from tidemill_kernels.cpu.native.programs import Program, loop
 from tidemill_kernels.reference.dropout import FIRST_MIX, GOLDEN, SECOND_MIX, first_counter, threshold
 from tidemill_kernels.specs import Array, Call
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from tidemill_kernels.backend import Backend, aligned
-from tidemill_kernels.cpu.compiler import Floats, Ints
 from tidemill_kernels.cpu.copies import clear, take, take_transposed, transpose
-from tidemill_kernels.cpu.elementary import exp, log
-from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import row_stride, scratch
-from tidemill_kernels.cpu.programs import Program, join, loop, program
-from tidemill_kernels.cpu.registers import full, lane_sum, load, store
-from tidemill_kernels.cpu.vectors import fma, where
+from tidemill_kernels.cpu.native.compiler import Floats, Ints
+from tidemill_kernels.cpu.native.elementary import exp, log
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, join, loop, program
+from tidemill_kernels.cpu.native.registers import full, lane_sum, load, store
+from tidemill_kernels.cpu.native.vectors import fma, where
 from tidemill_kernels.specs import Array, Call, Criterion
 
 
@@ -73,7 +73,7 @@ def _squared_error(
     total[0] += scale[0] * result
 
 
-class Scorer:
+class TileLoss:
     """Adds the loss of `targets[rows]` to `total`, for one tile after another of at most `most` rows."""
 
     def __init__(self, criterion: Criterion, targets: Array, total: Array, width: int, most: int) -> None:
@@ -107,5 +107,5 @@ def loss(
     backend: Backend, criterion: Criterion, outputs: Array, targets: Array, total: Array, d_outputs: Array
 ) -> Call:
     count, width = outputs.shape
-    scorer = Scorer(criterion, targets, total, width, count)
-    return join([clear(total), scorer.score(outputs, np.arange(count, dtype=np.int32), d_outputs)])
+    tile_loss = TileLoss(criterion, targets, total, width, count)
+    return join([clear(total), tile_loss.score(outputs, np.arange(count, dtype=np.int32), d_outputs)])

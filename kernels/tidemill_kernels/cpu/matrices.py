@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tidemill_kernels.backend import aligned
-from tidemill_kernels.cpu.host import LANES
+from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.specs import Array
 
 SPARE_OFFSETS = 16

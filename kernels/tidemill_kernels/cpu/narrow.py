@@ -10,16 +10,16 @@ import numpy as np
 
 from tidemill_kernels.backend import aligned
 from tidemill_kernels.cpu import activations
-from tidemill_kernels.cpu.compiler import Floats
 from tidemill_kernels.cpu.copies import clear, take_transposed, transpose
 from tidemill_kernels.cpu.dense import affine
-from tidemill_kernels.cpu.host import LANES, REGISTERS
-from tidemill_kernels.cpu.losses import Scorer
+from tidemill_kernels.cpu.losses import TileLoss
 from tidemill_kernels.cpu.matrices import row_stride, scratch, tiles, whole_vectors
+from tidemill_kernels.cpu.native.compiler import Floats
+from tidemill_kernels.cpu.native.host import LANES, REGISTERS
+from tidemill_kernels.cpu.native.programs import Program, loop, program
+from tidemill_kernels.cpu.native.registers import bank, full, lane_sum, load, store
+from tidemill_kernels.cpu.native.vectors import fma
 from tidemill_kernels.cpu.products import MAX_PARTS, in_place, multiply
-from tidemill_kernels.cpu.programs import Program, loop, program
-from tidemill_kernels.cpu.registers import bank, full, lane_sum, load, store
-from tidemill_kernels.cpu.vectors import fma
 from tidemill_kernels.specs import Array, Criterion, Layer
 
 TILE_ROWS = 256
@@ -73,7 +73,7 @@ def _lines(units: int, rows: int) -> Array:
     return scratch(-(-units // SIDE) * SIDE, whole_vectors(rows))
 
 
-class _Link:
+class _Stage:
     """A layer with its input for a tile, and the gradient of its result."""
 
     def __init__(self, layer: Layer, rows: int) -> None:
@@ -111,15 +111,15 @@ def chain(
     """`dense_chain` for layers that `suits` accepts. It adds the loss to `total`."""
     batch = list(tiles(len(rows), TILE_ROWS, MAX_PARTS * LANES))
     most, inputs, width = batch[0].stop, x.shape[1], layers[-1].weight.shape[1]
-    links = [_Link(layer, most) for layer in layers]
+    stages = [_Stage(layer, most) for layer in layers]
     gathered, outputs, d_inputs = scratch(most, inputs), scratch(width, most), scratch(inputs, most)
-    scorer = Scorer(criterion, targets, total, width, most)
+    tile_loss = TileLoss(criterion, targets, total, width, most)
 
-    yield from (clear(link.sums) for link in links)
+    yield from (clear(stage.sums) for stage in stages)
     for tile in batch:
         count = tile.stop - tile.start
-        values = [lines[:, :count] for lines in (*(link.x for link in links), outputs)]
-        slopes = [lines[:, :count] for lines in (d_inputs, *(link.d_z for link in links))]
+        values = [lines[:, :count] for lines in (*(stage.x for stage in stages), outputs)]
+        slopes = [lines[:, :count] for lines in (d_inputs, *(stage.d_z for stage in stages))]
         if x_rows is None:
             yield transpose(x[tile], values[0])
         else:
@@ -127,18 +127,18 @@ def chain(
         for index, layer in enumerate(layers):
             bias = None if layer.bias is None else layer.bias[:, None]
             yield affine(layer.weight.T, in_place(values[index]), bias, layer.activation, values[index + 1])
-        yield scorer.score_transposed(values[-1], rows[tile], slopes[-1])
+        yield tile_loss.score_transposed(values[-1], rows[tile], slopes[-1])
 
-        for index, link in reversed(list(enumerate(links))):
-            weight, activation, d_z = link.layer.weight, link.layer.activation, slopes[index + 1]
-            if activation != "identity" and (activation != "relu" or link is links[-1]):
+        for index, stage in reversed(list(enumerate(stages))):
+            weight, activation, d_z = stage.layer.weight, stage.layer.activation, slopes[index + 1]
+            if activation != "identity" and (activation != "relu" or stage is stages[-1]):
                 yield activations.undo(activation, values[index + 1], d_z, d_z)
-            yield from link.add_gradients(count)
+            yield from stage.add_gradients(count)
             if index > 0 and layers[index - 1].activation == "relu":
                 yield multiply(weight, in_place(d_z), slopes[index], "gate", gate=values[index])
             elif index > 0 or d_x is not None:
                 yield multiply(weight, in_place(d_z), slopes[index])
         if d_x is not None:
             yield transpose(slopes[0], d_x[tile])
-    for link in links:
-        yield from link.write_gradients()
+    for stage in stages:
+        yield from stage.write_gradients()

@@ -13,13 +13,13 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tidemill_kernels.cpu import activations, skipping
-from tidemill_kernels.cpu.compiler import Floats, Offsets
 from tidemill_kernels.cpu.copies import copy, transpose
-from tidemill_kernels.cpu.host import LANES, REGISTERS
 from tidemill_kernels.cpu.matrices import Matrix, has_slack, matrix, row_stride, scratch, strips, tiles
-from tidemill_kernels.cpu.programs import Program, join, loop, program
-from tidemill_kernels.cpu.registers import bank, full, in_order, load, load_wide, store
-from tidemill_kernels.cpu.vectors import fma, where
+from tidemill_kernels.cpu.native.compiler import Floats, Offsets
+from tidemill_kernels.cpu.native.host import LANES, REGISTERS
+from tidemill_kernels.cpu.native.programs import Program, join, loop, program
+from tidemill_kernels.cpu.native.registers import bank, full, in_order, load, load_wide, store
+from tidemill_kernels.cpu.native.vectors import fma, where
 from tidemill_kernels.specs import Array
 
 Finish: TypeAlias = Literal["store", "relu", "gate", "add"]

@@ -12,12 +12,12 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from tidemill_kernels.backend import CACHE_LINE
-from tidemill_kernels.cpu.compiler import Floats, Offsets, inline
-from tidemill_kernels.cpu.host import FIRST_CACHE_BYTES, IS_X86, LANES
 from tidemill_kernels.cpu.matrices import row_stride, strips
-from tidemill_kernels.cpu.programs import Program, loop
-from tidemill_kernels.cpu.registers import load, load_wide, nonzero_lanes, prefetch, store
-from tidemill_kernels.cpu.vectors import fma, where
+from tidemill_kernels.cpu.native.compiler import Floats, Offsets, inline
+from tidemill_kernels.cpu.native.host import FIRST_CACHE_BYTES, IS_X86, LANES
+from tidemill_kernels.cpu.native.programs import Program, loop
+from tidemill_kernels.cpu.native.registers import load, load_wide, nonzero_lanes, prefetch, store
+from tidemill_kernels.cpu.native.vectors import fma, where
 from tidemill_kernels.specs import Array
 
 RUN = 64

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import cache
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu.compiler import FlatArray, Float, Function, for_python
-from tidemill_kernels.cpu.host import LANES
-from tidemill_kernels.cpu.registers import address, bank, load, store
-from tidemill_kernels.cpu.vectors import fma, sqrt
+from tidemill_kernels.cpu.native.compiler import FlatArray, Float, Function, for_python
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.registers import address, bank, load, store
+from tidemill_kernels.cpu.native.vectors import fma, sqrt
 from tidemill_kernels.reference.updates import CLIP_EPSILON, adam_corrections
 from tidemill_kernels.specs import Array, Rule
 

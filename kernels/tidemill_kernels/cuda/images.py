@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemill_kernels.cuda.layers import after_product, back_to_product
-from tidemill_kernels.specs import Activation, Array, Call, Pair, Window
+from tidemill_kernels.specs import Activation, Array, Call, Pair, Stencil
 
 if TYPE_CHECKING:
     from tidemill_kernels.cuda.fused import FusedBackend
@@ -26,7 +26,7 @@ def conv(
     x: Array,
     weight: Array,
     bias: Array | None,
-    window: Window,
+    window: Stencil,
     activation: Activation,
     out: Array,
 ) -> Call:
@@ -42,7 +42,7 @@ def conv_backward(
     backend: FusedBackend,
     x: Array,
     weight: Array,
-    window: Window,
+    window: Stencil,
     activation: Activation,
     out: Array,
     d_out: Array,
@@ -67,13 +67,13 @@ def conv_relu_pool(
     x: Array,
     weight: Array,
     bias: Array | None,
-    window: Window,
+    window: Stencil,
     pool: Pair,
     out: Array,
     winners: Array,
 ) -> Call:
     z = _unpooled(backend, x, weight, window)
-    shrink = backend.launches.over("bias_relu_pool", z, bias, _slide(z, Window(pool, pool)), winners, out)
+    shrink = backend.launches.over("bias_relu_pool", z, bias, _slide(z, Stencil(pool, pool)), winners, out)
     return backend.sequence([backend.conv(x, weight, None, window, "identity", z), shrink])
 
 
@@ -81,7 +81,7 @@ def conv_relu_pool_backward(
     backend: FusedBackend,
     x: Array,
     weight: Array,
-    window: Window,
+    window: Stencil,
     pool: Pair,
     out: Array,
     winners: Array,
@@ -93,30 +93,30 @@ def conv_relu_pool_backward(
     # The bias's gradient is summed before unpooling, which only adds zeros.
     d_pooled, calls = back_to_product(backend, "relu", out, d_out, d_bias)
     d_z = _unpooled(backend, x, weight, window)
-    calls.append(backend.launches.over("unpool", winners, d_pooled, _slide(d_z, Window(pool, pool)), d_z))
+    calls.append(backend.launches.over("unpool", winners, d_pooled, _slide(d_z, Stencil(pool, pool)), d_z))
     calls.append(backend.conv_backward(x, weight, window, "identity", d_z, d_z, d_x, d_weight, None))
     return backend.sequence(calls)
 
 
-def max_pool(backend: FusedBackend, x: Array, window: Window, out: Array) -> Call:
+def max_pool(backend: FusedBackend, x: Array, window: Stencil, out: Array) -> Call:
     return backend.launches.over("max_pool", x, _slide(x, window), out)
 
 
-def max_pool_backward(backend: FusedBackend, x: Array, window: Window, d_out: Array, d_x: Array) -> Call:
+def max_pool_backward(backend: FusedBackend, x: Array, window: Stencil, d_out: Array, d_x: Array) -> Call:
     slide, winners = _slide(x, window), backend.empty(d_out.shape, np.int32)
     find = backend.launches.over("max_pool_winners", x, slide, winners)
     return backend.sequence([find, backend.launches.over("max_pool_backward", winners, d_out, slide, d_x)])
 
 
-def average_pool(backend: FusedBackend, x: Array, window: Window, out: Array) -> Call:
+def average_pool(backend: FusedBackend, x: Array, window: Stencil, out: Array) -> Call:
     return backend.launches.over("average_pool", x, _slide(x, window), out)
 
 
-def average_pool_backward(backend: FusedBackend, window: Window, d_out: Array, d_x: Array) -> Call:
+def average_pool_backward(backend: FusedBackend, window: Stencil, d_out: Array, d_x: Array) -> Call:
     return backend.launches.over("average_pool_backward", d_out, _slide(d_x, window), d_x)
 
 
-def _slide(images: Array, window: Window) -> NDArray[Any]:
+def _slide(images: Array, window: Stencil) -> NDArray[Any]:
     """The `Slide` of `windows.cuh`."""
     positions = window.positions(*images.shape[1:3])
     return np.array(
@@ -128,7 +128,7 @@ def _matrix(array: Array) -> Array:
     return array.reshape(-1, array.shape[-1])
 
 
-def _parts(backend: FusedBackend, x: Array, window: Window) -> Iterator[tuple[slice, Array]]:
+def _parts(backend: FusedBackend, x: Array, window: Stencil) -> Iterator[tuple[slice, Array]]:
     """Runs of images, each with room for its patches. They all share that room."""
     positions, width = math.prod(window.positions(*x.shape[1:3])), math.prod(window.size) * x.shape[3]
     step = min(len(x), max(1, PATCH_FLOATS // (positions * width)))
@@ -137,5 +137,5 @@ def _parts(backend: FusedBackend, x: Array, window: Window) -> Iterator[tuple[sl
         yield slice(start, start + step), room[: min(step, len(x) - start) * positions]
 
 
-def _unpooled(backend: FusedBackend, x: Array, weight: Array, window: Window) -> Array:
+def _unpooled(backend: FusedBackend, x: Array, weight: Array, window: Stencil) -> Array:
     return backend.empty((len(x), *window.positions(*x.shape[1:3]), weight.shape[3]))

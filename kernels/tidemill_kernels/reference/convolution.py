@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tidemill_kernels.reference.activations import SLOPE, VALUE
 from tidemill_kernels.reference.pooling import route
 from tidemill_kernels.reference.windows import fold, unfold
-from tidemill_kernels.specs import Activation, Array, Call, Pair, Window
+from tidemill_kernels.specs import Activation, Array, Call, Pair, Stencil
 
 if TYPE_CHECKING:
     from tidemill_kernels.backend import Backend
@@ -18,7 +18,7 @@ def conv(
     x: Array,
     weight: Array,
     bias: Array | None,
-    window: Window,
+    window: Stencil,
     activation: Activation,
     out: Array,
 ) -> Call:
@@ -36,7 +36,7 @@ def conv_backward(
     backend: Backend,
     x: Array,
     weight: Array,
-    window: Window,
+    window: Stencil,
     activation: Activation,
     out: Array,
     d_out: Array,
@@ -65,7 +65,7 @@ def conv_relu_pool(
     x: Array,
     weight: Array,
     bias: Array | None,
-    window: Window,
+    window: Stencil,
     pool: Pair,
     out: Array,
     winners: Array,
@@ -80,7 +80,7 @@ def conv_relu_pool(
 
     def call() -> None:
         convolve()
-        cells = unfold(backend.xp, z, Window(pool, pool))
+        cells = unfold(backend.xp, z, Stencil(pool, pool))
         out[...] = cells.max(axis=3)
         winners[...] = cells.argmax(axis=3)
 
@@ -91,7 +91,7 @@ def conv_relu_pool_backward(
     backend: Backend,
     x: Array,
     weight: Array,
-    window: Window,
+    window: Stencil,
     pool: Pair,
     out: Array,
     winners: Array,
@@ -105,11 +105,11 @@ def conv_relu_pool_backward(
     convolve = backend.conv_backward(x, weight, window, "identity", d_z, d_z, d_x, d_weight, d_bias)
 
     def call() -> None:
-        route(backend.xp, winners, Window(pool, pool), d_out * SLOPE["relu"](backend.xp, out), d_z)
+        route(backend.xp, winners, Stencil(pool, pool), d_out * SLOPE["relu"](backend.xp, out), d_z)
         convolve()
 
     return call
 
 
-def _unpooled(backend: Backend, x: Array, weight: Array, window: Window) -> Array:
+def _unpooled(backend: Backend, x: Array, weight: Array, window: Stencil) -> Array:
     return backend.empty((len(x), *window.positions(*x.shape[1:3]), weight.shape[3]), x.dtype)

@@ -6,13 +6,13 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from tidemill_kernels.reference.windows import fold, unfold
-from tidemill_kernels.specs import Array, Call, Window
+from tidemill_kernels.specs import Array, Call, Stencil
 
 if TYPE_CHECKING:
     from tidemill_kernels.backend import Backend
 
 
-def max_pool(backend: Backend, x: Array, window: Window, out: Array) -> Call:
+def max_pool(backend: Backend, x: Array, window: Stencil, out: Array) -> Call:
     """The largest cell of each window, or NaN if it holds one."""
 
     def call() -> None:
@@ -21,7 +21,7 @@ def max_pool(backend: Backend, x: Array, window: Window, out: Array) -> Call:
     return call
 
 
-def max_pool_backward(backend: Backend, x: Array, window: Window, d_out: Array, d_x: Array) -> Call:
+def max_pool_backward(backend: Backend, x: Array, window: Stencil, d_out: Array, d_x: Array) -> Call:
     """The gradient of `max_pool`. Of equal cells the first in reading order takes it all, as in PyTorch."""
 
     def call() -> None:
@@ -31,13 +31,13 @@ def max_pool_backward(backend: Backend, x: Array, window: Window, d_out: Array, 
     return call
 
 
-def route(xp: Any, winners: Array, window: Window, d_out: Array, d_x: Array) -> None:
+def route(xp: Any, winners: Array, window: Stencil, d_out: Array, d_x: Array) -> None:
     """Hand each window's gradient to the cell that won it."""
     chosen = winners[:, :, :, None] == xp.arange(math.prod(window.size))[:, None]
     fold(xp, xp.where(chosen, d_out[:, :, :, None], 0), window, d_x)
 
 
-def average_pool(backend: Backend, x: Array, window: Window, out: Array) -> Call:
+def average_pool(backend: Backend, x: Array, window: Stencil, out: Array) -> Call:
     """The mean of each window, in which padding counts as zeros."""
 
     def call() -> None:
@@ -46,7 +46,7 @@ def average_pool(backend: Backend, x: Array, window: Window, out: Array) -> Call
     return call
 
 
-def average_pool_backward(backend: Backend, window: Window, d_out: Array, d_x: Array) -> Call:
+def average_pool_backward(backend: Backend, window: Stencil, d_out: Array, d_x: Array) -> Call:
     """The gradient of `average_pool`."""
     cells = math.prod(window.size)
 

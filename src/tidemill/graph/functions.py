@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import tidemill_kernels
+from tidemill.graph.compiler.executable import Executable, Key, Value, keep
+from tidemill.graph.compiler.rows import mixing, rows_per_block
 from tidemill.graph.leaves import INPUT, Shared, as_symbol, converted, input
 from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import cast
-from tidemill.graph.plan import Key, Plan, Value, keep
 from tidemill.graph.randomness import generator
-from tidemill.graph.rows import mixing, rows_per_block
 from tidemill.graph.shapes import ShapeError, agree
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill.graph.traversal import ordered, simplified, substitute
 from tidemill_kernels import Array, Call
 
-PLANS_KEPT = 4
+EXECUTABLES_KEPT = 4
 
 Pairs = Mapping[Key, Value] | Iterable[tuple[Key, Value]]
 
@@ -61,7 +61,9 @@ class Function:
         for node in ordered(self._results):
             if node.op is INPUT and node not in set(self.inputs):
                 raise ValueError(f"the outputs or updates need {node!r}: add it to the inputs or the givens")
-        self._plans: dict[tuple[tuple[int, ...], ...], tuple[Plan, list[Array], Call, list[Array]]] = {}
+        self._compiled: dict[
+            tuple[tuple[int, ...], ...], tuple[Executable, list[Array], Call, list[Array]]
+        ] = {}
         self._blocks: dict[tuple[int, ...], int | None] = {}
         self._lock = threading.Lock()
 
@@ -81,7 +83,7 @@ class Function:
     def _block(self, values: Sequence[NDArray[Any]]) -> int | None:
         """How many rows to take at a time, if that can't change the results.
 
-        A plan holds every intermediate array, which for a whole test set of images would be gigabytes.
+        An executable holds every intermediate array, which for a whole test set of images would be gigabytes.
         """
         if len(values) != 1 or values[0].ndim < 2 or self._updated or not self._results:
             return None
@@ -92,31 +94,33 @@ class Function:
                 results = substitute(self._results, {self.inputs[0]: batch})
                 if not any(mixing(batch, result) for result in results):
                     block = rows_per_block(results)
-            keep(self._blocks, row_shape, block, PLANS_KEPT)
+            keep(self._blocks, row_shape, block, EXECUTABLES_KEPT)
         return self._blocks[row_shape]
 
     def _run(self, values: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         shapes = tuple(value.shape for value in values)
-        plan, buffers, call, arrays = self._plans.get(shapes) or keep(
-            self._plans, shapes, self._compile(shapes), PLANS_KEPT
+        code, buffers, call, arrays = self._compiled.get(shapes) or keep(
+            self._compiled, shapes, self._compile(shapes), EXECUTABLES_KEPT
         )
         for buffer, value in zip(buffers, values, strict=True):
             buffer[...] = value
-        if plan.streams:
-            plan.noise[...] = generator().integers(2**64, dtype=np.uint64)
+        if code.streams:
+            code.noise[...] = generator().integers(2**64, dtype=np.uint64)
         call()
         # A result may be a view of a variable that is about to change.
         return [array.copy() for array in arrays]
 
-    def _compile(self, shapes: Sequence[tuple[int, ...]]) -> tuple[Plan, list[Array], Call, list[Array]]:
+    def _compile(
+        self, shapes: Sequence[tuple[int, ...]]
+    ) -> tuple[Executable, list[Array], Call, list[Array]]:
         known = [input(old.name, shape, old.dtype) for old, shape in zip(self.inputs, shapes, strict=True)]
         results = simplified(substitute(self._results, dict(zip(self.inputs, known, strict=True))))
         for variable, new in zip(reversed(self._updated), reversed(results), strict=False):
             _standing_for(variable, new, "update")
-        plan = Plan(results, tidemill_kernels.load("cpu", "reference"))
+        code = Executable(results, tidemill_kernels.load("cpu", "reference"))
         buffers = [np.empty(symbol.lengths, symbol.dtype) for symbol in known]
-        variables: dict[Symbol, Array] = {node: node.data for node in plan.nodes if isinstance(node, Shared)}
-        return plan, buffers, *plan.bind(variables | dict(zip(known, buffers, strict=True)))
+        variables: dict[Symbol, Array] = {node: node.data for node in code.nodes if isinstance(node, Shared)}
+        return code, buffers, *code.bind(variables | dict(zip(known, buffers, strict=True)))
 
     def _check_inputs(self) -> None:
         for symbol in self.inputs:

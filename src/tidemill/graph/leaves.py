@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.op import Op
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape, ShapeError
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
 
 
 class Declared(Op):
-    """A leaf whose array the caller of the plan supplies."""
+    """A leaf whose array the caller of the executable supplies."""
 
     def shape(self, node: Symbol) -> Shape:
         return tuple(node.settings["shape"])
@@ -34,8 +34,8 @@ class Held(Op):
         dtype: np.dtype[Any] = node.settings["value"].dtype
         return dtype
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return plan.constant(node.settings["value"])
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.constant(node.settings["value"])
 
 
 INPUT, CONSTANT, SHARED = Declared("input"), Held("constant"), Held("shared")

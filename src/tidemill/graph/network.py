@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tidemill.graph.layout import Move, channels_last, moves_of, restored, stored
+from tidemill.graph.compiler.layout import Move, channels_last, moves_of, restored, stored
+from tidemill.graph.compiler.rows import mixing
 from tidemill.graph.leaves import input
 from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import Broadcasting
-from tidemill.graph.ops.images import CONV, Pool
+from tidemill.graph.ops.images import CONV, Pooling
 from tidemill.graph.ops.noise import DROPOUT
 from tidemill.graph.ops.products import MATMUL
 from tidemill.graph.records import Record, frozen, record, replay, thawed
-from tidemill.graph.rows import mixing
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import ordered, rewrite, simplified, substitute
@@ -103,7 +103,7 @@ class Network:
             elif node.op is CONV:
                 each = 2 * math.prod(node.inputs[1].lengths[:3])
             else:
-                each = isinstance(node.op, Broadcasting | Pool)
+                each = isinstance(node.op, Broadcasting | Pooling)
             total += each * (math.prod(node.lengths) // PROBE_ROWS)
         return max(1, 3 * total)
 

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemill.graph.compiler.executable import Executable, keep
+from tidemill.graph.compiler.fusion import fuse, fuse_loss
+from tidemill.graph.compiler.rows import rows_per_block
 from tidemill.graph.derivatives import backpropagate
-from tidemill.graph.fusion import fuse, fuse_loss
 from tidemill.graph.leaves import input
 from tidemill.graph.network import Network
 from tidemill.graph.ops.batches import GATHER
-from tidemill.graph.plan import Plan, keep
-from tidemill.graph.rows import rows_per_block
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import simplified
 from tidemill_kernels import Array, Backend, Call, LossKind
 
-PLANS_KEPT = 8
+EXECUTABLES_KEPT = 8
 BINDINGS_KEPT = 128
 MOST_BLOCK_ROWS = 1024
 
@@ -35,9 +35,9 @@ class Loss:
 
 @dataclass
 class _Step:
-    """The plan for one number of rows, and its calls by the identities of their arrays."""
+    """The executable for one number of rows, and its calls by the identities of their arrays."""
 
-    plan: Plan
+    code: Executable
     leaves: list[Symbol]
     rows: Array
     bindings: dict[tuple[int, int, int], tuple[Call, tuple[Array, ...]]] = field(default_factory=dict)
@@ -63,8 +63,8 @@ class Gradient:
         step = self._steps.get(len(rows)) or self._compile(len(rows))
         call, _ = step.bindings.get((id(x), id(y), id(out))) or self._bind(step, x, y, out)
         step.rows[...] = rows
-        if step.plan.streams:
-            step.plan.noise.fill(np.uint64(noise % 2**64))
+        if step.code.streams:
+            step.code.noise.fill(np.uint64(noise % 2**64))
         call()
 
     def _compile(self, count: int) -> _Step:
@@ -76,9 +76,9 @@ class Gradient:
         total, seeds = fuse_loss(
             fuse(output), y, rows, kind=self.loss.kind, class_weights=self.loss.class_weights
         )
-        plan = Plan(simplified([*backpropagate(seeds, parameters), total]), self.backend)
-        step = _Step(plan, [x, y, rows, *parameters], self.backend.upload(np.zeros(count, np.int32)))
-        return keep(self._steps, count, step, PLANS_KEPT)
+        code = Executable(simplified([*backpropagate(seeds, parameters), total]), self.backend)
+        step = _Step(code, [x, y, rows, *parameters], self.backend.upload(np.zeros(count, np.int32)))
+        return keep(self._steps, count, step, EXECUTABLES_KEPT)
 
     def _bind(self, step: _Step, x: Array, y: Array, out: Array) -> tuple[Call, tuple[Array, ...]]:
         entries, size = self.network.entries, self.network.size
@@ -88,7 +88,7 @@ class Gradient:
                 raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
         arrays = [x, y, step.rows, *(entry.within(self.weights) for entry in entries)]
         destinations = [*(entry.within(out) for entry in entries), out[size : size + 1]]
-        call, _ = step.plan.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
+        call, _ = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
         # Holding the arrays stops their identities from passing to others.
         return keep(step.bindings, (id(x), id(y), id(out)), (call, (x, y, out)), BINDINGS_KEPT)
 
@@ -103,7 +103,7 @@ class Forward:
         self.network, self.backend, self.weights = network, backend, weights
         self._features = math.prod(network.input_shape)
         self._block = min(MOST_BLOCK_ROWS, rows_per_block([network.probe(training=False)[1]]))
-        self._plans: dict[int, tuple[Array, Call, Array]] = {}
+        self._compiled: dict[int, tuple[Array, Call, Array]] = {}
         self._lock = threading.Lock()
 
     def __call__(self, x: NDArray[Any]) -> NDArray[np.float32]:
@@ -115,7 +115,7 @@ class Forward:
         with self._lock:
             for start in range(0, len(x), block):
                 rows = np.ascontiguousarray(x[start : start + block], np.float32)
-                batch, call, result = self._plans.get(len(rows)) or self._compile(len(rows))
+                batch, call, result = self._compiled.get(len(rows)) or self._compile(len(rows))
                 batch[...] = rows if self.backend.device == "cpu" else self.backend.upload(rows)
                 call()
                 outputs[start : start + block] = self.backend.download(result)
@@ -129,7 +129,7 @@ class Forward:
         output, parameters = self.network.laid_out(x, training=False)
         arrays = [batch, *(entry.within(self.weights) for entry in self.network.entries)]
         result = self.backend.empty((count, self.network.outputs))
-        call, _ = Plan([fuse(output)], self.backend).bind(
+        call, _ = Executable([fuse(output)], self.backend).bind(
             dict(zip([x, *parameters], arrays, strict=True)), [result]
         )
-        return keep(self._plans, count, (batch, call, result), PLANS_KEPT)
+        return keep(self._compiled, count, (batch, call, result), EXECUTABLES_KEPT)

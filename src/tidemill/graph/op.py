@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 if TYPE_CHECKING:
-    from tidemill.graph.plan import Plan
+    from tidemill.graph.compiler.executable import Executable
     from tidemill.graph.shapes import Shape
     from tidemill.graph.symbol import Symbol
     from tidemill_kernels import Array
@@ -39,8 +39,8 @@ class Op:
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return node.inputs[0].dtype
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        """Add the calls that compute the node to the plan, and return the array that will hold it.
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        """Add the calls that compute the node to `code`, and return the array that will hold it.
 
         The calls may be recorded once and replayed on a GPU, so they must not read values on the host.
         """

@@ -91,7 +91,7 @@ class Symbol:
         return g.expand_dims(self, dim)
 
     def contiguous(self) -> Symbol:
-        """Itself: the plan copies where it must."""
+        """Itself: the executable copies where it must."""
         return self
 
     def reshape(self, *shape: Any) -> Symbol:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.parity import Out, check, normal
-from tidemill_kernels import Criterion, DeviceError, Layer, Rule, Window
+from tidemill_kernels import Criterion, DeviceError, Layer, Rule, Stencil
 from tidemill_kernels.cuda import chains, images
 from tidemill_kernels.cuda.launches import CHAIN_LINKS, CHAIN_WIDTH, THREADS, TILE
 from tidemill_kernels.cuda.layers import SLAB_ROWS
@@ -22,7 +22,7 @@ def test_a_bias_gradient_is_summed_over_any_number_of_slabs(gpu, rows):
 @pytest.mark.parametrize("floats", [1, 1000])
 def test_a_convolution_too_large_for_its_patches_goes_in_parts(gpu, monkeypatch, floats):
     monkeypatch.setattr(images, "PATCH_FLOATS", floats)
-    rng, window = np.random.default_rng(0), Window((3, 3), padding=(1, 0))
+    rng, window = np.random.default_rng(0), Stencil((3, 3), padding=(1, 0))
     x, weight, shape = normal(rng, 5, 6, 6, 2), normal(rng, 3, 3, 2, 4), (5, 6, 4, 4)
     (out,) = check(gpu, "conv", x, weight, normal(rng, 4), window, "relu", Out(*shape))
     gradients = Out(*x.shape), Out(*weight.shape), Out(4)

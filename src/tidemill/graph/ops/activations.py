@@ -3,31 +3,31 @@
 import math
 from collections.abc import Sequence
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.broadcasting import as_float
 from tidemill.graph.ops.elementwise import Slopes, Ufunc, abs, exp, sign, square, where
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import axis_of
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Activation, Array
 
 
-class Squash(Ufunc):
+class Nonlinearity(Ufunc):
     """An activation that the back end has a kernel for, and that a layer's kernel can absorb."""
 
     def __init__(self, kernel: Activation, slopes: Slopes) -> None:
         super().__init__(kernel, 1, slopes, float)
         self.kernel = kernel
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        plan.add(plan.backend.activate(plan.contiguous(arrays[0]), self.kernel, out := plan.buffer(node)))
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        code.add(code.backend.activate(code.contiguous(arrays[0]), self.kernel, out := code.buffer(node)))
         return out
 
 
-relu = Squash("relu", lambda d, y, x: [d * sign(y)])
-tanh = Squash("tanh", lambda d, y, x: [d * (1 - square(y))])
-sigmoid = Squash("sigmoid", lambda d, y, x: [d * y * (1 - y)])
-softplus = Squash("softplus", lambda d, y, x: [d * sigmoid(x)])
+relu = Nonlinearity("relu", lambda d, y, x: [d * sign(y)])
+tanh = Nonlinearity("tanh", lambda d, y, x: [d * (1 - square(y))])
+sigmoid = Nonlinearity("sigmoid", lambda d, y, x: [d * y * (1 - y)])
+softplus = Nonlinearity("softplus", lambda d, y, x: [d * sigmoid(x)])
 
 
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Symbol:
@@ -65,16 +65,16 @@ class Softmax(Op):
         x = as_float(x)
         return Symbol(self, x, axis=axis_of(x.shape, axis if dim is None else dim))
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        xp, (x,), out, axis = plan.xp, arrays, plan.buffer(node), node.settings["axis"]
-        reduced = plan.scratch([1 if n == axis else length for n, length in enumerate(x.shape)], node.dtype)
-        plan.call(xp.max, x, axis=axis, keepdims=True, out=reduced)
-        plan.call(xp.subtract, x, reduced, out=out)
-        powers = plan.call(xp.exp, out, out=out if self is softmax else plan.scratch(x.shape, node.dtype))
-        plan.call(xp.sum, powers, axis=axis, keepdims=True, out=reduced)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        xp, (x,), out, axis = code.xp, arrays, code.buffer(node), node.settings["axis"]
+        reduced = code.scratch([1 if n == axis else length for n, length in enumerate(x.shape)], node.dtype)
+        code.call(xp.max, x, axis=axis, keepdims=True, out=reduced)
+        code.call(xp.subtract, x, reduced, out=out)
+        powers = code.call(xp.exp, out, out=out if self is softmax else code.scratch(x.shape, node.dtype))
+        code.call(xp.sum, powers, axis=axis, keepdims=True, out=reduced)
         if self is softmax:
-            return plan.call(xp.divide, out, reduced, out=out)
-        return plan.call(xp.subtract, out, plan.call(xp.log, reduced, out=reduced), out=out)
+            return code.call(xp.divide, out, reduced, out=out)
+        return code.call(xp.subtract, out, code.call(xp.log, reduced, out=reduced), out=out)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         axis = node.settings["axis"]

@@ -4,9 +4,9 @@ import math
 import operator
 from collections.abc import Sequence
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.leaves import as_symbol, input
 from tidemill.graph.op import MIXED, PROBE_ROWS, Op, RowAxis
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape, ShapeError, axis_of, product
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -26,8 +26,8 @@ class Reshape(Op):
         rest = None if have is None else have // (stated or 1)
         return tuple(old[axis] if n is None else rest if n == -1 else n for axis, n in enumerate(new))
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return plan.contiguous(arrays[0]).reshape(node.lengths)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.contiguous(arrays[0]).reshape(node.lengths)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [Symbol(RESHAPE_LIKE, upstream, node.inputs[0])]
@@ -59,7 +59,7 @@ class Transpose(Op):
     def shape(self, node: Symbol) -> Shape:
         return tuple(node.inputs[0].shape[axis] for axis in node.settings["axes"])
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         return arrays[0].transpose(node.settings["axes"])
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:

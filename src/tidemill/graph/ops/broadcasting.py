@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.leaves import CONSTANT, as_symbol, constant
 from tidemill.graph.op import MIXED, Op, RowAxis
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape, broadcast
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -34,16 +34,16 @@ class Cast(Broadcasting):
         dtype: np.dtype[Any] = np.dtype(node.settings["dtype"])
         return dtype
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return plan.copy(arrays[0], plan.buffer(node))
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.copy(arrays[0], code.buffer(node))
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [cast(upstream, node.inputs[0].dtype)]
 
 
 class BroadcastLike(Broadcasting):
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return plan.xp.broadcast_to(arrays[0], node.lengths)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.xp.broadcast_to(arrays[0], node.lengths)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [sum_like(upstream, node.inputs[0])]
@@ -55,11 +55,11 @@ class SumLike(Op):
     def shape(self, node: Symbol) -> Shape:
         return node.inputs[1].shape
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        x, out = arrays[0], plan.buffer(node)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        x, out = arrays[0], code.buffer(node)
         kept = (1,) * (x.ndim - node.ndim) + node.lengths
         axes = tuple(axis for axis, length in enumerate(kept) if length != x.shape[axis])
-        plan.call(plan.xp.sum, x, axis=axes, keepdims=True, out=out.reshape(kept))
+        code.call(code.xp.sum, x, axis=axes, keepdims=True, out=out.reshape(kept))
         return out
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -70,7 +70,7 @@ class SumLike(Op):
 
 
 class StopGradient(Broadcasting):
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         return arrays[0]
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.ops.broadcasting import Broadcasting, cast, promote, sum_like
-from tidemill.graph.plan import Plan
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
 
@@ -27,8 +27,8 @@ class Ufunc(Broadcasting):
             raise TypeError(f"{self.name} takes {self.arity} operand(s), not {len(operands)}")
         return Symbol(self, *promote(*operands, least=self.least))
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return plan.call(getattr(plan.xp, self.name), *arrays, out=plan.buffer(node))
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.call(getattr(code.xp, self.name), *arrays, out=code.buffer(node))
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         slopes = self.slopes(upstream, node, *node.inputs)
@@ -47,13 +47,13 @@ class Where(Broadcasting):
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return node.inputs[1].dtype
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        xp, out = plan.xp, plan.buffer(node)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        xp, out = code.xp, code.buffer(node)
 
         def call() -> None:
             out[...] = xp.where(*arrays)
 
-        plan.add(call)
+        code.add(call)
         return out
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:

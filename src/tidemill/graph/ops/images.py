@@ -3,13 +3,13 @@
 import operator
 from collections.abc import Sequence
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.ops.arrangement import transpose
 from tidemill.graph.ops.broadcasting import as_float, promote
-from tidemill.graph.ops.kernels import Kernel, WayBack, with_bias
-from tidemill.graph.plan import Plan
+from tidemill.graph.ops.kernels import BackwardArrays, Kernel, with_bias
 from tidemill.graph.shapes import Shape, ShapeError, agree
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill_kernels import Array, Call, Window
+from tidemill_kernels import Array, Call, Stencil
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 TO_HWIO, TO_OIHW = (2, 3, 1, 0), (3, 2, 0, 1)
@@ -18,8 +18,8 @@ Extent = int | Sequence[int]
 """One number for both directions, or (down, across)."""
 
 
-def window_of(node: Symbol) -> Window:
-    return Window(node.settings["size"], node.settings["stride"], node.settings["padding"])
+def window_of(node: Symbol) -> Stencil:
+    return Stencil(node.settings["size"], node.settings["stride"], node.settings["padding"])
 
 
 def _seen(images: Symbol) -> Shape:
@@ -55,22 +55,22 @@ class Conv(Kernel):
             )
         return (*_slide(node), filters[0])
 
-    def forward(self, plan: Plan, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
-        return plan.backend.conv(*with_bias(inputs), window_of(node), node.settings["activation"], out)
+    def forward(self, code: Executable, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
+        return code.backend.conv(*with_bias(inputs), window_of(node), node.settings["activation"], out)
 
-    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
-        return plan.backend.conv_backward(
-            way.inputs[0],
-            way.inputs[1],
+    def backward(self, code: Executable, node: Symbol, back: BackwardArrays) -> Call:
+        return code.backend.conv_backward(
+            back.inputs[0],
+            back.inputs[1],
             window_of(node),
             node.settings["activation"],
-            way.out,
-            way.d_out,
-            *with_bias(way.d_inputs),
+            back.out,
+            back.d_out,
+            *with_bias(back.d_inputs),
         )
 
 
-class Pool(Kernel):
+class Pooling(Kernel):
     """The instance is the public function."""
 
     def __call__(
@@ -87,18 +87,20 @@ class Pool(Kernel):
     def shape(self, node: Symbol) -> Shape:
         return (*_slide(node), node.inputs[0].shape[3])
 
-    def forward(self, plan: Plan, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
-        pool = plan.backend.max_pool if self is max_pool2d else plan.backend.average_pool
+    def forward(self, code: Executable, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
+        pool = code.backend.max_pool if self is max_pool2d else code.backend.average_pool
         return pool(inputs[0], window_of(node), out)
 
-    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
+    def backward(self, code: Executable, node: Symbol, back: BackwardArrays) -> Call:
         if self is max_pool2d:
-            return plan.backend.max_pool_backward(way.inputs[0], window_of(node), way.d_out, way.d_inputs[0])
-        return plan.backend.average_pool_backward(window_of(node), way.d_out, way.d_inputs[0])
+            return code.backend.max_pool_backward(
+                back.inputs[0], window_of(node), back.d_out, back.d_inputs[0]
+            )
+        return code.backend.average_pool_backward(window_of(node), back.d_out, back.d_inputs[0])
 
 
 CONV = Conv("conv2d")
-max_pool2d, avg_pool2d = Pool("max_pool2d"), Pool("avg_pool2d")
+max_pool2d, avg_pool2d = Pooling("max_pool2d"), Pooling("avg_pool2d")
 
 
 def pair(extent: Extent, name: str, least: int) -> tuple[int, int]:

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.op import MIXED, Op, RowAxis
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape
 from tidemill.graph.symbol import Symbol
 from tidemill_kernels import Array, Call
 
 
-class WayBack(NamedTuple):
+class BackwardArrays(NamedTuple):
     """A backward kernel's arrays. `d_inputs[0]` is None if only the parameters' gradients are needed."""
 
     inputs: Sequence[Array]
@@ -24,15 +24,15 @@ class WayBack(NamedTuple):
 class Kernel(Op):
     """Its first input is a batch, with the rows on axis 0; any others are parameters."""
 
-    def forward(self, plan: Plan, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
+    def forward(self, code: Executable, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
         raise NotImplementedError
 
-    def backward(self, plan: Plan, node: Symbol, way: WayBack) -> Call:
+    def backward(self, code: Executable, node: Symbol, back: BackwardArrays) -> Call:
         raise NotImplementedError
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        inputs = plan.remembered[node] = [plan.contiguous(array) for array in arrays]
-        plan.add(self.forward(plan, node, inputs, out := plan.buffer(node)))
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        inputs = code.remembered[node] = [code.contiguous(array) for array in arrays]
+        code.add(self.forward(code, node, inputs, out := code.buffer(node)))
         return out
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -45,16 +45,16 @@ class Kernel(Op):
 class Backward(Op):
     """Runs the backward kernel of its second input on its first. Its results are read through parts."""
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         forward, (d_out, out) = node.inputs[1], arrays
         assert isinstance(forward.op, Kernel)
-        d_inputs = gradient_buffers(plan, node, forward.inputs)
-        way = WayBack(plan.remembered[forward], out, plan.contiguous(d_out), d_inputs)
-        plan.add(forward.op.backward(plan, forward, way))
+        d_inputs = gradient_buffers(code, node, forward.inputs)
+        back = BackwardArrays(code.remembered[forward], out, code.contiguous(d_out), d_inputs)
+        code.add(forward.op.backward(code, forward, back))
         return d_out
 
 
-class Part(Op):
+class Result(Op):
     """One of the gradients that the first input's kernel writes. The second input gives its shape."""
 
     def shape(self, node: Symbol) -> Shape:
@@ -63,25 +63,25 @@ class Part(Op):
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return node.inputs[1].dtype
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return plan.buffer(node)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.buffer(node)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         raise NotImplementedError("convolution and pooling have first derivatives only")
 
 
-BACKWARD, PART = Backward("backward"), Part("part")
+BACKWARD, PART = Backward("backward"), Result("part")
 
 
 def parts(kernel: Symbol, wrt: Sequence[Symbol]) -> list[Symbol]:
     return [Symbol(PART, kernel, source, position=position) for position, source in enumerate(wrt)]
 
 
-def gradient_buffers(plan: Plan, kernel: Symbol, wrt: Sequence[Symbol]) -> list[Array]:
+def gradient_buffers(code: Executable, kernel: Symbol, wrt: Sequence[Symbol]) -> list[Array]:
     """Where the kernel writes its `parts`. Only the batch's, the first, may be left out."""
-    buffers = [plan.part(kernel, position) for position in range(len(wrt))]
+    buffers = [code.part(kernel, position) for position in range(len(wrt))]
     return [
-        plan.scratch(source.lengths, source.dtype) if buffer is None and position else buffer
+        code.scratch(source.lengths, source.dtype) if buffer is None and position else buffer
         for position, (source, buffer) in enumerate(zip(wrt, buffers, strict=True))
     ]
 

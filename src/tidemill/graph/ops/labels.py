@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.leaves import as_symbol, constant
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.activations import log_softmax, softmax
 from tidemill.graph.ops.broadcasting import as_float, cast
 from tidemill.graph.ops.elementwise import equal, log, where
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -27,12 +27,12 @@ class OneHot(Op):
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return np.dtype(bool)
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         labels, classes = arrays[0], node.lengths[-1]
-        if plan.backend.device == "cpu":
-            plan.add(partial(_check, labels, classes))
-        return plan.call(
-            plan.xp.equal, labels[..., None], plan.constant(np.arange(classes)), out=plan.buffer(node)
+        if code.backend.device == "cpu":
+            code.add(partial(_check, labels, classes))
+        return code.call(
+            code.xp.equal, labels[..., None], code.constant(np.arange(classes)), out=code.buffer(node)
         )
 
     def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
@@ -52,7 +52,7 @@ class Paired(Op):
             raise ShapeError(f"outputs of shape {outputs} need targets of shape {expected}, not {targets}")
         return targets
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         return arrays[0]
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:

@@ -1,10 +1,10 @@
-"""Dropout. A mask is a function of the plan's noise and of which dropout it belongs to, so none is stored."""
+"""Dropout. A mask is a function of the executable's noise and of which dropout it belongs to, so none is stored."""
 
 from collections.abc import Sequence
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.leaves import Declared
 from tidemill.graph.ops.broadcasting import Broadcasting, as_float, zeros_like
-from tidemill.graph.plan import Plan
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
 
@@ -12,14 +12,14 @@ from tidemill_kernels import Array
 class Noise(Declared):
     """A leaf that stands for one mask: a dropout and its gradient share it."""
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return plan.noise
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.noise
 
 
 class Dropout(Broadcasting):
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        x, out, stream = plan.contiguous(arrays[0]), plan.buffer(node), plan.streams[node.inputs[1]]
-        plan.add(plan.backend.dropout(x, node.settings["rate"], plan.noise, stream, out))
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        x, out, stream = code.contiguous(arrays[0]), code.buffer(node), code.streams[node.inputs[1]]
+        code.add(code.backend.dropout(x, node.settings["rate"], code.noise, stream, out))
         return out
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.arrangement import RESHAPE, reshape, swapaxes
 from tidemill.graph.ops.broadcasting import only, promote, sum_like
 from tidemill.graph.ops.slicing import expand_dims, squeeze
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape, ShapeError, agree, broadcast
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -20,19 +20,19 @@ class Matmul(Op):
         _check(a, b)
         return (*broadcast(f"matmul of {a} and {b}", a[:-2], b[:-2]), a[-2], b[-1])
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        out = plan.buffer(node)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        out = code.buffer(node)
         if node.ndim == 2:
-            a, b = (array if array.T.flags.c_contiguous else plan.contiguous(array) for array in arrays)
-            plan.add(plan.backend.matmul(a, b, out))
+            a, b = (array if array.T.flags.c_contiguous else code.contiguous(array) for array in arrays)
+            code.add(code.backend.matmul(a, b, out))
             return out
         a, b = arrays
-        if plan.backend.device == "cpu":
-            return plan.call(plan.xp.matmul, a, b, out=out)
+        if code.backend.device == "cpu":
+            return code.call(code.xp.matmul, a, b, out=out)
         # CuPy's matmul can't be recorded in a CUDA graph.
-        terms = plan.scratch((*node.lengths, a.shape[-1]), node.dtype)
-        plan.call(plan.xp.multiply, a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :], out=terms)
-        return plan.call(plan.xp.sum, terms, axis=-1, out=out)
+        terms = code.scratch((*node.lengths, a.shape[-1]), node.dtype)
+        code.call(code.xp.multiply, a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :], out=terms)
+        return code.call(code.xp.sum, terms, axis=-1, out=out)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         a, b = node.inputs

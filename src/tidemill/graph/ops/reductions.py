@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.arrangement import flatten
 from tidemill.graph.ops.broadcasting import as_float, broadcast_like, cast, promote
 from tidemill.graph.ops.elementwise import equal, sqrt, square
 from tidemill.graph.ops.slicing import index
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Axes, Shape, ShapeError, axes_of
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -52,14 +52,14 @@ class Reduction(Op):
     def function(self, xp: Any) -> Any:
         return getattr(xp, self.name)
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         axes = node.settings["axes"]
-        return plan.call(
-            self.function(plan.xp),
+        return code.call(
+            self.function(code.xp),
             arrays[0],
             axis=axes[0] if len(axes) == 1 else axes,
             keepdims=node.settings["keepdims"],
-            out=plan.buffer(node),
+            out=code.buffer(node),
         )
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -102,9 +102,9 @@ class Count(Op):
     def shape(self, node: Symbol) -> Shape:
         return ()
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         lengths = [node.inputs[0].lengths[axis] for axis in node.settings["axes"]]
-        return plan.constant(np.array(math.prod(lengths), node.dtype))
+        return code.constant(np.array(math.prod(lengths), node.dtype))
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return []

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.leaves import as_symbol
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.arrangement import RESHAPE, reshape
 from tidemill.graph.ops.broadcasting import only, promote, zeros_like
-from tidemill.graph.plan import Plan
 from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of, product
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -40,7 +40,7 @@ class Index(Op):
                 raise ShapeError(f"index {entry} is outside an axis of length {length} in shape {old}")
         return tuple(new)
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         return view(arrays[0], node.settings["key"])
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -67,10 +67,10 @@ class Scatter(Op):
     def shape(self, node: Symbol) -> Shape:
         return node.inputs[1].shape
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        out = plan.buffer(node)
-        plan.add(partial(out.fill, 0))
-        plan.copy(arrays[0], view(out, node.settings["key"]))
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        out = code.buffer(node)
+        code.add(partial(out.fill, 0))
+        code.copy(arrays[0], view(out, node.settings["key"]))
         return out
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -89,10 +89,10 @@ class Concatenate(Op):
         lengths = [length for shape in shapes if (length := shape[axis]) is not None]
         return (*others[:axis], sum(lengths) if len(lengths) == len(shapes) else None, *others[axis + 1 :])
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
-        out = plan.buffer(node)
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+        out = code.buffer(node)
         for array, key in zip(arrays, spans(node.inputs, node.settings["axis"]), strict=True):
-            plan.copy(array, view(out, key))
+            code.copy(array, view(out, key))
         return out
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -111,7 +111,7 @@ class Piece(Op):
     def shape(self, node: Symbol) -> Shape:
         return node.inputs[1 + operator.index(node.settings["which"])].shape
 
-    def emit(self, plan: Plan, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
         return view(arrays[0], spans(node.inputs[1:], node.settings["axis"])[node.settings["which"]])
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:

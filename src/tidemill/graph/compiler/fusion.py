@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tidemill.graph.leaves import CONSTANT
-from tidemill.graph.ops.activations import Squash, relu
+from tidemill.graph.ops.activations import Nonlinearity, relu
 from tidemill.graph.ops.arrangement import RESHAPE, TRANSPOSE, reshape
-from tidemill.graph.ops.batches import CHAIN, GATHER, TOTAL, Link
+from tidemill.graph.ops.batches import CHAIN, GATHER, TOTAL, Stage
 from tidemill.graph.ops.elementwise import add, maximum
 from tidemill.graph.ops.fused import ACTIVATE, CONV_RELU_POOL, DENSE
 from tidemill.graph.ops.images import CONV, TO_NHWC, max_pool2d
@@ -59,7 +59,7 @@ def _fused(node: Symbol, reused: set[Symbol]) -> Symbol:
             if open_layer(layer) and len(layer.inputs) == 2 and per_output and layer.shape == node.shape:
                 return Symbol(layer.op, *layer.inputs, reshape(bias, -1), **layer.settings)
 
-    if isinstance(node.op, Squash):
+    if isinstance(node.op, Nonlinearity):
         (source,) = node.inputs
         if open_layer(source):
             return _with(source, activation=node.op.kernel)
@@ -99,7 +99,7 @@ def fuse_loss(
     Softmax and cross-entropy are one kernel. Dense layers at the graph's end, with their dropout, join that
     kernel, which can then run them all over a few rows at a time.
     """
-    links: list[Link] = []
+    links: list[Stage] = []
     parameters: list[Symbol] = []
     noises: list[Symbol] = []
     x = output
@@ -109,7 +109,7 @@ def fuse_loss(
         if layer.op is not DENSE:
             break
         rate = x.settings["rate"] if dropped else 0.0
-        links.insert(0, Link(len(layer.inputs) == 3, layer.settings["activation"], rate))
+        links.insert(0, Stage(len(layer.inputs) == 3, layer.settings["activation"], rate))
         parameters[:0] = layer.inputs[1:]
         noises[:0] = x.inputs[1:] if dropped else []
         x = layer.inputs[0]

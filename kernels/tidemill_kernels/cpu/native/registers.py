@@ -8,9 +8,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from tidemill_kernels.cpu.compiler import Function, primitive
-from tidemill_kernels.cpu.host import LANES
-from tidemill_kernels.cpu.vectors import FLOATS, INT, INTS, Vector, call_llvm, splat
+from tidemill_kernels.cpu.native.compiler import Function, primitive
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.vectors import FLOATS, INT, INTS, Vector, call_llvm, splat
 
 
 def _type_pointer_sum(context: Any) -> Any:

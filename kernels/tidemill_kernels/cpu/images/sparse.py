@@ -10,12 +10,12 @@ from functools import cache
 import numpy as np
 
 from tidemill_kernels.backend import aligned
-from tidemill_kernels.cpu.compiler import Bytes, Floats, Ints, Offsets
-from tidemill_kernels.cpu.host import LANES
 from tidemill_kernels.cpu.matrices import matrix, row_stride, strips
-from tidemill_kernels.cpu.programs import Program, loop, program
-from tidemill_kernels.cpu.registers import full, load_wide, store
-from tidemill_kernels.cpu.vectors import fma
+from tidemill_kernels.cpu.native.compiler import Bytes, Floats, Ints, Offsets
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, loop, program
+from tidemill_kernels.cpu.native.registers import full, load_wide, store
+from tidemill_kernels.cpu.native.vectors import fma
 from tidemill_kernels.specs import Array
 
 MAX_PARTS = 12

@@ -14,8 +14,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from tidemill_kernels.cpu.compiler import Function
-from tidemill_kernels.cpu.host import HAS_FMA, LANES
+from tidemill_kernels.cpu.native.compiler import Function
+from tidemill_kernels.cpu.native.host import HAS_FMA, LANES
 
 INT = ir.IntType(32)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)

@@ -11,14 +11,14 @@ from tidemill_kernels.backend import Backend, aligned
 from tidemill_kernels.cpu import activations
 from tidemill_kernels.cpu.copies import clear, transpose
 from tidemill_kernels.cpu.dense import affine
-from tidemill_kernels.cpu.host import LANES
-from tidemill_kernels.cpu.images import Canvas, image_tiles
+from tidemill_kernels.cpu.images.canvas import Canvas, image_tiles
+from tidemill_kernels.cpu.images.pooling import largest, reward
+from tidemill_kernels.cpu.images.sparse import Winners
 from tidemill_kernels.cpu.matrices import matrix
-from tidemill_kernels.cpu.pooling import largest, reward
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, program
 from tidemill_kernels.cpu.products import Panels, column_sums, multiply, packed, parameter_gradients
-from tidemill_kernels.cpu.programs import Program, program
-from tidemill_kernels.cpu.sparse import Winners
-from tidemill_kernels.specs import Activation, Array, Pair, Window
+from tidemill_kernels.specs import Activation, Array, Pair, Stencil
 
 SPARSE_RUN = 2 * LANES
 """With shorter rows in a patch, sorting out the winners costs more than multiplying the zeros."""
@@ -52,7 +52,7 @@ class _Gradients:
         self,
         x: Array,
         weight: Array,
-        window: Window,
+        window: Stencil,
         pool: Pair,
         most: int,
         d_x: Array | None,
@@ -128,7 +128,7 @@ def conv(
     x: Array,
     weight: Array,
     bias: Array | None,
-    window: Window,
+    window: Stencil,
     activation: Activation,
     out: Array,
 ) -> Iterator[Program]:
@@ -145,7 +145,7 @@ def conv_backward(
     backend: Backend,
     x: Array,
     weight: Array,
-    window: Window,
+    window: Stencil,
     activation: Activation,
     out: Array,
     d_out: Array,
@@ -179,7 +179,7 @@ def conv_relu_pool(
     x: Array,
     weight: Array,
     bias: Array | None,
-    window: Window,
+    window: Stencil,
     pool: Pair,
     out: Array,
     winners: Array,
@@ -202,7 +202,7 @@ def conv_relu_pool_backward(
     backend: Backend,
     x: Array,
     weight: Array,
-    window: Window,
+    window: Stencil,
     pool: Pair,
     out: Array,
     winners: Array,

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu.compiler import Bytes, Floats, Offsets
-from tidemill_kernels.cpu.host import LANES
-from tidemill_kernels.cpu.images import Canvas, image_tiles
+from tidemill_kernels.cpu.images.canvas import Canvas, image_tiles
 from tidemill_kernels.cpu.matrices import matrix
-from tidemill_kernels.cpu.programs import Program, join, loop, program
-from tidemill_kernels.cpu.registers import full, load, store
-from tidemill_kernels.cpu.vectors import where
+from tidemill_kernels.cpu.native.compiler import Bytes, Floats, Offsets
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.programs import Program, join, loop, program
+from tidemill_kernels.cpu.native.registers import full, load, store
+from tidemill_kernels.cpu.native.vectors import where
 from tidemill_kernels.reference import pooling as reference
-from tidemill_kernels.specs import Array, Call, Window
+from tidemill_kernels.specs import Array, Call, Stencil
 
 MAX_CELLS = 256
 """A winner's number has to fit a byte."""
@@ -106,7 +106,7 @@ def _spread(
 
 
 @program
-def max_pool(backend: Backend, x: Array, window: Window, out: Array) -> Iterator[Program]:
+def max_pool(backend: Backend, x: Array, window: Stencil, out: Array) -> Iterator[Program]:
     batch = image_tiles(x)
     canvas = Canvas(x, window, batch[0].stop, -math.inf)
     winners = backend.empty(out[batch[0]].shape, np.uint8)
@@ -115,7 +115,7 @@ def max_pool(backend: Backend, x: Array, window: Window, out: Array) -> Iterator
         yield largest(canvas.cells(tile), out[tile], winners)
 
 
-def max_pool_backward(backend: Backend, x: Array, window: Window, d_out: Array, d_x: Array) -> Call:
+def max_pool_backward(backend: Backend, x: Array, window: Stencil, d_out: Array, d_x: Array) -> Call:
     if math.prod(window.size) > MAX_CELLS:
         return reference.max_pool_backward(backend, x, window, d_out, d_x)
     batch = image_tiles(x)
@@ -129,7 +129,7 @@ def max_pool_backward(backend: Backend, x: Array, window: Window, d_out: Array, 
 
 
 @program
-def average_pool(backend: Backend, x: Array, window: Window, out: Array) -> Iterator[Program]:
+def average_pool(backend: Backend, x: Array, window: Stencil, out: Array) -> Iterator[Program]:
     batch = image_tiles(x)
     canvas = Canvas(x, window, batch[0].stop)
     for tile in batch:
@@ -138,7 +138,7 @@ def average_pool(backend: Backend, x: Array, window: Window, out: Array) -> Iter
 
 
 @program
-def average_pool_backward(backend: Backend, window: Window, d_out: Array, d_x: Array) -> Iterator[Program]:
+def average_pool_backward(backend: Backend, window: Stencil, d_out: Array, d_x: Array) -> Iterator[Program]:
     batch = image_tiles(d_x)
     d_canvas = Canvas(d_x, window, batch[0].stop)
     for tile in batch:

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from tidemill_kernels.cpu.compiler import inline
-from tidemill_kernels.cpu.vectors import exponent, fma, two_to_the, where
+from tidemill_kernels.cpu.native.compiler import inline
+from tidemill_kernels.cpu.native.vectors import exponent, fma, two_to_the, where
 
 LN2 = math.log(2)
 # ln 2 in two pieces, the first so short that its product with a small whole number is exact.

@@ -1,4 +1,4 @@
-"""The compiled plan: a graph of known shapes as a flat list of kernel calls over buffers allocated once."""
+"""An executable: a graph of known shapes as a flat list of kernel calls over buffers allocated once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Plan:
+class Executable:
     """Computes `outputs`. It can be bound to many sets of arrays, which then share its buffers.
 
     The methods after `bind` are for the ops, which call them from `emit`.
@@ -34,9 +34,9 @@ class Plan:
     def bind(
         self, leaves: Mapping[Symbol, Array], destinations: Sequence[Array] = ()
     ) -> tuple[Call, list[Array]]:
-        """The call that runs the plan on `leaves`, and the arrays that hold the outputs after it.
+        """The call that runs the executable on `leaves`, and the arrays that hold the outputs after it.
 
-        Those are `destinations`, one for each output, if given: at every binding of this plan or at none.
+        Those are `destinations`, one for each output, if given: at every binding of this executable or at none.
         """
         self._calls: list[Call] = []
         self._reusable: Iterator[Array] = iter(self._owned.copy())
@@ -94,7 +94,7 @@ class Plan:
 
 
 def keep(cache: dict[Key, Value], key: Key, value: Value, limit: int) -> Value:
-    """Put `value` in a cache of plans, dropping the oldest so that ever new shapes can't fill the memory."""
+    """Put `value` in a cache of executables, dropping the oldest so that ever new shapes can't fill the memory."""
     if len(cache) >= limit:
         del cache[next(iter(cache))]
     cache[key] = value

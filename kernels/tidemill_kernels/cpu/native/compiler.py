@@ -17,7 +17,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic
 
-from tidemill_kernels.cpu import host
+from tidemill_kernels.cpu.native import host
 
 Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
 Ints: TypeAlias = Annotated[Any, types.CPointer(types.int32)]
@@ -72,7 +72,7 @@ def _compile(function: Function, compiler: Callable[..., Callable[[Function], Fu
 @cache
 def _digest() -> str:
     digest = hashlib.sha256(f"{host.PROCESSOR} {host.FEATURES}".encode())
-    package = Path(__file__).parents[1]
-    for source in sorted([*package.glob("cpu/*.py"), *package.glob("reference/*.py")]):
+    package = Path(__file__).parents[2]
+    for source in sorted([*package.glob("cpu/**/*.py"), *package.glob("reference/*.py")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:12]

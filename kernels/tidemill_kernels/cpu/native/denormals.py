@@ -12,9 +12,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tidemill_kernels.cpu.compiler import for_python, primitive
-from tidemill_kernels.cpu.host import IS_ARM, IS_X86
-from tidemill_kernels.cpu.vectors import INT, call_llvm
+from tidemill_kernels.cpu.native.compiler import for_python, primitive
+from tidemill_kernels.cpu.native.host import IS_ARM, IS_X86
+from tidemill_kernels.cpu.native.vectors import INT, call_llvm
 
 # MXCSR's flush-to-zero and denormals-are-zero bits, or FPCR's one bit for both.
 FLUSH_BITS = 0x8040 if IS_X86 else 1 << 24

@@ -13,7 +13,13 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from tidemill_kernels.cpu.compiler import Function, for_programs, for_python, parameter_types, primitive
+from tidemill_kernels.cpu.native.compiler import (
+    Function,
+    for_programs,
+    for_python,
+    parameter_types,
+    primitive,
+)
 from tidemill_kernels.specs import Array, Call
 
 MAX_ARGUMENTS = 15

@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tidemill_kernels.backend import aligned
 from tidemill_kernels.cpu.copies import clear, copy
 from tidemill_kernels.cpu.matrices import tiles
-from tidemill_kernels.cpu.programs import Program
-from tidemill_kernels.specs import Array, Window
+from tidemill_kernels.cpu.native.programs import Program
+from tidemill_kernels.specs import Array, Stencil
 
 TILE_FLOATS = 16_384
 
@@ -21,7 +21,7 @@ def image_tiles(*batches: Array, floats: int = 0) -> list[slice]:
     return list(tiles(len(batches[0]), TILE_FLOATS // largest))
 
 
-def cells(images: Array, window: Window) -> Array:
+def cells(images: Array, window: Stencil) -> Array:
     """The view (n, down, across, window height, window width, channels) of images already padded."""
     windows = sliding_window_view(images, window.size, axis=(1, 2))
     return windows[:, :: window.stride[0], :: window.stride[1]].transpose(0, 1, 2, 4, 5, 3)
@@ -30,7 +30,7 @@ def cells(images: Array, window: Window) -> Array:
 class Canvas:
     """Stands in for tiles of `batch` as if they had the window's padding. Without padding it costs nothing."""
 
-    def __init__(self, batch: Array, window: Window, most: int, fill: float = 0.0) -> None:
+    def __init__(self, batch: Array, window: Stencil, most: int, fill: float = 0.0) -> None:
         _, height, width, channels = batch.shape
         top, left = window.padding
         self._batch, self._window, self._padded = batch, window, any(window.padding)

@@ -1,0 +1,1 @@
+"""Making and running machine code: the processor, its vectors, the cache of compiled loops, and programs."""

@@ -1,0 +1,1 @@
+"""From a graph of known shapes to calls of kernels."""
