@@ -13,7 +13,8 @@ from tidemill.evaluation import gate
 from tidemill.evaluation.leakage import hashed_alike, shared_inputs, without_twins
 from tidemill.evaluation.scoring import Sample, draw, rows_in
 from tidemill.mapper import Mapper
-from tidemill.pipeline.planning import FEWEST_HELD_OUT, PlannedRun
+from tidemill.pipeline.planning import PlannedRun
+from tidemill.pipeline.selection import FEWEST_HELD_OUT
 from tidemill.progress import Progress
 from tidemill.versions.ledger import Ledger
 

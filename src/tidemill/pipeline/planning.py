@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,15 +13,15 @@ from tidemill.config.training import TrainingConfig
 from tidemill.data.columns import Columns
 from tidemill.data.features.fitting import build_schema
 from tidemill.data.features.schema import Schema
-from tidemill.data.ingest.deliveries import Delivery, segments_of
-from tidemill.data.sampling.chunks import count_rows, portions_of
+from tidemill.data.ingest.deliveries import Delivery
 from tidemill.data.sampling.order import Sampling
-from tidemill.data.segments.segment import Segment, Side
+from tidemill.data.segments.segment import Side
 from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Loss
 from tidemill.nn.optimisers import Optimiser
+from tidemill.pipeline.selection import Selection
 from tidemill.training import defaults
 from tidemill.training.plan import Plan, Schedule, State
 from tidemill.training.shards import default_shards
@@ -29,8 +29,6 @@ from tidemill.versions.growth import grow, keeps_outputs, same_architecture
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
 
-# Fewer distinct held-out rows than this measure nothing, and the model can't spare them.
-FEWEST_HELD_OUT = 30
 _CHANGED = (
     "The config's model is not the live version's. Run `tidemill train --fresh` to train it on all stored "
     "data (the history is kept), or put the [model] table back."
@@ -51,102 +49,89 @@ class PlannedRun:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class _Net:
+    """A run's net and its first weights. It is `disturbed` if growing has changed what the parent computed."""
+
+    module: nn.Module
+    network: Network
+    weights: Floats
+    disturbed: bool = False
+
+
 def plan_run(
     config: Config, ledger: Ledger, parent: Snapshot | None, deliveries: list[Delivery], engine: Engine
 ) -> PlannedRun:
     """`parent` is the live version's snapshot, or None for a first or fresh training."""
     training, lineage = config.training, list(ledger.lineage(ledger.live if parent else None))
     learned = ledger.learned(ledger.live) if parent else set()
-    new = _in_order(deliveries, training)
-    old = _in_order([each for each in ledger.usable() if each.number in learned], training)
+    selection = Selection(config, deliveries, [each for each in ledger.usable() if each.number in learned])
     assert ledger.columns
-    schema = build_schema(
-        Columns.from_json(ledger.columns), new, ledger.store, config.data, parent.schema if parent else None
-    )
-    rows = count_rows(portions_of([*new, *old], "train", "holdout"))
-    hidden = parent.default_hidden if parent else defaults.hidden(rows)
-    module, network = _build(config, schema, hidden)
-    weights, notes, disturbed = network.pack(module.state_dict()), [], False
-    if parent:
-        if not same_architecture(_build(config, parent.schema, hidden)[1], parent):
-            raise InputError(_CHANGED)
-        weights = _grown(parent, parent.weights, network, weights)
-        if disturbed := not keeps_outputs(network, weights, parent):
-            notes.append(
-                "The new inputs or classes change what this net has learned, so all rows are replayed."
-            )
-
-    spare = _can_spare_holdout([*new, *old]) and any(segment.train_rows for segment in (*new, *old))
-    sides: tuple[Side, ...] = ("train",) if spare else ("train", "holdout")
-    if not spare:
-        notes.append(
-            "Too few distinct rows to hold any out: all are trained on, so the scores are optimistic."
-        )
-    # A delivery of a row or two may fall wholly in the holdout.
-    new_portions, old_portions = (
-        portions_of(new, *sides) or portions_of(new, "holdout"),
-        portions_of(old, *sides),
-    )
-    replayed = min(round(config.retrain.replay * count_rows(new_portions)), count_rows(old_portions))
-    replayed = count_rows(old_portions) if disturbed else replayed
-    batch = training.window.rows if training.window else training.batch_size
-    batch = batch or defaults.batch_size(count_rows(new_portions) + replayed)
-    replicas = training.local_steps > 1
-    shards = training.shards or default_shards(network, min(batch, rows), engine.device)
-    if network.mixes_rows and not replicas:
-        shards = 1
-        notes.append(f"The batch stays in one shard, on one worker, because {network.mixes_rows}.")
+    columns, earlier = Columns.from_json(ledger.columns), parent.schema if parent else None
+    schema = build_schema(columns, selection.new_segments, ledger.store, config.data, earlier)
+    hidden = parent.default_hidden if parent else defaults.hidden(selection.rows)
+    net = _net(config, schema, hidden, parent)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
-    seed = (config.seed, len(lineage))
-    sampling = Sampling(
-        new_portions,
-        old_portions if replayed else (),
-        replayed,
-        batch * shards if replicas else batch,
-        shards,
-        seed,
-        training.shuffle,
-        training.window,
-        replicas,
-    )
-    novelty = None
-    if parent:
-        grew = disturbed or schema.outputs != parent.schema.outputs
-        novelty = 1.0 if grew else count_rows(new_portions) / count_rows(new_portions + old_portions)
-    clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
+    sampling = _sampling(config, selection, net, engine, seed=(config.seed, len(lineage)))
+    grew = net.disturbed or (earlier and schema.outputs != earlier.outputs)
+    novelty = 1.0 if grew else selection.new_rows / (selection.new_rows + selection.old_rows)
     block_momentum = training.block_momentum
     plan = Plan(
-        ledger.store,
-        schema,
-        network,
-        _loss(training, schema),
-        Optimiser(training.optimiser, training.momentum, training.l2, clip_norm),
-        _schedule(training, schema, sampling, novelty),
-        sampling,
-        engine,
-        training.local_steps,
-        defaults.block_momentum(shards) if block_momentum is None else block_momentum,
+        store=ledger.store,
+        schema=schema,
+        network=net.network,
+        loss=_loss(training, schema),
+        optimiser=_optimiser(training),
+        schedule=_schedule(training, schema, sampling, novelty if parent else None),
+        sampling=sampling,
+        engine=engine,
+        local_steps=training.local_steps,
+        block_momentum=defaults.block_momentum(sampling.shards) if block_momentum is None else block_momentum,
     )
-    start = State(0, weights, tuple(np.zeros_like(weights) for _ in plan.outer_optimiser.slots))
-    if parent and not disturbed and not replicas and tuple(parent.slots) == plan.optimiser.slots:
+    start = State(0, net.weights, tuple(np.zeros_like(net.weights) for _ in plan.outer_optimiser.slots))
+    if parent and not net.disturbed and not sampling.replicas and tuple(parent.slots) == plan.optimiser.slots:
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
-        start = replace(start, slots=_carried_slots(parent, module, network))
-    held_out: tuple[Side, ...] = ("holdout",) if spare else sides
-    return PlannedRun(
-        plan, start, lineage[0].number if lineage else None, deliveries, held_out, hidden, notes
-    )
+        start = replace(start, slots=_carried_slots(parent, net.module, net.network))
+    number, notes = lineage[0].number if lineage else None, list(_notes(selection, net, sampling))
+    return PlannedRun(plan, start, number, deliveries, selection.held_out, hidden, notes)
 
 
-def _in_order(deliveries: list[Delivery], training: TrainingConfig) -> list[Segment]:
-    """By content when rows are shuffled, so that no file's name or time changes the weights."""
-    return segments_of(sorted(deliveries, key=lambda each: each.digest) if training.shuffle else deliveries)
+def _net(config: Config, schema: Schema, hidden: tuple[int, ...], parent: Snapshot | None) -> _Net:
+    module, network = _build(config, schema, hidden)
+    weights = network.pack(module.state_dict())
+    if not parent:
+        return _Net(module, network, weights)
+    if not same_architecture(_build(config, parent.schema, hidden)[1], parent):
+        raise InputError(_CHANGED)
+    weights = _grown(parent, parent.weights, network, weights)
+    return _Net(module, network, weights, disturbed=not keeps_outputs(network, weights, parent))
 
 
-def _can_spare_holdout(segments: Sequence[Segment]) -> bool:
-    distinct = [segment.distinct_holdout for segment in segments]
-    # A handful of rows, much repeated, would be counted again in every segment.
-    repeated = sum(segment.holdout_rows for segment in segments) > 2 * sum(distinct)
-    return (max if repeated else sum)(distinct) >= FEWEST_HELD_OUT
+def _sampling(
+    config: Config, selection: Selection, net: _Net, engine: Engine, seed: tuple[int, ...]
+) -> Sampling:
+    training, replayed = config.training, selection.old_rows
+    if not net.disturbed:
+        replayed = min(round(config.retrain.replay * selection.new_rows), replayed)
+    batch = training.window.rows if training.window else training.batch_size
+    batch = batch or defaults.batch_size(selection.new_rows + replayed)
+    shards = training.shards or default_shards(net.network, min(batch, selection.rows), engine.device)
+    whole = net.network.mixes_rows and training.local_steps == 1
+    return selection.sampling(replayed, batch, 1 if whole else shards, seed)
+
+
+def _notes(selection: Selection, net: _Net, sampling: Sampling) -> Iterator[str]:
+    if net.disturbed:
+        yield "The new inputs or classes change what this net has learned, so all rows are replayed."
+    if not selection.holds_out:
+        yield "Too few distinct rows to hold any out: all are trained on, so the scores are optimistic."
+    if net.network.mixes_rows and not sampling.replicas:
+        yield f"The batch stays in one shard, on one worker, because {net.network.mixes_rows}."
+
+
+def _optimiser(training: TrainingConfig) -> Optimiser:
+    clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
+    return Optimiser(kind=training.optimiser, momentum=training.momentum, l2=training.l2, clip_norm=clip_norm)
 
 
 def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.Module, Network]:
