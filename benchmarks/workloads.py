@@ -8,6 +8,7 @@ import numpy as np
 
 from tidemill import nn
 from tidemill.config.model import ModelConfig
+from tidemill.models.building import build
 from tidemill.training.shards import default_shards
 
 MOMENTUM = 0.9
@@ -82,7 +83,7 @@ class Workload:
 
     def module(self) -> nn.Sequential:
         """The net as `tidemill train` builds it with the default seed."""
-        return ModelConfig(**self.model).build(self.input_shape, self.classes, 0, ())[0]
+        return build(ModelConfig(**self.model), self.input_shape, self.classes, 0)[0]
 
     def default_shards(self) -> int:
         return default_shards(nn.trace(self.module(), self.input_shape), self.batch_size, "cpu")

@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import Field
 
 from tidemill.config.section import Section
-from tidemill_kernels import Kernels
 
 
 class ClusterConfig(Section):
@@ -16,7 +15,7 @@ class ClusterConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = Field(
         "auto", description='Where to compute; "auto" takes GPUs if every worker has one.'
     )
-    kernels: Kernels = Field("fused", description='"reference" is plain NumPy or CuPy.')
+    kernels: Literal["fused", "reference"] = Field("fused", description='"reference" is plain NumPy or CuPy.')
     tf32: bool = Field(False, description="Let a GPU round the inputs of matrix products to TF32.")
     cache_mb: int | None = Field(
         None, ge=0, description="Samples that a worker keeps in memory. Left out: 256, or 2048 on a GPU."

@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from tidemill.config.section import Section
-from tidemill_kernels import RuleKind
 
 MOST_SHARDS = 4096
 
@@ -28,7 +27,9 @@ class TrainingConfig(Section):
     schedule: Literal["cosine", "constant"] = Field("cosine", description="How the rate falls over `epochs`.")
     warmup_steps: int = Field(0, ge=0, description="Steps over which the rate rises to its peak.")
     shuffle: bool = Field(True, description="Whether each epoch takes the rows in a new order.")
-    optimiser: RuleKind = Field("momentum", description="The update rule.")
+    optimiser: Literal["sgd", "momentum", "nesterov", "adam"] = Field(
+        "momentum", description="The update rule."
+    )
     momentum: float = Field(0.9, ge=0, lt=1, description="The share of the velocity that a step keeps.")
     l2: float = Field(0.0, ge=0, description="The factor of the L2 penalty on weights; biases are free.")
     clip_norm: float | None = Field(

@@ -23,6 +23,8 @@ from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import ordered, rewrite, simplified, substitute
 from tidemill_kernels import Array
 
+Floats = NDArray[np.float32]
+
 
 class Entry(NamedTuple):
     """One parameter. A tied one has several keys."""
@@ -132,7 +134,7 @@ class Network:
             replacements[old] = restored(leaves[-1], entry.moves, entry.shape)
         return simplified(substitute([channels_last(output)], replacements))[0], leaves
 
-    def pack(self, state_dict: Mapping[str, ArrayLike]) -> NDArray[np.float32]:
+    def pack(self, state_dict: Mapping[str, ArrayLike]) -> Floats:
         """The flat vector of these weights, or of an optimiser slot with the same keys."""
         flat = np.empty(self.size, np.float32)
         for entry in self.entries:
@@ -142,7 +144,7 @@ class Network:
             entry.within(flat)[...] = stored(value, entry.moves)
         return flat
 
-    def unpack(self, flat: NDArray[Any]) -> dict[str, NDArray[np.float32]]:
+    def unpack(self, flat: NDArray[Any]) -> dict[str, Floats]:
         """Copies of the parameters, with PyTorch's keys and layout."""
         return {
             key: restored(entry.within(flat), entry.moves, entry.shape).copy()

@@ -20,12 +20,13 @@ from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Loss
+from tidemill.models.building import build, default_hidden
+from tidemill.models.growth import grow, keeps_outputs, same_architecture
 from tidemill.nn.optimisers import Optimiser
 from tidemill.pipeline.selection import Selection
 from tidemill.training import defaults
 from tidemill.training.plan import Plan, Schedule, State
 from tidemill.training.shards import default_shards
-from tidemill.versions.growth import grow, keeps_outputs, same_architecture
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
 
@@ -69,7 +70,7 @@ def plan_run(
     assert ledger.columns
     columns, earlier = Columns.from_json(ledger.columns), parent.schema if parent else None
     schema = build_schema(columns, selection.new_segments, ledger.store, config.data, earlier)
-    hidden = parent.default_hidden if parent else defaults.hidden(selection.rows)
+    hidden = parent.default_hidden if parent else default_hidden(selection.rows)
     net = _net(config, schema, hidden, parent)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
     sampling = _sampling(config, selection, net, engine, seed=(config.seed, len(lineage)))
@@ -101,10 +102,15 @@ def _net(config: Config, schema: Schema, hidden: tuple[int, ...], parent: Snapsh
     weights = network.pack(module.state_dict())
     if not parent:
         return _Net(module, network, weights)
-    if not same_architecture(_build(config, parent.schema, hidden)[1], parent):
+    if not same_architecture(_build(config, parent.schema, hidden)[1], parent.network, parent.weights):
         raise InputError(_CHANGED)
     weights = _grown(parent, parent.weights, network, weights)
-    return _Net(module, network, weights, disturbed=not keeps_outputs(network, weights, parent))
+    return _Net(
+        module,
+        network,
+        weights,
+        disturbed=not keeps_outputs(network, weights, parent.network, parent.weights),
+    )
 
 
 def _sampling(
@@ -136,7 +142,7 @@ def _optimiser(training: TrainingConfig) -> Optimiser:
 
 def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.Module, Network]:
     logits = schema.task == "classification"
-    return config.model.build(schema.input_shape, schema.outputs, config.seed, hidden, logits=logits)
+    return build(config.model, schema.input_shape, schema.outputs, config.seed, hidden, logits=logits)
 
 
 def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Floats:

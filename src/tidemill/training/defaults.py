@@ -11,10 +11,6 @@ _RETRAINING_STEPS = 20_000
 _LEAST_RATE_SCALE = 0.2
 
 
-def hidden(rows: int) -> tuple[int, ...]:
-    return (256, 256) if rows >= 2_000 else (128, 64)
-
-
 def batch_size(rows: int) -> int:
     for most, batch in ((2_000, 32), (50_000, 64), (1_000_000, 256)):
         if rows < most:

@@ -10,16 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tidemill.config.data import DataConfig
 from tidemill.data.features.schema import Schema
+from tidemill.graph.network import Floats as Floats
 from tidemill.graph.network import Network
 from tidemill.store.groups import Group, unique_name, write_group
 from tidemill.store.objects import Store
-
-Floats = NDArray[np.float32]
 
 
 @dataclass(frozen=True)

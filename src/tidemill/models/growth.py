@@ -1,4 +1,4 @@
-"""Going on from a parent version, whose net may have gained inputs or classes since."""
+"""Carrying a parent version's weights over to a net that may have gained inputs or classes."""
 
 from __future__ import annotations
 
@@ -7,33 +7,32 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tidemill.graph.network import Network
+from tidemill.graph.network import Floats, Network
 from tidemill.graph.objective import Forward
-from tidemill.versions.snapshot import Floats, Snapshot
 from tidemill_kernels import Backend
 
 _PROBE_ROWS = 8
 
 
-def same_architecture(network: Network, parent: Snapshot) -> bool:
+def same_architecture(network: Network, parent: Network, parent_weights: Floats) -> bool:
     """Whether a net of the parent's inputs and outputs computes what the parent's does from the same weights."""
-    arrays = parent.network.unpack(parent.weights)
-    if _shapes(network.unpack(np.zeros(network.size, np.float32))) != _shapes(arrays):
-        return False
-    return keeps_outputs(network, network.pack(arrays), parent)
+    arrays = parent.unpack(parent_weights)
+    return _shapes(network) == _shapes(parent) and keeps_outputs(
+        network, network.pack(arrays), parent, parent_weights
+    )
 
 
-def keeps_outputs(network: Network, weights: Floats, parent: Snapshot) -> bool:
+def keeps_outputs(network: Network, weights: Floats, parent: Network, parent_weights: Floats) -> bool:
     """Whether the parent's outputs come out as they did while any new inputs are zero.
 
     They don't where new inputs land in the middle of a layer's, as behind a skip connection.
     """
-    backend, features = Backend(), parent.schema.features
+    backend, features = Backend(), math.prod(parent.input_shape)
     x = np.random.default_rng(0).standard_normal((_PROBE_ROWS, features), np.float32)
     padded = np.pad(x, [(0, 0), (0, math.prod(network.input_shape) - features)])
     with backend.session():
-        ours = Forward(network, backend, weights)(padded)[:, : parent.network.outputs]
-        theirs = Forward(parent.network, backend, parent.weights)(x)
+        ours = Forward(network, backend, weights)(padded)[:, : parent.outputs]
+        theirs = Forward(parent, backend, parent_weights)(x)
     return bool(np.allclose(ours, theirs, rtol=1e-3, atol=1e-4, equal_nan=True))
 
 
@@ -55,5 +54,5 @@ def grow(old: Mapping[str, Floats], fresh: Mapping[str, Floats]) -> dict[str, Fl
     return grown
 
 
-def _shapes(arrays: Mapping[str, Floats]) -> dict[str, tuple[int, ...]]:
-    return {key: array.shape for key, array in arrays.items()}
+def _shapes(network: Network) -> dict[str, tuple[int, ...]]:
+    return {key: entry.shape for entry in network.entries for key in entry.keys}

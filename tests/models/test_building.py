@@ -10,6 +10,7 @@ import pytest
 from tidemill import nn
 from tidemill.config.loading import load_config
 from tidemill.errors import InputError
+from tidemill.models import building
 
 IMAGE = (1, 12, 12)
 
@@ -18,7 +19,7 @@ IMAGE = (1, 12, 12)
 def build(tmp_path):
     def build(table, input_shape=(4,), seed=0):
         (tmp_path / "net.toml").write_text(f"data.train = 'rows.csv'\n[model]\n{table}")
-        return load_config(tmp_path / "net.toml").model.build(input_shape, 3, seed, (7,))[0]
+        return building.build(load_config(tmp_path / "net.toml").model, input_shape, 3, seed, (7,))[0]
 
     return build
 

@@ -1,0 +1,115 @@
+"""From the config's [model] table to a module and its network."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import assert_never
+
+from tidemill import graph as g
+from tidemill import nn
+from tidemill.config.model import AvgPool, Conv, Dense, Dropout, MaxPool, ModelConfig, Pool, Table, Word
+from tidemill.errors import InputError
+from tidemill.graph.network import Network
+from tidemill.graph.ops.images import pair
+from tidemill.models.factories import from_factory
+
+MOST_PARAMETERS = 2**31 - 2
+"""The kernels index the flat vector with 32 bits."""
+_WORDS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "softplus": nn.Softplus,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "flatten": nn.Flatten,
+}
+
+
+def default_hidden(rows: int) -> tuple[int, ...]:
+    """The widths of the default net for a table of that length."""
+    return (256, 256) if rows >= 2_000 else (128, 64)
+
+
+def build(
+    model: ModelConfig,
+    input_shape: Sequence[int],
+    outputs: int,
+    seed: int,
+    hidden: Sequence[int] = (),
+    *,
+    logits: bool = False,
+) -> tuple[nn.Module, Network]:
+    """The net for rows of that shape, with weights that the seed decides. A mistake is an InputError.
+
+    `hidden` are the widths to use if the config describes no net.
+    """
+    if model.factory is not None:
+        file, _, name = model.factory.rpartition(":")
+        return from_factory(Path(file).absolute(), name, tuple(input_shape), outputs, seed, logits=logits)
+    if model.layers is not None:
+        layers = [(f"model.layers[{position}]", layer) for position, layer in enumerate(model.layers)]
+    else:
+        widths = hidden if model.hidden is None else model.hidden
+        layers = [("model.hidden", layer) for n in widths for layer in (Dense(dense=n), model.activation)]
+    with nn.seeded(seed):
+        net = _stacked([*layers, ("model's output layer", Dense(dense=outputs))], tuple(input_shape))
+    return net, nn.trace(net, input_shape, logits=logits)
+
+
+def _stacked(layers: Sequence[tuple[str, Word | Table]], input_shape: tuple[int, ...]) -> nn.Module:
+    net, x = nn.Sequential(), g.input(shape=(1, *input_shape))
+    for key, layer in layers:
+        shape = x.lengths[1:]
+        if isinstance(layer, Conv | Pool) and len(shape) != 3:
+            advice = (
+                "Move it before flatten and the dense layers."
+                if len(input_shape) == 3
+                else "If they are images, set data.shape = [channels, height, width]."
+            )
+            raise InputError(
+                f"{key}: this layer needs images, but it gets rows of shape {list(shape)}. {advice}"
+            )
+        try:
+            for module in _modules(layer, shape):
+                x = module(x)
+                net.append(module)
+        except ValueError as error:
+            raise InputError(f"{key}: {error}. Change this layer, or those before it.") from None
+    _soften(net)
+    return net
+
+
+def _modules(layer: Word | Table, shape: tuple[int, ...]) -> list[nn.Module]:
+    match layer:
+        case "layer_norm":
+            return [nn.LayerNorm(shape)]
+        case str():
+            return [_WORDS[layer]()]
+        case Dense():
+            _check_size(math.prod(shape) * layer.dense)
+            return [*([nn.Flatten()] if len(shape) > 1 else []), nn.Linear(math.prod(shape), layer.dense)]
+        case Conv():
+            _check_size(shape[0] * layer.conv * math.prod(pair(layer.size, "size", 1)))
+            return [nn.Conv2d(shape[0], layer.conv, layer.size, layer.stride, layer.padding)]
+        case MaxPool():
+            return [nn.MaxPool2d(layer.max_pool, layer.stride, layer.padding)]
+        case AvgPool():
+            return [nn.AvgPool2d(layer.avg_pool, layer.stride, layer.padding)]
+        case Dropout():
+            return [nn.Dropout(layer.dropout)]
+    assert_never(layer)
+
+
+def _check_size(weights: int) -> None:
+    if weights > MOST_PARAMETERS:
+        raise ValueError(f"it would have {weights:,} weights, and the limit is {MOST_PARAMETERS:,}")
+
+
+def _soften(net: nn.Sequential) -> None:
+    """He's variance makes up for a rectifier. Before tanh, sigmoid or the loss, Xavier's is the right one."""
+    for layer, following in zip(net, [*net[1:], None], strict=True):
+        if isinstance(layer, nn.Linear | nn.Conv2d) and isinstance(following, nn.Tanh | nn.Sigmoid | None):
+            nn.init.xavier_uniform_(layer.weight, gain=4 if isinstance(following, nn.Sigmoid) else 1)
