@@ -14,6 +14,7 @@ from tidemill.data.features.inputs import LIMIT
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
 from tidemill.evaluation.drift import drift
+from tidemill.tasks import task_of
 
 NORMAL = np.random.default_rng(0).normal(size=400)
 MIXED = "id,size,colour,day,y\n7,1,red,2024-01-01,a\n8,,blue,2024-03-05,b\n9,3,red,2024-07-20,a\n"
@@ -137,7 +138,9 @@ def test_regression_targets_are_scaled_and_come_back_in_their_own_units(tmp_path
     shelf, schema = fitted(tmp_path, text, target=[1, 2])
     y = shelf.encoded(schema)[1]
     np.testing.assert_allclose(y[:400].std(axis=0), 1, atol=0.01)
-    np.testing.assert_allclose((schema.decode_targets(y[:400]) - targets) / targets.std(axis=0), 0, atol=1e-5)
+    np.testing.assert_allclose(
+        (task_of(schema).decode(y[:400])["prediction"] - targets) / targets.std(axis=0), 0, atol=1e-5
+    )
     assert y[400, 0] == LIMIT
 
 

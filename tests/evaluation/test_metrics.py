@@ -37,7 +37,7 @@ def test_the_auc_from_histograms_is_that_of_all_pairs(confidence):
 
 
 def test_a_regression_is_scored_in_its_own_units_however_far_from_zero():
-    schema = SimpleNamespace(task="regression", outputs=1, decode_targets=lambda y: 1e9 + 2 * y.astype(float))
+    schema = SimpleNamespace(task="regression", target_names=("y",), target_scales=[(1e9, 2, 9)])
     true, predicted = np.float32([[-1], [0], [1]]), np.float32([[-1], [0.5], [1]])
     metrics = summarise(
         schema, [Scored(schema, predicted[:1], true[:1]), Scored(schema, predicted[1:], true[1:])]

@@ -7,6 +7,7 @@ import pytest
 from tests.data.storing import Shelf, table
 from tidemill.errors import InputError
 from tidemill.readers import limits
+from tidemill.tasks import task_of
 from tidemill.versions.predictions import write_predictions
 
 TRAIN = 'id,x,y\n1,-1,"=SUM(A1)"\n2,1,-5\n'
@@ -17,7 +18,9 @@ def predicted(folder, text, train=TRAIN, **settings):
     shelf = Shelf(folder, **{"ignore": "id", **settings})
     schema = shelf.schema(shelf.ingest(train))
     signs = np.array([1, -1], np.float32)[: schema.outputs]
-    model = SimpleNamespace(schema=schema, data=shelf.data, outputs=lambda x: x[:, :1] * signs)
+    model = SimpleNamespace(
+        schema=schema, task=task_of(schema), data=shelf.data, outputs=lambda x: x[:, :1] * signs
+    )
     rows = write_predictions(model, shelf.source(text), folder / "out.csv")
     with (folder / "out.csv").open(newline="", encoding="utf-8") as file:
         header, *written = csv.reader(file)

@@ -45,8 +45,9 @@ def landscape(ledger: Ledger, model: Model) -> Chart:
             axes.scatter(across, up, c=colours[y], s=9, linewidths=0)
             _name_classes(axes, schema.classes, colours)
         else:
-            image = axes.imshow(schema.decode_targets(outputs)[:, 0].reshape(_CELLS, _CELLS), **plane)
-            true, (least, most) = schema.decode_targets(y)[:, 0], image.get_clim()
+            surface, true = (each[:, 0] for each in model.task.values(outputs, y))
+            image = axes.imshow(surface.reshape(_CELLS, _CELLS), **plane)
+            least, most = image.get_clim()
             axes.scatter(
                 points[:, 0],
                 points[:, 1],

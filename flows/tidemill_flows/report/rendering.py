@@ -8,7 +8,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 import tidemill_kernels
-from tidemill.evaluation.metrics import headline
 from tidemill.pipeline import overview
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
@@ -38,13 +37,13 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
     chosen = ledger.version(number)
     version, snapshot = overview.describe(ledger, chosen), read_snapshot(ledger.store, chosen.snapshot, False)
     schema, report, metrics = snapshot.schema, snapshot.report, version["metrics"]
-    key, final = headline(metrics)
+    model = Model(snapshot, tidemill_kernels.load("cpu", "reference"), chosen.number)
+    key, final = model.task.score, metrics[model.task.score]
     fit = []
     if report["confusion"]:
         fit.append(charts.confusion(report["confusion"], schema.classes))
     if report["residuals"]:
         fit += charts.residuals(report["residuals"], schema.target_names[0])
-    model = Model(snapshot, tidemill_kernels.load("cpu", "reference"), chosen.number)
     if has_two_inputs(model):
         fit.append(landscape(ledger, model))
     # They fill the place that a small confusion matrix leaves, or stand in for one that would be too large.

@@ -1,7 +1,5 @@
 """Drift: the columns in which new rows differ from those that a version's scaling was fitted to."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A model's outputs on a bounded, seeded sample of stored rows, computed by the workers."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass

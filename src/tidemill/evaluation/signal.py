@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from tidemill.evaluation.metrics import Scored
-from tidemill.versions.model import log_softmax
 
 _STANDARD_ERRORS = 3
 
@@ -35,14 +34,9 @@ class Signal:
 def signal_in(rows: Scored | None) -> Signal:
     if not rows:
         return Signal()
-    if rows.schema.task == "classification":
-        known = rows.targets >= 0
-        predicted, targets = np.exp(log_softmax(rows.outputs[known])), rows.targets[known]
-        true = targets[:, None] == np.arange(rows.schema.outputs)
-    else:
-        predicted, targets, true = rows.outputs.astype(np.float64), rows.targets, rows.targets
+    predicted, true = rows.values() if rows.schema.classes else (rows.outputs.astype(float), rows.targets)
     # Rows that all have the commonest target would look the same shuffled, so only the others are evidence.
-    telling = len(true) - np.unique(targets, axis=0, return_counts=True)[1].max(initial=0)
+    telling = len(true) - np.unique(true, axis=0, return_counts=True)[1].max(initial=0)
     if not telling or not (spread := predicted.var(axis=0).sum()):
         return Signal()
     terms = ((predicted - predicted.mean(axis=0)) * (true - true.mean(axis=0))).sum(axis=1) / spread

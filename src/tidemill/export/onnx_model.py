@@ -12,6 +12,7 @@ from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
 from tidemill.export.onnx_ops import Writer, element_type
 from tidemill.graph.network import Network
+from tidemill.tasks import task_of
 
 OPSET, IR_VERSION = 18, 8
 MOST_BYTES = 2**31 - 2**24
@@ -39,7 +40,7 @@ def to_onnx(
     writer = Writer({raw: "input"})
     for entry, leaf in zip(network.entries, leaves, strict=True):
         writer.names[leaf] = writer.constant(weights[entry.keys[0]], f"weights.{entry.keys[0]}")
-    results = _classes(writer, outputs, schema) if schema.classes else _values(writer, outputs, schema)
+    results = [_result(writer, *each, schema) for each in task_of(schema).decode(outputs).items()]
     inputs = [_declared("input", raw.dtype, network.input_shape)]
     model = helper.make_model(
         writer.graph(inputs, results),
@@ -52,23 +53,14 @@ def to_onnx(
     return content
 
 
-def _classes(writer: Writer, logits: g.Symbol, schema: Schema) -> list[ValueInfoProto]:
-    classes = schema.decode_classes(np.arange(schema.outputs))
-    classes = classes.astype(object if classes.dtype.kind == "U" else np.int64)
-    writer.add("Identity", writer.write(g.softmax(logits)), output="probabilities")
-    writer.add("Gather", writer.constant(classes), writer.write(g.argmax(logits, 1)), output="prediction")
-    return [
-        _declared("probabilities", logits.dtype, (schema.outputs,)),
-        _declared("prediction", classes.dtype, ()),
-    ]
-
-
-def _values(writer: Writer, scaled: g.Symbol, schema: Schema) -> list[ValueInfoProto]:
-    mean, deviation, _ = np.array(schema.target_scales, np.float64).T
-    values = scaled * deviation + mean
-    single = schema.outputs == 1
-    writer.add("Identity", writer.write(values[:, 0] if single else values), output="prediction")
-    return [_declared("prediction", values.dtype, () if single else (schema.outputs,))]
+def _result(writer: Writer, name: str, value: g.Symbol, schema: Schema) -> ValueInfoProto:
+    if name == "prediction" and schema.classes:
+        classes = schema.decode_classes(np.arange(schema.outputs))
+        classes = classes.astype(object if classes.dtype.kind == "U" else np.int64)
+        writer.add("Gather", writer.constant(classes), writer.write(value), output=name)
+        return _declared(name, classes.dtype, ())
+    writer.add("Identity", writer.write(value), output=name)
+    return _declared(name, value.dtype, (schema.outputs,) * (value.ndim - 1))
 
 
 def _declared(name: str, dtype: np.dtype[Any], row_shape: tuple[int, ...]) -> ValueInfoProto:

@@ -19,11 +19,11 @@ from tidemill.data.segments.segment import Side
 from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
-from tidemill.graph.objective import Loss
 from tidemill.models.building import build, default_hidden
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
 from tidemill.nn.optimisers import Optimiser
 from tidemill.pipeline.selection import Selection
+from tidemill.tasks import task_of
 from tidemill.training import defaults
 from tidemill.training.plan import Plan, Schedule, State
 from tidemill.training.shards import default_shards
@@ -81,7 +81,7 @@ def plan_run(
         store=ledger.store,
         schema=schema,
         network=net.network,
-        loss=_loss(training, schema),
+        loss=task_of(schema).loss(training.class_weights),
         optimiser=_optimiser(training),
         schedule=_schedule(training, schema, sampling, novelty if parent else None),
         sampling=sampling,
@@ -177,25 +177,3 @@ def _schedule(
         training.schedule == "cosine",
         training.warmup_steps,
     )
-
-
-def _loss(training: TrainingConfig, schema: Schema) -> Loss:
-    given = training.class_weights
-    if schema.task == "regression":
-        if given:
-            raise InputError("training.class_weights is set, but the task is a regression. Remove it.")
-        return Loss("squared_error", None)
-    if not given:
-        return Loss("cross_entropy", None)
-    counts = np.maximum(schema.class_counts, 1)
-    if given == "balanced":
-        weights = 1 / counts
-    elif unknown := given.keys() - set(schema.classes):
-        raise InputError(
-            f"training.class_weights names {min(unknown)!r}, which is not a class. "
-            f"The classes begin {', '.join(schema.classes[:10])}."
-        )
-    else:
-        weights = np.array([given.get(name, 1.0) for name in schema.classes])
-    # The average row weighs 1, so that the weights don't change the rate.
-    return Loss("cross_entropy", tuple((weights / np.average(weights, weights=counts)).tolist()))

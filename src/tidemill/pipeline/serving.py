@@ -1,7 +1,5 @@
 """Evaluating a version on a file, and writing its predictions for one. Both stream, in this process."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal

@@ -17,6 +17,7 @@ from tidemill.config.locations import is_url
 from tidemill.data.features.encoding import SegmentReader
 from tidemill.data.sampling.chunks import Indices, Pieces
 from tidemill.data.sampling.order import RowOrder, Stretch
+from tidemill.tasks import task_of
 from tidemill.training.plan import Plan
 from tidemill_kernels import Array, Backend
 
@@ -36,8 +37,7 @@ class Feed:
         self._map = ThreadPoolExecutor(_BUCKET_READERS).map if is_url(plan.store.location) else map
         self.rows_read = 0
 
-        schema = plan.schema
-        targets = () if schema.task == "classification" else (schema.outputs,)
+        schema, targets = plan.schema, task_of(plan.schema).target_shape
         stored = int(order.blocks.rows.sum())
         self._region = max(order.most_rows(lane) for lane in self._lanes)
         streamed = 2 * len(self._lanes) * self._region

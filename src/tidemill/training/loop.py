@@ -14,8 +14,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tidemill.errors import TidemillError
-from tidemill.evaluation.metrics import headline
 from tidemill.progress import Progress
+from tidemill.tasks import task_of
 from tidemill.training.checkpoints import Checkpoint, Checkpoints
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.plateau import check_interval
@@ -97,7 +97,7 @@ def fit(
         started = time.monotonic()
         is_due = started > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
         if is_due if end else stop % interval == 0:
-            checkpoint = _checked(checkpoint, check(result.state.weights), steers=not end)
+            checkpoint = _checked(plan, checkpoint, check(result.state.weights), steers=not end)
             check_due = started + (time.monotonic() - started) / _MOST_OVERHEAD
         checkpoints.offer(checkpoint)
         progress.advance("train", stop, end, _detail(plan, checkpoint))
@@ -106,11 +106,9 @@ def fit(
     return Fit(checkpoint.best or checkpoint.state, checkpoint, seconds, rows, workers)
 
 
-def _checked(checkpoint: Checkpoint, metrics: dict[str, Any], steers: bool) -> Checkpoint:
-    loss, state = metrics["loss"], checkpoint.state
-    checkpoint = replace(
-        checkpoint, checks=_thin((*checkpoint.checks, (state.step, loss, headline(metrics)[1])))
-    )
+def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], steers: bool) -> Checkpoint:
+    loss, score, state = metrics["loss"], metrics[task_of(plan.schema).score], checkpoint.state
+    checkpoint = replace(checkpoint, checks=_thin((*checkpoint.checks, (state.step, loss, score))))
     if not steers:
         return checkpoint
     plateau = checkpoint.plateau.after(loss)
@@ -158,7 +156,7 @@ def _thin(points: tuple[Any, ...]) -> tuple[Any, ...]:
 
 def _detail(plan: Plan, checkpoint: Checkpoint) -> str:
     detail = f"epoch {checkpoint.state.step / plan.sampling.steps_per_epoch:.1f}, loss {checkpoint.losses[-1][1]:.4f}"
-    score = "accuracy" if plan.schema.task == "classification" else "r2"
+    score = task_of(plan.schema).score
     return f"{detail}, {score} {checkpoint.checks[-1][2]:.3f}" if checkpoint.checks else detail
 
 

@@ -1,7 +1,5 @@
 """A trained version, ready to predict."""
 
-from __future__ import annotations
-
 import threading
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from tidemill.config.loading import find_store
 from tidemill.errors import InputError
 from tidemill.graph.objective import Forward
 from tidemill.store.objects import Store
+from tidemill.tasks import task_of
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot, read_snapshot
 from tidemill_kernels import Device, Kernels
@@ -26,7 +25,7 @@ class Model:
         self.version = version
         self.schema, self.data = snapshot.schema, snapshot.data
         self.network, self.weights = snapshot.network, snapshot.weights
-        self._backend = backend
+        self.task, self._backend = task_of(self.schema), backend
         self._forward = Forward(self.network, backend, backend.upload(self.weights))
         # A session limits BLAS's threads for the whole process, and two that overlap would never undo that.
         self._turn = threading.Lock()
@@ -50,21 +49,13 @@ class Model:
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """A class or a value for each row; with several targets, a row of values."""
-        outputs = self.outputs(self.schema.encode_rows(rows))
-        if self.schema.task == "classification":
-            return self.schema.decode_classes(outputs.argmax(axis=1))
-        values = self.schema.decode_targets(outputs)
-        return values[:, 0] if self.schema.outputs == 1 else values
+        prediction = self.task.decode(self.outputs(self.schema.encode_rows(rows)))["prediction"]
+        return self.schema.decode_classes(prediction) if self.schema.classes else np.asarray(prediction)
 
     def predict_proba(self, rows: Any) -> NDArray[np.float64]:
-        if self.schema.task != "classification":
+        if not self.schema.classes:
             raise InputError("This model is a regression, so it has no probabilities. Use predict.")
-        return np.exp(log_softmax(self.outputs(self.schema.encode_rows(rows))))
-
-
-def log_softmax(logits: Floats) -> NDArray[np.float64]:
-    shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+        return np.asarray(self.task.decode(self.outputs(self.schema.encode_rows(rows)))["probabilities"])
 
 
 def load(

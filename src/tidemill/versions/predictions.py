@@ -1,7 +1,5 @@
 """Predictions for a file, written as a table with one row for each of its rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +12,7 @@ from tidemill.errors import InputError
 from tidemill.outputs import whole_or_absent
 from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import spreadsheet_text
-from tidemill.versions.model import Model, log_softmax
+from tidemill.versions.model import Model
 
 
 def write_predictions(model: Model, source: Source, output: Path) -> int:
@@ -24,14 +22,8 @@ def write_predictions(model: Model, source: Source, output: Path) -> int:
     """
     if output.exists() and Path(source.location).exists() and output.samefile(source.location):
         raise InputError(f"{output} is the file to predict for. Give the output another name.")
-    schema, rows = model.schema, 0
+    schema, predicted, rows = model.schema, model.task.columns, 0
     stream = FileStream(source, model.data, schema, targets=False)
-    if schema.classes:
-        predicted = ["prediction", *(f"p_{name}" for name in schema.classes)]
-    else:
-        predicted = (
-            ["prediction"] if schema.outputs == 1 else [f"prediction_{name}" for name in schema.target_names]
-        )
     copied = [f"{name}_input" if name in predicted else name for name in stream.copied_names]
     classes = _fields(schema.classes)
     with whole_or_absent(output) as file:
@@ -46,17 +38,14 @@ def write_predictions(model: Model, source: Source, output: Path) -> int:
 
 
 def _predictions(model: Model, classes: pa.Array, batch: Encoded) -> list[pa.Array]:
-    outputs = model.outputs(batch.x)
+    decoded = model.task.decode(model.outputs(batch.x))
     if len(classes):
-        chances = np.exp(log_softmax(outputs)).astype(np.float32)
-        columns = [classes.take(outputs.argmax(axis=1)), *map(pa.array, chances.T)]
+        chances = decoded["probabilities"].astype(np.float32)
+        columns = [classes.take(decoded["prediction"]), *map(pa.array, chances.T)]
     else:
-        columns = [pa.array(values) for values in model.schema.decode_targets(outputs).T]
-    columns = [column.cast(pa.string()) for column in columns]
-    if not batch.unreadable:
-        return columns
-    unreadable = np.isin(np.arange(len(outputs)), batch.unreadable)
-    return [pc.if_else(unreadable, "", column) for column in columns]
+        columns = [pa.array(values) for values in np.atleast_2d(decoded["prediction"].T)]
+    unreadable = np.isin(np.arange(len(batch.x)), batch.unreadable)
+    return [pc.if_else(unreadable, "", column.cast(pa.string())) for column in columns]
 
 
 def _fields(texts: Sequence[str]) -> pa.Array:

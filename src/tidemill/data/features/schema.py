@@ -120,11 +120,6 @@ class Schema:
         with np.errstate(over="ignore"):
             return np.asarray(np.clip((targets - mean) / deviation, -bound, bound), np.float32, order="C")
 
-    def decode_targets(self, outputs: NDArray[Any]) -> NDArray[np.float64]:
-        """A regression's outputs, (rows, targets), in the targets' own units."""
-        mean, deviation, _ = np.array(self.target_scales).T
-        return np.asarray(outputs * deviation + mean, np.float64)
-
     def decode_classes(self, indices: NDArray[np.integer[Any]]) -> NDArray[Any]:
         """The classes at these indices: integers if every class is one, otherwise text."""
         whole = all(

@@ -1,0 +1,54 @@
+"""Regression: outputs and targets are scaled values, (rows, targets)."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidemill.data.features.schema import Schema
+from tidemill.errors import InputError
+from tidemill.graph.objective import Loss
+
+
+class Regression:
+    score = "r2"
+
+    def __init__(self, schema: Schema) -> None:
+        self._mean, self._deviation, _ = np.array(schema.target_scales, np.float64).T
+        self.target_shape, names = self._mean.shape, schema.target_names
+        self.columns = ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
+
+    def loss(self, class_weights: object) -> Loss:
+        if class_weights:
+            raise InputError("training.class_weights is set, but the task is a regression. Remove it.")
+        return Loss("squared_error", None)
+
+    def decode(self, outputs: Any) -> dict[str, Any]:
+        """Of an array or a symbol. With one target, the prediction is (rows,)."""
+        values = outputs * self._deviation + self._mean
+        return {"prediction": values[:, 0] if len(self._mean) == 1 else values}
+
+    def losses(self, outputs: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.float64]:
+        return np.asarray(np.square(outputs - targets, dtype=np.float64).mean(axis=1))
+
+    def values(self, outputs: NDArray[Any], targets: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The predictions and the targets, in their own units."""
+        return outputs * self._deviation + self._mean, targets * self._deviation + self._mean
+
+    def scores(self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> dict[str, Any]:
+        origin, rows, loss, sums = None, 0, 0.0, np.zeros((4, len(self._mean)))
+        for batch in batches:
+            predicted, true = self.values(*batch)
+            origin = true[0] if origin is None else origin
+            shifted, error, rows = true - origin, predicted - true, rows + len(true)
+            sums += np.sum([shifted, shifted**2, error**2, abs(error)], axis=1)
+            loss += float(self.losses(*batch).sum())
+        if not rows:
+            return {"rows": 0, "loss": None}
+        mean, square, squared_error, error = sums / rows
+        variance = square - mean**2
+        # A constant target has no r2; like scikit-learn, count it as 0.
+        unexplained = np.divide(squared_error, variance, out=np.ones_like(variance), where=variance > 0)
+        r2, rmse, mae = float(1 - unexplained.mean()), float(squared_error.mean() ** 0.5), float(error.mean())
+        return {"rows": rows, "loss": loss / rows, "r2": r2, "baseline": 0.0, "rmse": rmse, "mae": mae}
