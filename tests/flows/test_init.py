@@ -20,7 +20,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def run(*words):
-    return init.run(parser().parse_args(["init", *words]))
+    return init.init(parser().parse_args(["init", *words]))
 
 
 def test_the_guesses_are_shown_and_the_config_reads_the_file(capsys, tmp_path):

@@ -1,4 +1,4 @@
-"""The `tidemill` command. Each subcommand is a module with `run(arguments)`, imported only once it is chosen."""
+"""The `tidemill` command. Each subcommand is a function of its name, imported only once it is chosen."""
 
 from __future__ import annotations
 
@@ -14,6 +14,13 @@ from tidemill.errors import TidemillError
 from tidemill_flows.cli.arguments import parser
 
 _INTERRUPTED = 130
+# The commands that share a module. Any other has one of its own name.
+_MODULES = {
+    **dict.fromkeys(("train", "ingest"), "runs"),
+    **dict.fromkeys(("status", "versions"), "overview"),
+    **dict.fromkeys(("evaluate", "predict", "export"), "serving"),
+    **dict.fromkeys(("promote", "rollback", "retry", "prune"), "lifecycle"),
+}
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -25,7 +32,8 @@ def main(words: Sequence[str] | None = None) -> int:
     # So that a stopped run closes its cluster and cancels its tasks, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status = int(import_module(f"{__name__}.{arguments.command}").run(arguments))
+        module = import_module(f"{__name__}.{_MODULES.get(arguments.command, arguments.command)}")
+        status = int(getattr(module, arguments.command)(arguments))
         sys.stdout.flush()
         return status
     except BrokenPipeError:

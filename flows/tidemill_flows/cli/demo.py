@@ -53,7 +53,7 @@ _DELIVERIES = {"first.csv": 12_345, "second.csv": 6_000}
 _FRESH_ROWS = 5_000
 
 
-def run(arguments: Namespace) -> int:
+def demo(arguments: Namespace) -> int:
     folder = Path(arguments.folder or "tidemill-demo")
     path, home = folder / "regions.toml", Home(folder.absolute() / "home")
     _refuse_foreign(folder, path)

@@ -24,7 +24,7 @@ _MOST_COLUMNS_SHOWN = 60
 _EXAMPLES = 3
 
 
-def run(arguments: Namespace) -> int:
+def init(arguments: Namespace) -> int:
     location = absolute(arguments.file, Path.cwd())
     given = _given(arguments)
     data = _checked({**given, "train": location})

@@ -9,7 +9,7 @@ from tidemill_flows.cli.terminal import show
 from tidemill_flows.report.rendering import as_page
 
 
-def run(arguments: Namespace) -> int:
+def report(arguments: Namespace) -> int:
     ledger, output = open_ledger(arguments.where), Path(arguments.output or "report.html")
     number = ledger.version(arguments.version).number
     page = as_page(ledger, number)

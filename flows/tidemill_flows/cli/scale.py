@@ -12,7 +12,7 @@ from tidemill_flows.services.home import Home
 _MOST_PER_CORE = 4
 
 
-def run(arguments: Namespace) -> int:
+def scale(arguments: Namespace) -> int:
     home, count, cores = Home.of_user(), arguments.workers, os.cpu_count() or 1
     presence = home.presence()
     if presence is None:

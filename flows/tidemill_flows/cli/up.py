@@ -26,7 +26,7 @@ _PASSWORD = "PREFECT_SERVER_API_AUTH_STRING"
 _WATCH_SECONDS = 0.25
 
 
-def run(arguments: Namespace) -> int:
+def up(arguments: Namespace) -> int:
     configs, home = _load(arguments.configs), Home.of_user()
     wishes = [config.cluster for config in configs.values() if not config.cluster.address]
     with suppress(KeyboardInterrupt), ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""`tidemill versions`."""
+"""The commands that show a store: `status` and `versions`."""
 
 import json
 from argparse import Namespace
@@ -11,19 +11,46 @@ from tidemill_flows.cli.terminal import show, show_json, show_table
 from tidemill_flows.wording import files_of, score, scores, standing_of
 
 
-def run(arguments: Namespace) -> int:
-    versions = overview.versions(open_ledger(arguments.where))
+def status(arguments: Namespace) -> int:
+    status = overview.status(open_ledger(arguments.where))
+    if arguments.json:
+        show_json(status)
+        return 0
+    live = status["live"]
+    show_table(
+        [
+            ("store", f"{status['store']} ({status['rows']:,} rows)"),
+            (
+                "live",
+                f"version {live['version']} of {status['versions']}, {score(live['metrics'])}, {live['time']}"
+                if live
+                else "no version yet",
+            ),
+            ("last success", status["last_success"] or "none yet"),
+            *[("running", "a run is in progress")] * status["running"],
+            *[("interrupted", "a run, which resumes if you repeat its command")] * status["interrupted"],
+            *(("pending", f"{each['file']} ({each['rows']:,} rows)") for each in status["pending"]),
+            *(("held", f"{each['file']} ({each['reason']})") for each in status["held"]),
+            *(("refused", each["reason"]) for each in status["refused"]),
+            *(("being written", f"{each['file']} (since {each['since']})") for each in status["waiting"]),
+        ]
+    )
+    return 0
+
+
+def versions(arguments: Namespace) -> int:
+    listed = overview.versions(open_ledger(arguments.where))
     if arguments.version is not None:
-        versions = [each for each in versions if each["version"] == arguments.version]
-        if not versions:
+        listed = [each for each in listed if each["version"] == arguments.version]
+        if not listed:
             raise InputError(f"There is no version {arguments.version}. Leave out --version to list them.")
     if arguments.json:
-        show_json(versions)
+        show_json(listed)
     elif arguments.version is not None:
-        _show_in_full(versions[0])
-    elif versions:
+        _show_in_full(listed[0])
+    elif listed:
         show_table(
-            [("version", "parent", "outcome", "time", "new rows", "score", "files"), *map(_row, versions)]
+            [("version", "parent", "outcome", "time", "new rows", "score", "files"), *map(_row, listed)]
         )
     else:
         show("No version yet. `tidemill train` makes the first.")

@@ -1,0 +1,75 @@
+"""The commands that read new files, as a flow run or directly: `train` and `ingest`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from tidemill.config.loading import load_config
+from tidemill.config.locations import absolute
+from tidemill.config.settings import Config
+from tidemill.errors import InputError
+from tidemill.pipeline import runs
+from tidemill.pipeline.ingesting import IngestReport
+from tidemill_flows.cli.inputs import overrides
+from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, tell
+from tidemill_flows.services.addresses import Cluster
+from tidemill_flows.services.discovery import discover
+from tidemill_flows.services.home import Home
+from tidemill_flows.wording import intake_line, outcome_lines, refusal_lines
+
+
+def train(arguments: Namespace) -> int:
+    config = load_config(arguments.config, overrides(arguments))
+    as_flow, cluster = _route(config, arguments)
+    outcome: runs.Outcome
+    with TerminalProgress() as progress:
+        if as_flow:
+            from tidemill_flows.orchestration import foreground, jobs
+
+            job = partial(jobs.train, config, arguments.fresh, cluster, Home.of_user())
+            outcome = foreground.run_here("train", config.name, job, progress)
+        else:
+            outcome = runs.train(config, progress, arguments.fresh, cluster.access)
+    (tell if arguments.json else show)("\n".join(outcome_lines(outcome)))
+    for line in refusal_lines(outcome.refused):
+        tell(f"tidemill: {line}")
+    if arguments.json:
+        show_json(asdict(outcome))
+    return outcome.exit_status
+
+
+def ingest(arguments: Namespace) -> int:
+    config = load_config(arguments.config, overrides(arguments))
+    replacing = [absolute(file, Path.cwd()) for file in arguments.replace]
+    as_flow, cluster = _route(config, arguments)
+    intake: IngestReport
+    with TerminalProgress() as progress:
+        if as_flow:
+            from tidemill_flows.orchestration import foreground, jobs
+
+            job = partial(jobs.ingest, config, replacing, cluster)
+            intake = foreground.run_here("ingest", config.name, job, progress)
+        else:
+            intake = runs.ingest(config, progress, replacing, cluster.access)
+    if arguments.json:
+        show_json(asdict(intake))
+    else:
+        show(intake_line(intake))
+    for line in refusal_lines(intake.refused):
+        tell(f"tidemill: {line}")
+    return InputError.exit_status if intake.refused else 0
+
+
+def _route(config: Config, arguments: Namespace) -> tuple[bool, Cluster]:
+    """Whether Prefect is ready for a flow run, and the cluster to use. A server that is down stops no training."""
+    own_workers = bool({"cluster.workers", "cluster.device"} & overrides(arguments).keys())
+    server, cluster = discover(config, own_workers)
+    if server is None:
+        return False, cluster
+    server.choose()
+    from tidemill_flows.orchestration.foreground import server_fault
+
+    if fault := server_fault():
+        tell(f"{fault} Going on without it.")
+    return not fault, cluster

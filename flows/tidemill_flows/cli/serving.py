@@ -1,0 +1,42 @@
+"""The commands that use a version: `evaluate`, `predict` and `export`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from tidemill.export import files
+from tidemill.pipeline import serving
+from tidemill.versions.model import load
+from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, tell
+from tidemill_flows.wording import prediction_line, recalls, scores
+
+
+def evaluate(arguments: Namespace) -> int:
+    with TerminalProgress() as progress:
+        metrics = serving.evaluate(
+            arguments.where, arguments.file, arguments.version, progress, arguments.device
+        )
+    if arguments.json:
+        show_json(metrics)
+    else:
+        show("\n".join([f"Version {metrics['version']}: {scores(metrics)}.", *recalls(metrics)]))
+    return 0
+
+
+def predict(arguments: Namespace) -> int:
+    output = Path(arguments.output)
+    with TerminalProgress() as progress:
+        done = serving.predict(
+            arguments.where, arguments.file, output, arguments.version, progress, arguments.device
+        )
+    if arguments.json:
+        show_json(done)
+    else:
+        tell(prediction_line(done))
+    return 0
+
+
+def export(arguments: Namespace) -> int:
+    model = load(arguments.where, arguments.version)
+    files.export(model, Path(arguments.output))
+    show(f"Wrote version {model.version} to {arguments.output}.")
+    return 0
