@@ -29,9 +29,7 @@ def _epochs(workload: Workload, steps: int) -> Sequence[object]:
         trainer, state, rates = Trainer(job.plan, range(1)), job.start, []
         for _ in range(epochs):
             started = time.perf_counter()
-            state, _ = trainer.coordinate(
-                Leg(state.step, state.step + job.plan.sampling.steps_per_epoch), state, []
-            )
+            state, _ = trainer.run(Leg(state.step, state.step + job.plan.sampling.steps_per_epoch), state)
             rates.append(job.plan.sampling.rows / (time.perf_counter() - started))
     early, late = rates[1 : 1 + COMPARED_EPOCHS], rates[-COMPARED_EPOCHS:]
     still = f"{np.mean(state.slots[0] == 0):.1%}"

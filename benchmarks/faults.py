@@ -13,6 +13,7 @@ import psutil
 from benchmarks.figures import against, print_table
 from benchmarks.project import Legs, cluster_of, project_for
 from benchmarks.workloads import WORKLOADS
+from tidemill.training import loop
 
 WORKLOAD = WORKLOADS["B"]
 # The signal, the rank of the worker that gets it, and the most seconds aimed at.

@@ -1,11 +1,10 @@
-"""Real Dask workers that the tests share, and a project folder that trains on them."""
+"""A project folder that trains in this process, and one that trains on real Dask workers that the tests share."""
 
 import signal
 
 import pytest
 
 from tests.project import Project
-from tidemill.cluster.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands that the tests interrupt would inherit that.
@@ -29,10 +28,17 @@ def private_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_cluster():
+    from tidemill.cluster.embedded import EmbeddedCluster
+
     with EmbeddedCluster(ClusterConfig(workers=2, device="cpu")) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def project(tmp_path, shared_cluster):
-    return Project(tmp_path, shared_cluster.access)
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def on_dask(tmp_path, shared_cluster):
+    return Project(tmp_path / "on-dask", shared_cluster.access)

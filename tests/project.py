@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tidemill.cluster.access import InProcess
 from tidemill.config.loading import load_config
 from tidemill.pipeline import runs
 from tidemill.progress import Progress
@@ -27,6 +28,7 @@ settle_seconds = 0
 [cluster]
 device = "cpu"
 """
+IN_PROCESS = InProcess()
 QUICK = {"model.hidden": [16], "training.epochs": 4}
 
 
@@ -85,10 +87,10 @@ class Listener(Progress):
 
 
 class Project:
-    """Settings are overrides by dotted key. With `access` None, each run starts a cluster of its own."""
+    """Settings are overrides by dotted key. Runs use threads of this process, unless `workers` is a cluster's."""
 
-    def __init__(self, folder, access=None):
-        self.folder, self.access = Path(folder), access
+    def __init__(self, folder, workers=IN_PROCESS):
+        self.folder, self.workers = Path(folder), workers
         self.incoming, self.config_path = self.folder / "incoming", self.folder / "job.toml"
         self.incoming.mkdir(parents=True)
         self.config_path.write_text(CONFIG)
@@ -96,7 +98,7 @@ class Project:
         self.said = ""
 
     def sibling(self, name):
-        return Project(self.folder / name, self.access)
+        return Project(self.folder / name, self.workers)
 
     def deliver(self, name, content):
         path = self.incoming / name
@@ -111,13 +113,13 @@ class Project:
 
     def train(self, settings=QUICK, fresh=False, progress=None):
         progress = progress or Listener()
-        outcome = runs.train(self.config(settings), progress, fresh, self.access)
+        outcome = runs.train(self.config(settings), progress, fresh, self.workers)
         self.said = "\n".join(progress.said)
         return outcome
 
     def ingest(self, settings=None, replacing=()):
         progress = Listener()
-        intake = runs.ingest(self.config(settings), progress, [str(path) for path in replacing], self.access)
+        intake = runs.ingest(self.config(settings), progress, [str(path) for path in replacing], self.workers)
         self.said = "\n".join(progress.said)
         return intake
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tidemill
-from tests.project import ROOT, Listener, outside
+from tests.project import IN_PROCESS, ROOT, Listener, outside
 from tidemill.config.loading import load_config
 from tidemill.pipeline import runs
 from tidemill_flows.regions import regions_of
@@ -25,9 +25,9 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def train(folder, shared_cluster):
+def train(folder):
     def train(config, settings=None):
-        runs.train(load_config(config, SETTLED | (settings or {})), Listener(), False, shared_cluster.access)
+        runs.train(load_config(config, SETTLED | (settings or {})), Listener(), False, IN_PROCESS)
         return tidemill.load(config)
 
     return train

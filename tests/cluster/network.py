@@ -38,7 +38,8 @@ def host(number, routed=False):
 
 def link_kinds():
     (seat,) = legs._seats.values()
-    return [type(getattr(link, "connection", link)).__name__ for link in seat.links]
+    links = filter(None, [seat.trainer.rank._parent, *seat.trainer.rank._children])
+    return [type(getattr(link, "connection", link)).__name__ for link in links]
 
 
 if __name__ == "__main__":

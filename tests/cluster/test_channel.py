@@ -12,7 +12,8 @@ from distributed import Security
 
 from tests.cluster.faults import JOB
 from tidemill.cluster import channel, legs
-from tidemill.cluster.channel import TOKEN_BYTES, LinkError, Listener, UnreachableError, connect
+from tidemill.cluster.channel import TOKEN_BYTES, Listener, UnreachableError, connect
+from tidemill.training.rank import LinkError
 
 TOKEN = bytes(range(TOKEN_BYTES, 0, -1))
 NOISES = [b"", b"x", b"GET / HTTP/1.1\r\n\r\n", bytes(TOKEN_BYTES + 28), bytes(range(250)) * 20, TOKEN[:-1]]

@@ -141,9 +141,9 @@ def test_the_workers_end_with_a_driver_that_is_killed(tmp_path):
     wait_until(lambda: not any(map(is_alive, children)))
 
 
-def test_no_connection_keeps_the_messages_that_it_has_sent(project, shared_cluster):
+def test_no_connection_keeps_the_messages_that_it_has_sent(shared_cluster):
     """They carry weights. The workers still need their own log of events."""
-    with connect(ClusterConfig(), project.access) as client:
+    with connect(ClusterConfig(), shared_cluster.access) as client:
         for worker in client.nthreads():
             assert client.submit(len, b"weights", workers=worker, pure=False).result() == 7
         streams = [client.scheduler_comm, *shared_cluster.scheduler.stream_comms.values()]
@@ -151,8 +151,8 @@ def test_no_connection_keeps_the_messages_that_it_has_sent(project, shared_clust
         assert all(client.run(lambda dask_worker: len(dask_worker.state.stimulus_log)).values())
 
 
-def test_the_scheduler_keeps_no_note_of_a_submission(project, shared_cluster):
-    with connect(ClusterConfig(), project.access) as client:
+def test_the_scheduler_keeps_no_note_of_a_submission(shared_cluster):
+    with connect(ClusterConfig(), shared_cluster.access) as client:
         assert client.submit(len, b"leg").result() == 3
     spans = shared_cluster.scheduler.extensions["spans"].spans.values()
     assert spans

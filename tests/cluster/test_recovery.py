@@ -135,10 +135,11 @@ class Poison(WorkerPlugin):
     name = "poison"
 
     def setup(self, worker):
-        self.sound, Trainer.coordinate = Trainer.coordinate, lambda *_: os._exit(1)
+        self.sound = sound = Trainer.run
+        Trainer.run = lambda trainer, leg, state: os._exit(1) if state else sound(trainer, leg, state)
 
     def teardown(self, worker):
-        Trainer.coordinate = self.sound
+        Trainer.run = self.sound
 
 
 def test_a_leg_that_always_kills_its_worker_ends_the_run_with_the_reason(job, client):

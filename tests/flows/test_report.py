@@ -48,9 +48,9 @@ def table(rows, shift=0):
 
 
 @pytest.fixture(scope="module")
-def named(tmp_path_factory, shared_cluster):
+def named(tmp_path_factory):
     """Version 2 learned from a drifted column, and version 3 was rejected."""
-    project = Project(tmp_path_factory.mktemp("report"), shared_cluster.access)
+    project = Project(tmp_path_factory.mktemp("report"))
     project.deliver("first.csv", table(blobs(1000, 0)))
     project.train()
     project.deliver(FILE, table(blobs(1000, 1), shift=20))

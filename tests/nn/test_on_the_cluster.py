@@ -28,7 +28,8 @@ def train_custom(project, formula):
     return outcome
 
 
-def test_a_custom_layer_predicts_in_a_process_that_lacks_its_file(project):
+def test_a_custom_layer_predicts_in_a_process_that_lacks_its_file(on_dask):
+    project = on_dask
     train_custom(project, "x * abs(x)")
     rows = blobs(100, 1)
     (project.folder / "new.csv").write_text(csv(rows))
@@ -46,7 +47,7 @@ def test_a_layer_that_mixes_rows_keeps_the_batch_whole_and_says_why(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dropout", [0, 0.4])
-def test_a_convolutional_net_gets_the_same_weights_on_one_worker_and_on_two(project, dropout):
+def test_a_convolutional_net_gets_the_same_weights_on_one_worker_and_on_two(on_dask, dropout):
     generator = np.random.default_rng(0)
     images, labels = generator.integers(256, size=(500, 1, 14, 14), dtype=np.uint8), np.arange(500) % 3
     layers = [
@@ -60,10 +61,10 @@ def test_a_convolutional_net_gets_the_same_weights_on_one_worker_and_on_two(proj
     ]
     settings = {"model.layers": layers, "training.epochs": 2, "training.shards": 4}
     with EmbeddedCluster(ClusterConfig(workers=1, device="cpu")) as cluster:
-        alone = project.sibling("alone")
-        alone.access = cluster.access
-        for each in (alone, project):
+        alone = on_dask.sibling("alone")
+        alone.workers = cluster.access
+        for each in (alone, on_dask):
             np.savez(each.incoming / "images.npz", x=images, y=labels)
-        one, two = alone.train(settings), project.train(settings)
+        one, two = alone.train(settings), on_dask.train(settings)
     assert (one.workers, two.workers) == (1, 2)
     assert one.weights_sha256 == two.weights_sha256

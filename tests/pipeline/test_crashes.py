@@ -75,7 +75,7 @@ def at_version_one(project, history):
 )
 def test_after_a_kill_a_rerun_ends_with_the_weights_of_an_undisturbed_run(project, history, moment, resumes):
     at_version_one(project, history)
-    arguments = pickle.dumps((moment, project.config(SETTINGS), project.access))
+    arguments = pickle.dumps((moment, project.config(SETTINGS), project.workers))
     killed = subprocess.run([sys.executable, "-m", "tests.pipeline.dying"], input=arguments, cwd=ROOT)
     assert killed.returncode == -signal.SIGKILL
     assert tidemill.load(project.config_path).version == 1 + (moment == "after the commit")

@@ -102,7 +102,7 @@ def test_local_steps_come_close_to_synchronous_training_on_fashion_mnist(project
             "training.local_steps": local_steps,
         }
         config = load_config(ROOT / "conf/fashion-local-steps.toml", settings)
-        return runs.train(config, Listener(), True, project.access).metrics["test"]["accuracy"]
+        return runs.train(config, Listener(), True, project.workers).metrics["test"]["accuracy"]
 
     synchronous, two, eight = accuracy(1, 1), accuracy(2, 32), accuracy(8, 32)
     print(f"Synchronous {synchronous:.4f}, two replicas {two:.4f}, eight {eight:.4f}")

@@ -1,4 +1,4 @@
-"""Whole runs on real workers: what they commit, and what decides their weights."""
+"""Whole runs: what they commit, and what decides their weights."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,7 @@ def test_a_second_file_continues_from_the_live_version_and_nothing_new_starts_no
     assert (first.outcome, first.version, first.parent, first.new_rows) == ("promoted", 1, None, 1000)
     assert (second.outcome, second.version, second.parent, second.new_rows) == ("promoted", 2, 1, 500)
     assert first.replayed_rows == 0 < second.replayed_rows < 500
-    monkeypatch.delattr(RunContext, "pool")
+    monkeypatch.delattr(RunContext, "executor")
     third = project.train()
     assert (third.outcome, third.version, third.weights_sha256) == ("nothing-new", 2, second.weights_sha256)
     assert len(project.ledger().versions) == 2
@@ -105,13 +105,13 @@ def test_a_few_dozen_rows_train_on_defaults(project):
     assert np.mean(predicted == [row[2] for row in fresh]) > 0.95
 
 
-def test_the_task_file_learns_the_three_regions_on_both_workers(project):
-    write_regions(samples := project.folder / "train_input.txt", 12_345, 0)
-    given = {"data.train": str(samples), "store": project.store.location, "retrain.settle_seconds": 0}
+def test_the_task_file_learns_the_three_regions_on_both_workers(on_dask):
+    write_regions(samples := on_dask.folder / "train_input.txt", 12_345, 0)
+    given = {"data.train": str(samples), "store": on_dask.store.location, "retrain.settle_seconds": 0}
     config = load_config(outside("../shared/background/train_task.cfg"), given)
-    assert runs.train(config, Progress(), False, project.access).workers == 2
+    assert runs.train(config, Progress(), False, on_dask.workers).workers == 2
     points = np.random.default_rng(1).uniform(-1, 1, (10_000, 2))
-    predicted = tidemill.load(project.store.location).predict_proba(points).argmax(axis=1)
+    predicted = tidemill.load(on_dask.store.location).predict_proba(points).argmax(axis=1)
     assert np.mean(predicted == regions_of(points)) >= 0.99
 
 

@@ -1,32 +1,20 @@
 """A leg's arithmetic, with the workers as threads that are linked by queues."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from queue import SimpleQueue
 
 import numpy as np
 import pytest
 
 from tests.project import blobs
+from tidemill.cluster import threads
 from tidemill.data.features.encoding import SegmentReader
 from tidemill.engine import Engine
 from tidemill.pipeline.planning import plan_run
 from tidemill.training.plan import Leg
-from tidemill.training.shards import assign
+from tidemill.training.shards import Position
 from tidemill.training.trainer import Trainer
 
 LINEAR = {"model.hidden": [], "training.epochs": 9, "training.schedule": "constant"}
-
-
-class QueueLink:
-    def __init__(self, inbox, outbox):
-        self.inbox, self.outbox = inbox, outbox
-
-    def send(self, array):
-        self.outbox.put(array.copy())
-
-    def receive(self, into):
-        into[:] = self.inbox.get(timeout=60)
 
 
 def job_of(project, settings, rows=403, engine=Engine()):  # noqa: B008
@@ -38,16 +26,9 @@ def job_of(project, settings, rows=403, engine=Engine()):  # noqa: B008
 
 def run(job, stops, workers=1):
     """The state after legs that end at `stops`."""
-    head, *others = (Trainer(job.plan, shards) for shards in assign(job.plan.sampling.shards, workers))
-    state = job.start
-    with ThreadPoolExecutor(8) as threads:
-        for stop in stops:
-            leg, queues = Leg(state.step, stop), [(SimpleQueue(), SimpleQueue()) for _ in others]
-            pairs = list(zip(others, queues, strict=True))
-            following = [threads.submit(other.follow, leg, QueueLink(*ends)) for other, ends in pairs]
-            state, _ = head.coordinate(leg, state, [(QueueLink(*ends[::-1]), o.shards) for o, ends in pairs])
-            for follower in following:
-                follower.result()
+    group, state = threads.ThreadProcessGroup(job.plan, workers), job.start
+    for stop in stops:
+        state = group.run_leg(Leg(state.step, stop), state).state
     return state
 
 
@@ -111,6 +92,18 @@ def test_the_weights_depend_on_neither_the_workers_nor_the_ends_of_legs(project,
     assert not np.array_equal(alone.weights, job.start.weights)
     for workers, stops in ((2, [5, 70]), (4, [25, 30, 70]), (6, [70])):
         np.testing.assert_array_equal(run(job, stops, workers).weights, alone.weights)
+
+
+def test_ranks_that_have_both_a_parent_and_children_give_the_same_weights(project, monkeypatch):
+    job = job_of(project, LINEAR | {"training.batch_size": 50, "training.shards": 7})
+    alone = run(job, [20])
+    leaves = Position(3, range(3, 5), 2), Position(4, range(5, 7), 1)
+    lower = Position(2, range(2, 3), 1, leaves[:1])
+    upper = Position(1, range(1, 2), 0, (lower, leaves[1]))
+    monkeypatch.setattr(
+        threads, "topology", lambda *_: [Position(0, range(1), None, (upper,)), upper, lower, *leaves]
+    )
+    np.testing.assert_array_equal(run(job, [9, 20], 5).weights, alone.weights)
 
 
 def test_streamed_samples_give_the_weights_of_cached_ones(project):

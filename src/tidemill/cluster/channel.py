@@ -17,6 +17,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from tidemill.training.rank import LinkError
+
 TOKEN_BYTES = 32
 # The token, the follower's rank, and its offer of shared memory.
 _HELLO = struct.Struct(f"<{TOKEN_BYTES}sI24s")
@@ -30,10 +32,6 @@ _MOST_STRANGERS = 128
 Address = tuple[str, int]
 Watch = Callable[[], None]
 """Called while waiting. It raises if the leg has been given up, since Dask can't stop a running task."""
-
-
-class LinkError(Exception):
-    """The other end is gone, or the leg was given up."""
 
 
 class UnreachableError(LinkError):

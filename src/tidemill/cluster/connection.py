@@ -9,22 +9,23 @@ from contextlib import ExitStack, contextmanager
 import dask
 from distributed import Client, Security
 
-from tidemill.cluster.access import Access
+from tidemill.cluster.access import Access, Workers
 from tidemill.cluster.embedded import NO_MESSAGE_LOG, EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import InputError, PassingError
 
 
 @contextmanager
-def connect(settings: ClusterConfig, standing: Access | None = None) -> Iterator[Client]:
-    """`standing` is an embedded cluster that is already up. A configured one's certificates are Dask's business."""
+def connect(settings: ClusterConfig, workers: Workers = None) -> Iterator[Client]:
+    """`cluster.address` comes before `workers`. A configured cluster's certificates are Dask's business."""
     # A task may carry the weights, by design.
     warnings.filterwarnings("ignore", "Sending large graph")
     dask.config.set(NO_MESSAGE_LOG)
     with ExitStack() as stack:
         address, security = settings.address, None
         if address is None:
-            access = standing or stack.enter_context(EmbeddedCluster(settings)).access
+            running = workers if isinstance(workers, Access) else None
+            access = running or stack.enter_context(EmbeddedCluster(settings)).access
             address = access.address
             security = Security(
                 require_encryption=True,

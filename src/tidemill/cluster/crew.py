@@ -10,18 +10,22 @@ import pickle
 import secrets
 import time
 from contextlib import ExitStack, closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tidemill.cluster import legs
-from tidemill.cluster.channel import TOKEN_BYTES, LinkError, UnreachableError
+from tidemill.cluster.channel import TOKEN_BYTES, UnreachableError
 from tidemill.cluster.errands import Errand
 from tidemill.cluster.flight import Flight, Task, WorkerLostError
-from tidemill.cluster.pool import MOST_ATTEMPTS, Pool, deadly, first_sentence
 from tidemill.errors import PassingError, TidemillError
 from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
-from tidemill.training.shards import assign
+from tidemill.training.rank import LinkError
+from tidemill.training.shards import topology
 
+if TYPE_CHECKING:
+    from tidemill.cluster.pool import Pool
+
+MOST_ATTEMPTS = 4
 # When one task of a leg fails, the others' links break. This is how long we wait to hear which came first.
 _INQUEST_SECONDS = 1.5
 _SHORTEST_DEADLINE = 300
@@ -47,9 +51,7 @@ class DaskCrew:
         self._slowest = 0.0
         self._said: set[str] = set()
         self.machines: dict[str, str] = {}
-        """Each worker's processor and libraries."""
         self.rows_read: dict[str, int] = {}
-        """For each worker that has finished a leg, the rows that it has read for its present shards."""
 
     def run_leg(self, leg: Leg, state: State) -> LegResult:
         for attempt in range(1, MOST_ATTEMPTS + 1):
@@ -67,7 +69,6 @@ class DaskCrew:
         raise deadly("train")
 
     def close(self) -> None:
-        """Free the workers' buffers, without waiting for any."""
         self._seats.close()
 
     def _attempt(self, leg: Leg, state: State) -> LegResult:
@@ -78,9 +79,8 @@ class DaskCrew:
         if state is not held or workers[: self._shards] != self._members:
             self._form(workers[: self._shards], state)
             started = time.perf_counter()
-        head, *others = self._members
-        errands = {head: Errand(legs.coordinate, self._team, leg)}
-        done = self._all("train", errands | dict.fromkeys(others, Errand(legs.follow, self._team, leg)))
+        head = self._members[0]
+        done = self._all("train", dict.fromkeys(self._members, Errand(legs.run, self._team, leg)))
         self.rows_read |= {worker: each.rows_read for worker, each in done.items()}
         seconds = time.perf_counter() - started
         self._state, self._slowest = done[head].state, max(self._slowest, seconds)
@@ -94,20 +94,19 @@ class DaskCrew:
     def _form(self, members: list[str], state: State) -> None:
         self._members = members
         self._team = team = legs.Team(self._team.run, secrets.token_bytes(TOKEN_BYTES))
-        shares = assign(self._shards, len(members))
+        positions = dict(zip(members, topology(self._shards, len(members)), strict=True))
         errands = {
-            worker: Errand(legs.take_seat, team, self._plan, shares, rank)
-            for rank, worker in enumerate(members)
+            worker: Errand(legs.take_seat, team, self._plan, each) for worker, each in positions.items()
         }
         # The old seats are given up only now, so that a worker whose shards stay the same keeps its samples.
         with self._seats.pop_all():
             seats = self._seats.enter_context(closing(self._pool.flight("seat", keep=True)))
-            address = self._await(seats, errands)[members[0]]
+            addresses = self._await(seats, errands)
         errands = {
-            worker: Errand(legs.join, team, address, rank, state.step)
-            if rank
-            else Errand(legs.admit, team, state)
-            for rank, worker in enumerate(members)
+            worker: Errand(legs.join, team, state.step, None, state)
+            if each.parent is None
+            else Errand(legs.join, team, state.step, addresses[members[each.parent]], None)
+            for worker, each in positions.items()
         }
         self.machines |= self._all("compile", errands)
         kinds = {description: worker for worker, description in self.machines.items()}
@@ -181,3 +180,15 @@ class DaskCrew:
         if topic not in self._said:
             self._said.add(topic)
             self._pool.progress.say(message)
+
+
+def deadly(name: str) -> PassingError:
+    return PassingError(
+        f"The same {name} task lost its worker {MOST_ATTEMPTS} times in a row, so it is probably what kills "
+        "them, most often by running out of memory. See the workers' logs; a rerun resumes."
+    )
+
+
+def first_sentence(message: object) -> str:
+    """A failure without its advice, which is for a run that has stopped."""
+    return str(message).partition(". ")[0].rstrip(".")

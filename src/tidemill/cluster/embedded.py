@@ -17,14 +17,12 @@ from distributed import LocalCluster, Security
 from distributed.scheduler import DEFAULT_EXTENSIONS
 from distributed.spans import SpansSchedulerExtension
 
-import tidemill_kernels
 from tidemill.cluster import forks
 from tidemill.cluster.access import Access
 from tidemill.cluster.fitness import build
+from tidemill.cluster.local import MOST_WORKERS, count_gpus
 from tidemill.config.cluster import ClusterConfig
-from tidemill.errors import InputError
 
-_MOST_BY_DEFAULT = 8
 # Those that only show things. Dask's default adds a proxy.
 _PAGES = [
     f"distributed.http.{name}"
@@ -59,12 +57,7 @@ class EmbeddedCluster(LocalCluster):
         forks.start_fork_server()
         # Now, as in the fork server.
         build()
-        gpus = 0 if settings.device == "cpu" else tidemill_kernels.gpu_count()
-        if settings.device == "cuda" and not gpus:
-            raise InputError(
-                'cluster.device is "cuda", but CuPy finds no GPU here. Install the cuda12 or cuda13 extra on '
-                'a machine with an NVIDIA driver, or set cluster.device = "cpu".'
-            )
+        gpus = count_gpus(settings)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._gpus = (visible.split(",") if visible else [str(index) for index in range(gpus)])[:gpus]
         self._keys: Any = Security.temporary()
@@ -91,7 +84,7 @@ class EmbeddedCluster(LocalCluster):
                 silence_logs=logging.CRITICAL,
             )
         try:
-            self.scale(settings.workers or gpus or min(CPU_COUNT, _MOST_BY_DEFAULT))  # type: ignore[no-untyped-call]
+            self.scale(settings.workers or gpus or min(CPU_COUNT, MOST_WORKERS))  # type: ignore[no-untyped-call]
             self.sync(self._started)  # type: ignore[no-untyped-call]
         except BaseException:
             self.close()

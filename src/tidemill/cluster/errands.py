@@ -10,9 +10,9 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from tidemill.cluster.channel import LinkError
+from tidemill.cluster.local import explained
 from tidemill.errors import TidemillError
-from tidemill_kernels import DeviceError
+from tidemill.training.rank import LinkError
 
 
 class Errand:
@@ -28,13 +28,8 @@ class Errand:
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments)
+        with explained():
+            return function(*arguments)
     except (TidemillError, LinkError) as error:
         # A new one, since the traceback would keep the task's buffers alive.
         return type(error)(*error.args)
-    except DeviceError as error:
-        return TidemillError(str(error))
-    except MemoryError as error:
-        return TidemillError(
-            f"A worker ran out of memory ({error}). Use a smaller model, batch_size or cluster.cache_mb."
-        )

@@ -14,21 +14,18 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
 
-import numpy as np
 from distributed import Worker, get_worker, metrics
 from distributed.worker_state_machine import ComputeTaskEvent
 
-from tidemill.cluster.channel import Address, LinkError, Listener, connect
+from tidemill.cluster.channel import Address, Listener, connect
 from tidemill.cluster.shared_memory import MemoryLink, Offer, Region, take_up
-from tidemill.training.device_check import compare_with_cpu
-from tidemill.training.links import Link
 from tidemill.training.plan import Leg, State
-from tidemill.training.shards import subtrees
+from tidemill.training.rank import Link, LinkError
+from tidemill.training.shards import Position, subtrees
 from tidemill.training.trainer import Trainer
 from tidemill.versions.snapshot import Floats
 
 _SOCKET, _MEMORY = b"s", b"m"
-_CHECKED_ROWS = 512
 _HOLD_SECONDS = 0.5
 
 
@@ -56,81 +53,73 @@ class _Seat:
     """`turn` goes with the trainer: a task of a leg that was given up may still be using it in another thread."""
 
     team: Team
-    shares: list[range]
+    position: Position
     trainer: Trainer
     turn: threading.Lock
     sockets: ExitStack = field(default_factory=ExitStack)
-    links: list[Link] = field(default_factory=list)
     listener: Listener = field(init=False)
-    state: State = field(init=False)
+    state: State | None = None
 
 
 # By worker and run, since several workers may share a process.
 _seats: WeakValueDictionary[tuple[str, str], _Seat] = WeakValueDictionary()
 
 
-def take_seat(team: Team, plan: bytes, shares: list[range], rank: int) -> Address | None:
-    """`shares` are each rank's shards. A coordinator with followers says where they can join it."""
+def take_seat(team: Team, plan: bytes, position: Position) -> Address | None:
+    """A rank with children says where they can join it."""
     worker = get_worker()
     earlier = _seats.get((worker.address, team.run))
-    if earlier and earlier.trainer.shards == shares[rank]:
-        seat = _Seat(team, shares, earlier.trainer, earlier.turn)
+    if earlier and earlier.trainer.shards == position.shards:
+        seat = _Seat(team, position, earlier.trainer, earlier.turn)
     else:
-        seat = _Seat(team, shares, Trainer(pickle.loads(plan), shares[rank]), threading.Lock())
+        seat = _Seat(team, position, Trainer(pickle.loads(plan), position.shards), threading.Lock())
     _seats[worker.address, team.run] = seat
     threading.Thread(target=_hold, args=(worker, worker.get_current_task(), seat), daemon=True).start()
-    if rank or len(shares) == 1:
+    if not position.children:
         return None
     listener = Listener(worker.ip, worker.security.get_listen_args("worker")["ssl_context"])
     seat.listener = seat.sockets.enter_context(closing(listener))
     return worker.ip, listener.port
 
 
-def admit(team: Team, state: State) -> str:
-    """Take in the followers, compile the kernels, and describe the processor and libraries."""
+def join(team: Team, step: int, parent: Address | None, state: State | None) -> str:
+    """Link up with the parent and the children, compile the kernels, and describe the processor and libraries."""
     with _seated(team) as seat:
         seat.state = state
-        if others := seat.shares[1:]:
-            joined = seat.listener.admit(team.token, len(others), _watch)
-            for link, _ in joined:
-                seat.sockets.callback(link.close)
-            for (link, offer), shards in zip(joined, others, strict=True):
-                region = take_up(offer, *_room(seat.trainer, shards))
-                link.send(_MEMORY if region else _SOCKET)
-                link.send(state.weights)
-                seat.links.append(MemoryLink(region, link, coordinating=True) if region else link)
-        return _warm_up(seat.trainer, state)
+        seat.trainer.rank.connect(seat.position, parent and _call(seat, parent), _admit(seat))
+        seat.trainer.warm_up(step, state)
+        return seat.trainer.backend.description
 
 
-def join(team: Team, address: Address, rank: int, step: int) -> str:
-    """A follower's side of `admit`."""
-    tls = get_worker().connection_args["ssl_context"]
-    with _seated(team) as seat, closing(Offer()) as offer:
-        trainer = seat.trainer
-        link, answer = connect(address, team.token, rank, offer.message, tls, _watch)
-        seat.sockets.callback(link.close)
-        region = Region(offer.descriptor, *_room(trainer, trainer.shards)) if answer == _MEMORY else None
-        seat.links.append(MemoryLink(region, link, coordinating=False) if region else link)
-        weights = np.empty(trainer.plan.network.size, np.float32)
-        link.receive(weights)
-        return _warm_up(
-            trainer, State(step, weights, (np.zeros_like(weights),) * len(trainer.plan.outer_optimiser.slots))
-        )
-
-
-def coordinate(team: Team, leg: Leg) -> Done:
+def run(team: Team, leg: Leg) -> Done:
     queued, started = _time_queued(), time.perf_counter()
     with _seated(team) as seat:
-        followers = list(zip(seat.links, seat.shares[1:], strict=True))
-        seat.state, losses = seat.trainer.coordinate(leg, seat.state, followers)
+        seat.state, losses = seat.trainer.run(leg, seat.state) or (None, None)
         return Done(seat.trainer.feed.rows_read, queued, time.perf_counter() - started, seat.state, losses)
 
 
-def follow(team: Team, leg: Leg) -> Done:
-    queued, started = _time_queued(), time.perf_counter()
-    with _seated(team) as seat:
-        seat.trainer.follow(leg, seat.links[0])
-        return Done(seat.trainer.feed.rows_read, queued, time.perf_counter() - started)
+def _call(seat: _Seat, parent: Address) -> Link:
+    tls = get_worker().connection_args["ssl_context"]
+    with closing(Offer()) as offer:
+        link, answer = connect(parent, seat.team.token, seat.position.rank, offer.message, tls, _watch)
+        seat.sockets.callback(link.close)
+        if answer == _SOCKET:
+            return link
+        region = Region(offer.descriptor, *_room(seat.trainer, seat.position.span))
+        return MemoryLink(region, link, coordinating=False)
+
+
+def _admit(seat: _Seat) -> list[Link]:
+    children = seat.position.children
+    joined = seat.listener.admit(seat.team.token, len(children), _watch) if children else []
+    for link, _ in joined:
+        seat.sockets.callback(link.close)
+    links: list[Link] = []
+    for (link, offer), child in zip(joined, children, strict=True):
+        region = take_up(offer, *_room(seat.trainer, child.span))
+        link.send(_MEMORY if region else _SOCKET)
+        links.append(MemoryLink(region, link, coordinating=True) if region else link)
+    return links
 
 
 def _time_queued() -> float:
@@ -162,17 +151,6 @@ def _seated(team: Team) -> Iterator[_Seat]:
             # So that nobody waits for this worker.
             seat.sockets.close()
             raise
-
-
-def _warm_up(trainer: Trainer, state: State) -> str:
-    plan, backend = trainer.plan, trainer.backend
-    trainer.warm_up(state)
-    if backend.device != "cpu":
-        _, (rows, *_) = next(trainer.feed.batches(state.step, state.step + 1))
-        x, y = (backend.download(each[rows[:_CHECKED_ROWS]]) for each in (trainer.feed.x, trainer.feed.y))
-        if len(x):
-            compare_with_cpu(plan.network, plan.loss, plan.optimiser, backend, state.weights, x, y)
-    return backend.description
 
 
 def _room(trainer: Trainer, shards: range) -> tuple[int, int]:

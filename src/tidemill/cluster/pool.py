@@ -10,24 +10,23 @@ from typing import Any
 
 from distributed import Client
 
+from tidemill.cluster.crew import MOST_ATTEMPTS, DaskCrew, deadly, first_sentence
 from tidemill.cluster.errands import Errand
 from tidemill.cluster.fitness import Fitness, build, examine, fault
 from tidemill.cluster.flight import Flight, Task, TaskGroup, WorkerLostError
 from tidemill.cluster.roster import Roster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError, TidemillError
-from tidemill.mapper import Item, Result
+from tidemill.executor import Item, Result
 from tidemill.progress import Progress
 from tidemill.store.objects import Store
+from tidemill.training.plan import Plan
 
-MOST_ATTEMPTS = 4
 _LISTING_SECONDS = 1
 _WAITING_SECONDS = 0.2
 
 
 class Pool:
-    """Called as `pool(name, function, items)`, it maps a function over items and keeps their order."""
-
     def __init__(
         self, client: Client, settings: ClusterConfig, store: Store, marker: str, progress: Progress
     ) -> None:
@@ -67,6 +66,9 @@ class Pool:
         self.workers()
         return bool(self._on_gpus)
 
+    def process_group(self, plan: Plan) -> DaskCrew:
+        return DaskCrew(self, plan)
+
     def lose(self, worker: str) -> None:
         """A loss counts once, however many tasks it took."""
         if worker in self._present:
@@ -90,7 +92,7 @@ class Pool:
                 return told
         raise deadly(name)
 
-    def __call__(self, name: str, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map(self, name: str, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         inputs = list(items)
         waiting = deque(range(len(inputs)))
         results: dict[int, Result] = {}
@@ -170,15 +172,3 @@ class Pool:
                     f", for training only. There, {first_sentence(outcome.blind)}" if outcome.blind else ""
                 )
                 self.progress.say(f"Worker {worker} has joined{limit}.")
-
-
-def deadly(name: str) -> PassingError:
-    return PassingError(
-        f"The same {name} task lost its worker {MOST_ATTEMPTS} times in a row, so it is probably what kills "
-        "them, most often by running out of memory. See the workers' logs; a rerun resumes."
-    )
-
-
-def first_sentence(message: object) -> str:
-    """A failure without its advice, which is for a run that has stopped."""
-    return str(message).partition(". ")[0].rstrip(".")

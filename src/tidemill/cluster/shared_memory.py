@@ -20,7 +20,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tidemill.cluster.channel import LinkError, SocketLink
+from tidemill.cluster.channel import SocketLink
+from tidemill.training.rank import LinkError
 from tidemill.versions.snapshot import Floats
 
 _OFFER = struct.Struct("<II16s")

@@ -18,7 +18,7 @@ from tidemill.data.features.inputs import unpadded
 from tidemill.data.segments.holdout import row_hashes
 from tidemill.data.segments.segment import Segment, StoredSegment
 from tidemill.evaluation.scoring import Pick, Sample
-from tidemill.mapper import Mapper
+from tidemill.executor import Mapper
 from tidemill.readers.blocks import Coded, Kind
 from tidemill.store.objects import Store
 

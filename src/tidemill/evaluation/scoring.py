@@ -13,9 +13,9 @@ from tidemill.data.sampling.chunks import Chunks, Indices, Portion
 from tidemill.data.segments.segment import Segment, Side
 from tidemill.engine import Engine
 from tidemill.evaluation.metrics import Scored
+from tidemill.executor import Mapper
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Forward
-from tidemill.mapper import Mapper
 from tidemill.store.objects import Store
 from tidemill.versions.snapshot import Floats
 

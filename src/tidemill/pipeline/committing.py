@@ -84,7 +84,7 @@ def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Eval
         "confusion": evaluation.metrics.get("confusion"),
         "residuals": evaluation.residuals,
     }
-    slots = dict(zip(plan.optimiser.slots, state.slots, strict=True)) if plan.local_steps == 1 else {}
+    slots = {} if plan.strategy.replicas else dict(zip(plan.optimiser.slots, state.slots, strict=True))
     steps = plan.earlier_steps + state.step
     return Snapshot(
         plan.schema, config.data, plan.network, state.weights, slots, steps, planned.default_hidden, report

@@ -1,21 +1,23 @@
-"""Where a run's work is done. The cluster is started, and Dask imported, only once there is work for it."""
+"""The run context, which picks the executor. A cluster is started, and Dask imported, only once there is work."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tidemill.cluster.access import Access
+from tidemill.cluster.access import InProcess, Workers
 from tidemill.cluster.forks import start_fork_server
+from tidemill.cluster.local import MOST_WORKERS
+from tidemill.cluster.threads import ThreadExecutor
 from tidemill.config.settings import Config
 from tidemill.data.ingest.arrivals import training_files
 from tidemill.engine import Engine
 from tidemill.errors import InputError, TidemillError
-from tidemill.mapper import Item, Result
+from tidemill.executor import Executor, Item, Result
 from tidemill.progress import Progress
 from tidemill.readers.sources.files import Source
 from tidemill.store.markers import marked
@@ -26,16 +28,23 @@ if TYPE_CHECKING:
 
 
 _CACHE_MB = {"cpu": 256, "cuda": 2048}
-_MOST_THREADS = 8
 
 
 class RunContext(ExitStack):
-    def __init__(self, config: Config, progress: Progress, access: Access | None = None) -> None:
+    def __init__(self, config: Config, progress: Progress, workers: Workers = None) -> None:
         super().__init__()
-        self._config, self._progress, self._access = config, progress, access
+        self._config, self._progress, self._workers = config, progress, workers
 
     @cached_property
-    def pool(self) -> Pool:
+    def executor(self) -> Executor:
+        if isinstance(self._workers, InProcess) and not self._config.cluster.address:
+            # The marker also keeps `prune` from what this run writes.
+            self.enter_context(marked(Store(self._config.store)))
+            return ThreadExecutor(self._config.cluster, self._progress)
+        return self._dask
+
+    @cached_property
+    def _dask(self) -> Pool:
         self._progress.advance("start workers", 0, None)
         self._prepare()
         from tidemill.cluster.connection import connect
@@ -43,7 +52,7 @@ class RunContext(ExitStack):
 
         store = Store(self._config.store)
         marker = self.enter_context(marked(store))
-        client = self.enter_context(connect(self._config.cluster, self._access))
+        client = self.enter_context(connect(self._config.cluster, self._workers))
         pool = Pool(client, self._config.cluster, store, marker, self._progress)
         workers = len(pool.workers())
         self._progress.advance("start workers", workers, workers)
@@ -52,18 +61,18 @@ class RunContext(ExitStack):
     @cached_property
     def engine(self) -> Engine:
         settings = self._config.cluster
-        device: Any = "cuda" if self.pool.on_gpus() else "cpu"
+        device: Any = "cuda" if self.executor.on_gpus() else "cpu"
         megabytes = _CACHE_MB[device] if settings.cache_mb is None else settings.cache_mb
         return Engine(device, settings.kernels, settings.tf32, megabytes * 2**20)
 
     def near_files(
-        self, name: str, function: Callable[[Item], Result], items: Iterable[Item]
+        self, name: str, function: Callable[[Item], Result], items: Sequence[Item]
     ) -> list[Result]:
         """Map light work where the sample files can be read: here, unless the cluster is somebody else's."""
         if self._config.cluster.address:
-            return self.pool(name, function, items)
+            return self.executor.map(name, function, items)
         self._prepare()
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_WORKERS)) as threads:
             return list(threads.map(function, items))
 
     def sources(self, patterns: Iterable[str], known: Iterable[str] = ()) -> list[Source]:
@@ -71,19 +80,19 @@ class RunContext(ExitStack):
         arguments = list(patterns), self._config.data.test, set(known), self._config.store
         if not self._config.cluster.address:
             return training_files(*arguments)
-        first = self.pool.everywhere("find", training_files, *arguments)
+        first = self._dask.everywhere("find", training_files, *arguments)
         if all(isinstance(each, InputError) for each in first.values()):
             raise next(iter(first.values()))
         sources: list[Source] = next(iter(first.values()))
         if any(isinstance(seen, Exception) or seen != sources for seen in first.values()):
             # A file may have come, gone or grown between two workers' looks, so all look again.
-            sources = _agreed(first, self.pool.everywhere("find", training_files, *arguments))
-        self.pool.files = [source.location for source in (*sources[:1], *sources[-1:])]
+            sources = _agreed(first, self._dask.everywhere("find", training_files, *arguments))
+        self._dask.files = [source.location for source in (*sources[:1], *sources[-1:])]
         return sources
 
     def _prepare(self) -> None:
         """Work is coming, so embedded workers can do their imports while this process does its own."""
-        if not self._config.cluster.address and not self._access:
+        if not self._config.cluster.address and not self._workers:
             start_fork_server()
 
 

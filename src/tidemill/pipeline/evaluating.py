@@ -42,14 +42,14 @@ class Evaluator:
         self, config: Config, ledger: Ledger, planned: PlannedRun, context: RunContext, progress: Progress
     ) -> None:
         self._config, self._planned, self._context = config, planned, context
-        self._sets = evaluation_sets(ledger, planned, config.seed, context.pool, progress)
+        self._sets = evaluation_sets(ledger, planned, config.seed, context.executor.map, progress)
 
     def check(self, weights: Floats) -> dict[str, Any]:
         """The metrics of some weights on the holdout of all that they learn from."""
         return summarise(self._planned.plan.schema, [self._on_holdout(weights)])
 
     def evaluate(self, weights: Floats, live: Snapshot | None) -> Evaluation:
-        plan, pool, sets = self._planned.plan, self._context.pool, self._sets
+        plan, pool, sets = self._planned.plan, self._context.executor.map, self._sets
         scored = self._on_holdout(weights)
         metrics = summarise(plan.schema, [scored])
         metrics["on"] = "holdout" if sets.is_unseen else "training rows"
@@ -79,7 +79,7 @@ class Evaluator:
         return Evaluation(verdict.reason, metrics, comparisons, list(drifted), residuals)
 
     def _on_holdout(self, weights: Floats) -> Scored:
-        return self._scorer(weights).score(self._sets.holdout, self._context.pool)
+        return self._scorer(weights).score(self._sets.holdout, self._context.executor.map)
 
     def _scorer(self, weights: Floats) -> Scorer:
         plan = self._planned.plan

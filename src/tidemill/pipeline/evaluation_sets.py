@@ -12,7 +12,7 @@ from tidemill.data.segments.segment import SIDES, Segment, Side
 from tidemill.evaluation import gate
 from tidemill.evaluation.leakage import hashed_alike, shared_inputs, without_twins
 from tidemill.evaluation.scoring import Sample, draw, rows_in
-from tidemill.mapper import Mapper
+from tidemill.executor import Mapper
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.pipeline.selection import FEWEST_HELD_OUT
 from tidemill.progress import Progress

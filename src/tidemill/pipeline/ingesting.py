@@ -110,7 +110,7 @@ class Ingester:
                 self._unremarkable[source.name] = _stamp(source)
             return True
         started = time.perf_counter()
-        pool = self._context.pool
+        pool = self._context.executor.map
         self._intake.ingest_seconds -= time.perf_counter() - started
         labels = {
             label for each in ledger.usable() if each.number not in wanted.retires for label in each.labels

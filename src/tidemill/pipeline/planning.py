@@ -27,6 +27,7 @@ from tidemill.tasks import task_of
 from tidemill.training import defaults
 from tidemill.training.plan import Plan, Schedule, State
 from tidemill.training.shards import default_shards
+from tidemill.training.strategies import LocalSteps, Strategy, Synchronous
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
 
@@ -73,10 +74,10 @@ def plan_run(
     hidden = parent.default_hidden if parent else default_hidden(selection.rows)
     net = _net(config, schema, hidden, parent)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
-    sampling = _sampling(config, selection, net, engine, seed=(config.seed, len(lineage)))
+    strategy = _strategy(training)
+    sampling = _sampling(config, selection, net, strategy, engine, seed=(config.seed, len(lineage)))
     grew = net.disturbed or (earlier and schema.outputs != earlier.outputs)
     novelty = 1.0 if grew else selection.new_rows / (selection.new_rows + selection.old_rows)
-    block_momentum = training.block_momentum
     plan = Plan(
         store=ledger.store,
         schema=schema,
@@ -86,8 +87,7 @@ def plan_run(
         schedule=_schedule(training, schema, sampling, novelty if parent else None),
         sampling=sampling,
         engine=engine,
-        local_steps=training.local_steps,
-        block_momentum=defaults.block_momentum(sampling.shards) if block_momentum is None else block_momentum,
+        strategy=strategy,
     )
     start = State(0, net.weights, tuple(np.zeros_like(net.weights) for _ in plan.outer_optimiser.slots))
     if parent and not net.disturbed and not sampling.replicas and tuple(parent.slots) == plan.optimiser.slots:
@@ -113,8 +113,17 @@ def _net(config: Config, schema: Schema, hidden: tuple[int, ...], parent: Snapsh
     )
 
 
+def _strategy(training: TrainingConfig) -> Strategy:
+    if training.local_steps == 1:
+        return Synchronous()
+    given = training.block_momentum
+    return LocalSteps(
+        training.local_steps, defaults.block_momentum(training.shards or 1) if given is None else given
+    )
+
+
 def _sampling(
-    config: Config, selection: Selection, net: _Net, engine: Engine, seed: tuple[int, ...]
+    config: Config, selection: Selection, net: _Net, strategy: Strategy, engine: Engine, seed: tuple[int, ...]
 ) -> Sampling:
     training, replayed = config.training, selection.old_rows
     if not net.disturbed:
@@ -122,8 +131,8 @@ def _sampling(
     batch = training.window.rows if training.window else training.batch_size
     batch = batch or defaults.batch_size(selection.new_rows + replayed)
     shards = training.shards or default_shards(net.network, min(batch, selection.rows), engine.device)
-    whole = net.network.mixes_rows and training.local_steps == 1
-    return selection.sampling(replayed, batch, 1 if whole else shards, seed)
+    whole = net.network.mixes_rows and not strategy.replicas
+    return selection.sampling(replayed, batch, 1 if whole else shards, seed, strategy.replicas)
 
 
 def _notes(selection: Selection, net: _Net, sampling: Sampling) -> Iterator[str]:

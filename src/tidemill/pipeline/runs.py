@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tidemill.cluster.access import Access
+from tidemill.cluster.access import Workers
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
 from tidemill.pipeline.committing import commit_version
@@ -53,17 +53,17 @@ class Outcome:
 
 
 def ingest(
-    config: Config, progress: Progress, replacing: Sequence[str] = (), access: Access | None = None
+    config: Config, progress: Progress, replacing: Sequence[str] = (), workers: Workers = None
 ) -> IngestReport:
     ledger = Ledger(Store(config.store))
-    with RunContext(config, progress, access) as context:
+    with RunContext(config, progress, workers) as context:
         return _ingest(config, ledger, context, progress, replacing)
 
 
-def train(config: Config, progress: Progress, fresh: bool = False, access: Access | None = None) -> Outcome:
+def train(config: Config, progress: Progress, fresh: bool = False, workers: Workers = None) -> Outcome:
     """Ingest what is new, and train on it: from the live version, unless there is none or `fresh` is set."""
     ledger = Ledger(Store(config.store))
-    with RunContext(config, progress, access) as context:
+    with RunContext(config, progress, workers) as context:
         intake = _ingest(config, ledger, context, progress)
         ledger.refresh()
         if any(each.rows for each in (ledger.usable() if fresh else ledger.pending())):
@@ -105,7 +105,7 @@ def _make_version(
     evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(fitted.state.weights, live))
     for column, change in evaluation.drift:
         progress.say(f"Column {column} has drifted: {change}.")
-    effort["recoveries"] = context.pool.recoveries
+    effort["recoveries"] = context.executor.recoveries
     version = progress.stage(
         "commit", lambda: commit_version(config, ledger, planned, fitted, evaluation, effort)
     )
@@ -151,11 +151,9 @@ def _fit(
     context: RunContext,
     progress: Progress,
 ) -> tuple[Fit, dict[str, Any]]:
-    from tidemill.cluster.crew import DaskCrew
-
-    with closing(DaskCrew(context.pool, planned.plan)) as crew:
-        fitted = fit(planned.plan, planned.start, crew, evaluator.check, checkpoints, progress)
-    return fitted, {"machines": sorted(set(crew.machines.values())), "rows_read": crew.rows_read}
+    with closing(context.executor.process_group(planned.plan)) as group:
+        fitted = fit(planned.plan, planned.start, group, evaluator.check, checkpoints, progress)
+    return fitted, {"machines": sorted(set(group.machines.values())), "rows_read": group.rows_read}
 
 
 def _nothing_new(ledger: Ledger) -> Outcome:

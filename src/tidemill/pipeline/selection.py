@@ -28,10 +28,11 @@ class Selection:
         self._old = portions_of(earlier, *sides)
         self.new_rows, self.old_rows = count_rows(self._new), count_rows(self._old)
 
-    def sampling(self, replayed: int, batch: int, shards: int, seed: tuple[int, ...]) -> Sampling:
-        """`replayed` old rows join the new ones in each epoch. With local steps, each shard takes a whole batch."""
+    def sampling(
+        self, replayed: int, batch: int, shards: int, seed: tuple[int, ...], replicas: bool
+    ) -> Sampling:
+        """`replayed` old rows join the new ones in each epoch. With `replicas`, each shard takes a whole batch."""
         training = self._config.training
-        replicas = training.local_steps > 1
         return Sampling(
             new=self._new,
             old=self._old if replayed else (),

@@ -46,8 +46,18 @@ class LegResult:
     overhead: float = 0.0
 
 
-class Crew(Protocol):
+class ProcessGroup(Protocol):
+    """The workers that compute a plan's legs together. Both dictionaries are by worker."""
+
+    machines: dict[str, str]
+    """The processor and libraries."""
+    rows_read: dict[str, int]
+    """The rows that it has read for its present shards."""
+
     def run_leg(self, leg: Leg, state: State) -> LegResult: ...
+
+    def close(self) -> None:
+        """Free the workers' buffers, without waiting for any."""
 
 
 @dataclass(frozen=True)
@@ -64,14 +74,14 @@ class Fit:
 def fit(
     plan: Plan,
     start: State,
-    crew: Crew,
+    group: ProcessGroup,
     check: Callable[[Floats], dict[str, Any]],
     checkpoints: Checkpoints,
     progress: Progress,
 ) -> Fit:
     """Train to the end. `check` gives the metrics of some weights on the holdout."""
     checkpoint = checkpoints.latest() or Checkpoint(start)
-    first, end, every = checkpoint.state.step, plan.schedule.steps, plan.local_steps
+    first, end, every = checkpoint.state.step, plan.schedule.steps, plan.strategy.steps
     if first:
         progress.say(f"Resuming from the checkpoint at step {first:,}.")
     interval = _round_up(check_interval(plan.sampling.steps_per_epoch), every)
@@ -85,7 +95,7 @@ def fit(
         else:
             stop = min(step + _round_up(length, every), _round_up(step + 1, interval))
         leg = Leg(step, stop, checkpoint.plateau.scale)
-        result = crew.run_leg(leg, checkpoint.state)
+        result = group.run_leg(leg, checkpoint.state)
         _refuse_divergence(plan, leg, result, checkpoints)
         seconds, workers = seconds + result.seconds, max(workers, result.workers)
         pace = (stop - step) / max(result.seconds - result.overhead, 1e-6)
@@ -122,7 +132,7 @@ def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], steers
 def _refuse_divergence(plan: Plan, leg: Leg, result: LegResult, checkpoints: Checkpoints) -> None:
     broken = np.flatnonzero(~np.isfinite(result.losses))
     if len(broken):
-        step = min(leg.start + (int(broken[0]) + 1) * plan.local_steps, leg.stop)
+        step = min(leg.start + (int(broken[0]) + 1) * plan.strategy.steps, leg.stop)
         what = f"The loss became {'NaN' if np.isnan(result.losses[broken[0]]) else 'infinite'} at step {step}"
     elif not np.isfinite(result.state.weights).all():
         what = f"The weights became NaN or infinite by step {leg.stop}"
@@ -139,7 +149,7 @@ def _curve(plan: Plan, leg: Leg, losses: Floats) -> tuple[tuple[int, float], ...
     """The mean loss per row over a few stretches of the leg."""
     points, start = [], leg.start
     for rounds in np.array_split(losses, min(len(losses), _POINTS_PER_LEG)):
-        stop = min(start + len(rounds) * plan.local_steps, leg.stop)
+        stop = min(start + len(rounds) * plan.strategy.steps, leg.stop)
         rows = plan.sampling.rows_before(stop) - plan.sampling.rows_before(start)
         points.append((stop, float(rounds.sum(dtype=np.float64)) / rows))
         start = stop

@@ -13,6 +13,7 @@ from tidemill.graph.network import Network
 from tidemill.graph.objective import Loss
 from tidemill.nn.optimisers import Optimiser
 from tidemill.store.objects import Store
+from tidemill.training.strategies import Strategy
 from tidemill.versions.snapshot import Floats
 
 
@@ -42,17 +43,14 @@ class Plan:
     schedule: Schedule
     sampling: Sampling
     engine: Engine
-    local_steps: int = 1
-    block_momentum: float = 0.0
+    strategy: Strategy
     # Adam's correction of its bias goes on from where the parent version left it.
     earlier_steps: int = 0
 
     @cached_property
     def outer_optimiser(self) -> Optimiser:
-        """What the coordinator applies. Block momentum is Nesterov's rule, on the replicas' mean change."""
-        if self.local_steps == 1:
-            return self.optimiser
-        return Optimiser(kind="nesterov", momentum=self.block_momentum, l2=0.0, clip_norm=None)
+        """What the coordinator applies to the sum of a round."""
+        return self.strategy.outer_optimiser(self.optimiser)
 
 
 @dataclass(frozen=True)

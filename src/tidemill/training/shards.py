@@ -1,12 +1,13 @@
 """How many shards a batch has, which worker takes which, and the one tree in which they are added.
 
 Float addition isn't associative, so the tree is fixed by the number of shards alone. A worker adds up the
-subtrees that lie wholly in its range, and the coordinator adds the rest.
+subtrees that lie wholly in its range, and its ancestors add the rest.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 
 from tidemill.graph.network import Network
@@ -34,10 +35,32 @@ def default_shards(network: Network, batch: int, device: str) -> int:
     return shards
 
 
-def assign(shards: int, workers: int) -> list[range]:
-    """A range of shards for each worker that gets any. The first, the coordinator's, is never the longer."""
+@dataclass(frozen=True)
+class Position:
+    """A rank's shards and its neighbours. Rank 0 is the coordinator, which has no parent.
+
+    A rank's shards, and then its children's spans in their order, must make one unbroken range.
+    """
+
+    rank: int
+    shards: range
+    parent: int | None
+    children: tuple[Position, ...] = ()
+
+    @property
+    def span(self) -> range:
+        """The shards of this rank and of all below it."""
+        return range(self.shards.start, self.children[-1].span.stop) if self.children else self.shards
+
+
+def topology(shards: int, workers: int) -> list[Position]:
+    """A position for each worker that gets any shards: a star, whose coordinator never has more than another."""
     workers = min(workers, shards)
-    return [range(*ends) for ends in pairwise(index * shards // workers for index in range(workers + 1))]
+    own, *others = (
+        range(*ends) for ends in pairwise(rank * shards // workers for rank in range(workers + 1))
+    )
+    leaves = tuple(Position(rank, each, 0) for rank, each in enumerate(others, 1))
+    return [Position(0, own, None, leaves), *leaves]
 
 
 def halves(node: range) -> tuple[range, range]:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tidemill.data.segments.segment import Segment
-from tidemill.mapper import Mapper
+from tidemill.executor import Mapper
 from tidemill.readers.formats.detection import can_grow
 from tidemill.readers.sources.files import Source
 

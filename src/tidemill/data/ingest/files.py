@@ -18,7 +18,7 @@ from tidemill.data.ingest.reading import plan_reading
 from tidemill.data.labels import check_labels, in_order
 from tidemill.data.segments.segment import Segment
 from tidemill.errors import InputError
-from tidemill.mapper import Mapper
+from tidemill.executor import Mapper
 from tidemill.readers.blocks import BadRow, Kind, Part
 from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import Spelling

@@ -20,7 +20,7 @@ from tidemill.data.labels import aliases_of, check_class_count
 from tidemill.data.matches import Match
 from tidemill.data.segments.segment import Segment, write_segment
 from tidemill.errors import InputError
-from tidemill.mapper import Mapper
+from tidemill.executor import Mapper
 from tidemill.readers import limits
 from tidemill.readers.blocks import BadRow, Coded, Part, Reader
 from tidemill.store.objects import Store

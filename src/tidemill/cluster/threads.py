@@ -1,0 +1,121 @@
+"""The executor that needs no Dask: its workers are threads of this process."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from queue import SimpleQueue
+
+import tidemill_kernels
+from tidemill.cluster.local import MOST_WORKERS, count_gpus, explained
+from tidemill.config.cluster import ClusterConfig
+from tidemill.executor import Item, Result
+from tidemill.progress import Progress
+from tidemill.training.loop import LegResult
+from tidemill.training.plan import Leg, Plan, State
+from tidemill.training.rank import LinkError
+from tidemill.training.shards import topology
+from tidemill.training.trainer import Trainer
+from tidemill.versions.snapshot import Floats
+
+
+class ThreadExecutor:
+    """It has `cluster.workers` threads, or one for a GPU."""
+
+    recoveries = 0
+
+    def __init__(self, settings: ClusterConfig, progress: Progress) -> None:
+        self._progress, self._on_gpus = progress, bool(count_gpus(settings))
+        self._workers = 1 if self._on_gpus else settings.workers or min(os.cpu_count() or 1, MOST_WORKERS)
+
+    def map(self, name: str, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        results = []
+        with _threads(self._workers) as threads:
+            for result in threads.map(function, items):
+                results.append(result)
+                self._progress.advance(name, len(results), len(items))
+        return results
+
+    def on_gpus(self) -> bool:
+        return self._on_gpus
+
+    def process_group(self, plan: Plan) -> ThreadProcessGroup:
+        return ThreadProcessGroup(plan, self._workers)
+
+
+class ThreadProcessGroup:
+    """A trainer for each thread, linked by queues. The calling thread is the coordinator, so Ctrl-C reaches it."""
+
+    def __init__(self, plan: Plan, workers: int) -> None:
+        positions = topology(plan.sampling.shards, workers)
+        with explained():
+            self._trainers = [Trainer(plan, position.shards) for position in positions]
+        self._queues: list[SimpleQueue[Floats | None]] = [SimpleQueue() for _ in range(2 * len(positions))]
+        up, down = self._queues[::2], self._queues[1::2]
+        for rank, (position, trainer) in enumerate(zip(positions, self._trainers, strict=True)):
+            children = [_QueueLink(up[child.rank], down[child.rank]) for child in position.children]
+            trainer.rank.connect(position, _QueueLink(down[rank], up[rank]) if rank else None, children)
+        self.machines: dict[str, str] = {}
+        self.rows_read: dict[str, int] = {}
+
+    def run_leg(self, leg: Leg, state: State) -> LegResult:
+        named = {f"thread {rank}": trainer for rank, trainer in enumerate(self._trainers)}
+        if not self.machines:
+            self._on_all(lambda trainer, given: trainer.warm_up(leg.start, given), state)
+            self.machines = {name: trainer.backend.description for name, trainer in named.items()}
+        started = time.perf_counter()
+        result = self._on_all(lambda trainer, given: trainer.run(leg, given), state)
+        assert result
+        self.rows_read = {name: trainer.feed.rows_read for name, trainer in named.items()}
+        return LegResult(*result, time.perf_counter() - started, len(named))
+
+    def close(self) -> None:
+        for queue in self._queues:
+            queue.put(None)
+
+    def _on_all(self, work: Callable[[Trainer, State | None], Result], state: State) -> Result:
+        """The coordinator's result, or the failure of whichever rank failed first."""
+
+        def run(trainer: Trainer, given: State | None) -> Result:
+            try:
+                return work(trainer, given)
+            except BaseException:
+                # So that nobody waits for this rank.
+                self.close()
+                raise
+
+        with _threads(len(self._trainers)) as threads:
+            others = [threads.submit(run, trainer, None) for trainer in self._trainers[1:]]
+            try:
+                return run(self._trainers[0], state)
+            finally:
+                for other in others:
+                    if (error := other.exception()) and not isinstance(error, LinkError):
+                        raise error
+
+
+@dataclass(frozen=True)
+class _QueueLink:
+    inbox: SimpleQueue[Floats | None]
+    outbox: SimpleQueue[Floats | None]
+
+    def send(self, array: Floats) -> None:
+        self.outbox.put(array.copy())
+
+    def receive(self, into: Floats) -> None:
+        if (array := self.inbox.get()) is None:
+            raise LinkError("the process group was closed")
+        into[:] = array
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    # BLAS's thread count is the process's. Without this outer session, the first thread to finish would restore
+    # it under the others, and the last would leave it at one.
+    outer = tidemill_kernels.load("cpu", "reference").session()
+    with explained(), outer, ThreadPoolExecutor(count, "tidemill-worker") as threads:
+        yield threads
