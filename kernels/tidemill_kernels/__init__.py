@@ -16,7 +16,6 @@ from tidemill_kernels.specs import (
     Layer,
     LossKind,
     Rule,
-    RuleKind,
     Stencil,
 )
 
@@ -32,7 +31,6 @@ __all__ = [
     "Layer",
     "LossKind",
     "Rule",
-    "RuleKind",
     "Stencil",
     "gpu_count",
     "load",

@@ -14,7 +14,6 @@ Activation: TypeAlias = Literal["identity", "relu", "tanh", "sigmoid", "softplus
 Device: TypeAlias = Literal["cpu", "cuda"]
 Kernels: TypeAlias = Literal["fused", "reference"]
 LossKind: TypeAlias = Literal["cross_entropy", "squared_error"]
-RuleKind: TypeAlias = Literal["sgd", "momentum", "nesterov", "adam"]
 Pair: TypeAlias = tuple[int, int]
 
 
@@ -66,9 +65,9 @@ class Criterion:
 
 @dataclass(frozen=True)
 class Rule:
-    """An optimiser's constants. `momentum` is also Adam's first decay rate."""
+    """An optimiser's constants. `kind` is a key of `RULES`, and `momentum` is also Adam's first decay rate."""
 
-    kind: RuleKind
+    kind: str
     momentum: float = 0.9
     l2: float = 0.0
     clip_norm: float | None = None

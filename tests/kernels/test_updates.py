@@ -1,13 +1,17 @@
 """Adding gradients and taking optimiser steps on every back end."""
 
+from typing import get_args
+
 import numpy as np
 import pytest
 
 import tidemill_kernels
 from tests.kernels.parity import assert_close, normal
+from tidemill.config.training import TrainingConfig
 from tidemill_kernels import Rule
+from tidemill_kernels.reference.rules import RULES
 
-SLOTS = {"sgd": 0, "momentum": 1, "nesterov": 1, "adam": 2}
+SLOTS = {kind: len(each.slots) for kind, each in RULES.items()}
 
 
 def descend(backend, rule, start, gradients, decayed, rows=4, rate=0.1):
@@ -60,3 +64,13 @@ def test_a_broken_gradient_shows_in_its_weight(backend, kind, clip_norm, broken)
     gradients = np.array([[1, broken, 1]], np.float32)
     weights, *_ = descend(backend, Rule(kind, clip_norm=clip_norm), np.ones(3, np.float32), gradients, 3)
     assert not np.isfinite(weights[1])
+
+
+def test_an_unknown_optimiser_is_refused(backend):
+    weights = backend.upload(np.ones(3, np.float32))
+    with pytest.raises(ValueError, match="unknown optimiser 'lion'"):
+        backend.update(Rule("lion"), weights, [], weights, 0, 1, 0.1, 0)
+
+
+def test_the_config_offers_every_optimiser():
+    assert set(get_args(TrainingConfig.model_fields["optimiser"].annotation)) == set(RULES)

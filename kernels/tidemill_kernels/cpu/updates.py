@@ -3,14 +3,21 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Annotated, Any, TypeAlias
+
+from numba import types
+from numba.extending import overload
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu.native.compiler import FlatArray, Float, Function, for_python
+from tidemill_kernels.cpu.native.compiler import FlatArray, Float, Function, for_python, inline
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.cpu.native.registers import address, bank, load, store
 from tidemill_kernels.cpu.native.vectors import fma, sqrt
-from tidemill_kernels.reference.updates import CLIP_EPSILON, adam_corrections
+from tidemill_kernels.reference.rules import Constants, constants, recurrence, with_functions
+from tidemill_kernels.reference.updates import CLIP_EPSILON
 from tidemill_kernels.specs import Array, Rule
+
+_Numbers: TypeAlias = Annotated[Any, types.UniTuple(types.float32, len(Constants._fields))]
 
 
 def _norm(gradient: FlatArray, size: int, scale: Float) -> float:
@@ -31,9 +38,23 @@ def _norm(gradient: FlatArray, size: int, scale: Float) -> float:
     return math.sqrt(result) * float(scale)
 
 
+def _formula(kind: str, w: Any, g: Any, first: Any, second: Any, c: Constants) -> Any:
+    """In compiled code, the formula of that name. A closure over the formula itself could not be cached."""
+
+
+@overload(_formula, prefer_literal=True)
+def _chosen_formula(kind: Any, w: Any, g: Any, first: Any, second: Any, c: Any) -> Function:
+    formula = inline(with_functions(kind.literal_value, fma=fma, sqrt=sqrt))
+
+    def call(kind: Any, w: Any, g: Any, first: Any, second: Any, c: Any) -> Any:
+        return formula(w, g, first, second, c)
+
+    return call
+
+
 @cache
 def _stepper(kind: str) -> Function:
-    plain, adam, nesterov = kind == "sgd", kind == "adam", kind == "nesterov"
+    slots = len(recurrence(kind).slots)
 
     def step(
         weights: FlatArray,
@@ -43,33 +64,20 @@ def _stepper(kind: str) -> Function:
         decayed: int,
         scale: Float,
         l2: Float,
-        rate: Float,
-        momentum: Float,
-        mean_gain: Float,
-        square_gain: Float,
-        for_square: Float,
-        epsilon: Float,
+        numbers: _Numbers,
     ) -> None:
         w_at, g_at, m_at, s_at = address(weights), address(gradient), address(first_slot), address(last_slot)
+        c = Constants(*numbers)
         for start, stop, decay in ((0, decayed, l2 * 1.0), (decayed, len(weights), 0.0)):
             for i in range(start, stop, LANES):
                 count = stop - i
                 w = load(w_at + i, count)
                 g = fma(decay, w, load(g_at + i, count) * scale)
-                if plain:
-                    w = fma(-rate, g, w)
-                elif adam:
-                    mean = fma(momentum, load(m_at + i, count), mean_gain * g)
-                    square = load(s_at + i, count)
-                    square = fma(square_gain, g * g - square, square)
-                    store(m_at + i, count, mean)
-                    store(s_at + i, count, square)
-                    w = fma(-rate, mean / (sqrt(for_square * square) + epsilon), w)
-                else:
-                    push = -rate * g
-                    velocity = fma(momentum, load(m_at + i, count), push)
-                    store(m_at + i, count, velocity)
-                    w = w + (fma(momentum, velocity, push) if nesterov else velocity)
+                w, first, second = _formula(kind, w, g, load(m_at + i, count), load(s_at + i, count), c)
+                if slots > 0:
+                    store(m_at + i, count, first)
+                if slots > 1:
+                    store(s_at + i, count, second)
                 store(w_at + i, count, w)
 
     return for_python(step)
@@ -90,14 +98,9 @@ def update(
     first, last = (slots[0], slots[-1]) if slots else (weights, weights)
     if not 0 <= decayed <= len(weights) == len(first) == len(last) <= len(gradient):
         raise ValueError(f"the gradient, the slots or `decayed` do not fit {len(weights)} weights")
-    scale, for_square = 1 / rows, 1.0
+    scale = 1 / rows
     if rule.clip_norm is not None:
         shrink = rule.clip_norm / (for_python(_norm)(gradient, len(weights), scale) + CLIP_EPSILON)
         scale *= 1 if shrink > 1 else shrink
-    if rule.kind == "adam":
-        for_mean, for_square = adam_corrections(rule, step)
-        rate *= for_mean
-    _stepper(rule.kind)(
-        *(weights, first, last, gradient, decayed, scale, float(rule.l2), float(rate), float(rule.momentum)),
-        *(1.0 - rule.momentum, 1.0 - rule.square_decay, for_square, rule.epsilon),
-    )
+    numbers = tuple(constants(rule, rate, step))
+    _stepper(rule.kind)(weights, first, last, gradient, decayed, scale, float(rule.l2), numbers)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tidemill_kernels.cuda import rules
 from tidemill_kernels.specs import Array, Call, DeviceError
 
 THREADS = 512
@@ -48,7 +49,7 @@ def source() -> str:
     """The headers and then the kernels, as one text. CuPy keeps its compiled form on disk."""
     paths = sorted(files(__package__).joinpath("sources").iterdir(), key=lambda path: path.name)
     ordered = [path for suffix in (".cuh", ".cu") for path in paths if path.name.endswith(suffix)]
-    return "".join(f'#line 1 "{path.name}"\n{path.read_text("utf-8")}' for path in ordered)
+    return rules.source() + "".join(f'#line 1 "{path.name}"\n{path.read_text("utf-8")}' for path in ordered)
 
 
 def blocks_for(count: int, each: int) -> int:

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tidemill_kernels.cuda.launches import THREADS, blocks_for
-from tidemill_kernels.reference.updates import CLIP_EPSILON, adam_corrections
+from tidemill_kernels.cuda.rules import number_of
+from tidemill_kernels.reference.rules import Constants, constants
+from tidemill_kernels.reference.updates import CLIP_EPSILON
 from tidemill_kernels.specs import Array, Rule
 
 if TYPE_CHECKING:
     from tidemill_kernels.cuda.fused import FusedBackend
 
-RULES = {"sgd": 0, "momentum": 1, "nesterov": 2, "adam": 3}
+_CONSTANTS = np.dtype([(name, np.float32) for name in Constants._fields])
 
 
 def update(
@@ -35,21 +37,8 @@ def update(
         backend.launches.blocks("sum_squares", count, gradient, 1 / rows, weights.size, parts)()
         clipping = (parts, count, rule.clip_norm, CLIP_EPSILON)
 
-    for_mean, for_square = adam_corrections(rule, step) if rule.kind == "adam" else (1, 1)
-    decay = (rule.l2, decayed if rule.l2 else 0)
-    mean = (rate * for_mean, rule.momentum, 1 - rule.momentum)
-    square = (rule.square_decay, 1 - rule.square_decay, for_square, rule.epsilon)
-    first, second = (*slots, None, None)[:2]
+    decay, (first, second) = (rule.l2, decayed if rule.l2 else 0), (*slots, None, None)[:2]
+    numbers = np.array([constants(rule, rate, step)], _CONSTANTS)
     backend.launches.over(
-        "update",
-        RULES[rule.kind],
-        gradient,
-        1 / rows,
-        *clipping,
-        *decay,
-        *mean,
-        *square,
-        first,
-        second,
-        weights,
+        "update", number_of(rule.kind), gradient, 1 / rows, *clipping, *decay, numbers, first, second, weights
     )()

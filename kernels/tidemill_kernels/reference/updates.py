@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tidemill_kernels.reference.rules import constants, with_functions
 from tidemill_kernels.specs import Array, Rule
 
 if TYPE_CHECKING:
@@ -34,13 +35,7 @@ def update(
     """Take one step in place, at once. `gradient` is a sum over `rows` rows, and may be longer than `weights`.
 
     `g = gradient / rows` is scaled down to a norm of `clip_norm`, and then `l2 * w` is added to its first
-    `decayed` elements: PyTorch's order. `step` counts from 0.
-
-        sgd       ()      w -= rate * g
-        momentum  (v,)    v = momentum * v - rate * g;  w += v
-        nesterov  (v,)    v = momentum * v - rate * g;  w += momentum * v - rate * g
-        adam      (m, s)  running means of g and g * g;  w -= rate * m' / (sqrt(s') + epsilon),
-                          where m' and s' are corrected for having started at 0
+    `decayed` elements: PyTorch's order. `rules.py` has the rest. `step` counts from 0.
     """
     xp = backend.xp
     g = gradient[: len(weights)] * (1 / rows)
@@ -50,20 +45,8 @@ def update(
     if rule.l2:
         g[:decayed] += rule.l2 * weights[:decayed]
 
-    if rule.kind == "sgd":
-        weights -= rate * g
-    elif rule.kind == "adam":
-        mean, square = slots
-        mean[...] = rule.momentum * mean + (1 - rule.momentum) * g
-        square[...] = rule.square_decay * square + (1 - rule.square_decay) * g * g
-        for_mean, for_square = adam_corrections(rule, step)
-        weights -= rate * for_mean * mean / (xp.sqrt(for_square * square) + rule.epsilon)
-    else:
-        (velocity,) = slots
-        velocity[...] = rule.momentum * velocity - rate * g
-        weights += velocity if rule.kind == "momentum" else rule.momentum * velocity - rate * g
-
-
-def adam_corrections(rule: Rule, step: int) -> tuple[float, float]:
-    """The factors that undo the pull of Adam's two running means towards their start at 0."""
-    return 1 / (1 - rule.momentum ** (step + 1)), 1 / (1 - rule.square_decay ** (step + 1))
+    formula = with_functions(rule.kind, sqrt=xp.sqrt)
+    first, second = (*slots, None, None)[:2]
+    results = formula(weights, g, first, second, constants(rule, rate, step))
+    for array, result in zip((weights, *slots), results, strict=False):
+        array[...] = result

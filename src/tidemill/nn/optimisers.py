@@ -1,30 +1,23 @@
-"""The optimisers: each is a few constants and a rule over flat vectors."""
+"""The step that turns a summed gradient into a network's next weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tidemill.graph.network import Network
-from tidemill_kernels import Array, Backend, Rule, RuleKind
-
-SLOTS = {"sgd": (), "momentum": ("velocity",), "nesterov": ("velocity",), "adam": ("mean", "square")}
+from tidemill_kernels import Array, Backend, Rule
+from tidemill_kernels.reference.rules import recurrence
 
 
 @dataclass(frozen=True)
 class Optimiser(Rule):
-    """With g the batch's mean gradient, clipped to a norm of `clip_norm`, plus `l2 * w` on weights only:
+    """Applies its kind's formula to the batch's mean gradient, clipped to `clip_norm`, plus `l2 * w`."""
 
-    sgd       w -= rate * g
-    momentum  v = momentum * v - rate * g;  w += v
-    nesterov  v = momentum * v - rate * g;  w += momentum * v - rate * g
-    adam      Kingma and Ba's rule, with decay rates `momentum` and 0.999, and an epsilon of 1e-8
-    """
-
-    kind: RuleKind = "momentum"
+    kind: str = "momentum"
 
     @property
     def slots(self) -> tuple[str, ...]:
         """The names of its flat state arrays, which start as zeros."""
-        return SLOTS[self.kind]
+        return recurrence(self.kind).slots
 
     def update(
         self,
