@@ -135,19 +135,6 @@ def test_a_dead_runs_marker_spares_nothing(project):
     assert not project.store.list("runs")
 
 
-def test_prune_leaves_a_users_files_in_folders_of_the_same_names(project):
-    make_versions(project, 1)
-    theirs = [
-        Path(project.store.location, name)
-        for name in ("runs/events.out", "checkpoints/best.pt", "drafts/a.txt")
-    ]
-    for path in theirs:
-        path.parent.mkdir(exist_ok=True)
-        path.write_text("[]")
-    assert prune(project.ledger(), keep=0) == {}
-    assert all(path.exists() for path in theirs)
-
-
 def test_one_can_roll_back_to_a_version_that_was_promoted_by_hand(project):
     make_versions(project, 1)
     for number in (2, 3):

@@ -12,6 +12,7 @@ from tidemill.pipeline.evaluating import Evaluation
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.store import reserve
 from tidemill.store.log import Entry
+from tidemill.store.names import delete_own
 from tidemill.training.checkpoints import folder_of
 from tidemill.training.loop import Fit
 from tidemill.versions.ledger import Ledger, Version
@@ -65,12 +66,12 @@ def commit_version(
         return None if ledger.live != live or number in ledger.versions or unusable else entry
 
     if not ledger.commit(unless_overtaken):
-        store.delete(each.key for each in store.list(name))
+        delete_own(store, name)
         raise PassingError(
             f"Another run changed the store first (version {ledger.live} is live), so this one made no "
             "version. Run again to train on whatever is still new."
         )
-    store.delete(each.key for each in store.list(folder_of(live)))
+    delete_own(store, folder_of(live))
     reserve.keep(store)
     return ledger.versions[number]
 

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from tidemill.data.ingest.deliveries import Delivery
-from tidemill.store.groups import own_objects
 from tidemill.store.markers import is_running
+from tidemill.store.names import own_objects
 from tidemill.store.notices import read_notices
 from tidemill.training.checkpoints import interrupted
 from tidemill.versions.ledger import Ledger, Version

@@ -6,14 +6,11 @@ and a prune that is interrupted is finished by the next.
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from tidemill.errors import PassingError
 from tidemill.store import reserve
-from tidemill.store.groups import own_objects
 from tidemill.store.log import Entry
 from tidemill.store.markers import is_running
-from tidemill.store.objects import Listed
+from tidemill.store.names import own_groups, own_objects
 from tidemill.training.checkpoints import folder_of
 from tidemill.versions.ledger import Ledger
 
@@ -25,9 +22,7 @@ _CLOCK_SECONDS = 5
 def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
     """Free all but the live version and the `keep` latest others. Returns the bytes freed for each group."""
     store = ledger.store
-    groups: dict[str, list[Listed]] = defaultdict(list)
-    for each in (each for folder in _FOLDERS for each in own_objects(store, folder)):
-        groups["/".join(each.key.split("/")[:2])].append(each)
+    groups = {name: objects for folder in _FOLDERS for name, objects in own_groups(store, folder).items()}
     # Listed after the groups, since a run writes its marker first.
     markers = own_objects(store, "runs")
     running = [marker for marker in markers if is_running(store, marker)]
@@ -40,7 +35,9 @@ def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
         doomed[:] = [
             name
             for name, objects in groups.items()
-            if name not in spared and (name in known or max(each.modified for each in objects) < since)
+            if name not in spared
+            and not name.startswith(f"{folder_of(ledger.live)}/")
+            and (name in known or max(each.modified for each in objects) < since)
         ]
         unannounced = sorted(set(doomed) - ledger.pruned)
         return {"prune": unannounced} if unannounced and not dry_run else None
@@ -66,7 +63,7 @@ def _needed(ledger: Ledger, keep: int, runs_in_progress: bool) -> set[str]:
         for outcome in ("promoted", "rejected")
         for version in [each for each in others if each.outcome == outcome][::-1][:keep]
     ]
-    needed = {folder_of(ledger.live), *(version.snapshot for version in kept)}
+    needed = {version.snapshot for version in kept}
     if ledger.live:
         needed.add(ledger.versions[ledger.live].snapshot)
     # A run in progress may have planned on rows that were retired since.

@@ -10,9 +10,6 @@ flushes to disk, and spends a millisecond or more on each read.
 from __future__ import annotations
 
 import json
-import re
-import time
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,28 +19,18 @@ from numcodecs import blosc
 from numpy.typing import NDArray
 
 from tidemill.errors import PassingError
-from tidemill.store.objects import Listed, Store
+from tidemill.store.objects import Store
 from tidemill.store.sealed import damage, read_sealed, seal
 
 _CHECKSUM_BYTES = 4
 # The CRC-32C of any bytes followed by their own, so a check needs no copy without it.
 _RESIDUE = 0x48674BC7
-_UNIQUE = re.compile(r"/\d{8}T\d{6}-[0-9a-f]{12}\b|^drafts/[0-9a-f]{32}")
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 # Blosc's own threads sit behind one global lock, and each worker has one core anyway.
 blosc.use_threads = False
 # Nor is the lock to be made: it is a named semaphore, which a killed worker would leave behind.
 blosc._MUTEX_IS_INIT = True
-
-
-def unique_name(folder: str) -> str:
-    return f"{folder}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:12]}"
-
-
-def own_objects(store: Store, folder: str) -> list[Listed]:
-    """Drafts, and objects with a `unique_name` in their keys. A store's folder may hold its user's files too."""
-    return [each for each in store.list(folder) if _UNIQUE.search(each.key)]
 
 
 def write_group(

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from tidemill.errors import PassingError
-from tidemill.store.groups import unique_name
+from tidemill.store.names import unique_name
 from tidemill.store.objects import Listed, Store
 
 # Nobody can ask whether a process on another host lives.

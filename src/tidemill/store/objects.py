@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 
 from tidemill.config.locations import is_url, public
 from tidemill.errors import InputError, PassingError
+from tidemill.store.names import unique_name
 
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
@@ -191,7 +191,7 @@ class Store:
 
     def _link(self, key: str, data: bytes) -> None:
         # Flushed before it has its name, so that a power cut can't leave an empty entry in the log.
-        draft = f"drafts/{uuid.uuid4().hex}"
+        draft = unique_name("drafts")
         self.put(draft, data)
         try:
             self._objects.copy(draft, key, overwrite=False)

@@ -11,7 +11,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tidemill.errors import DamageError
-from tidemill.store.groups import Group, unique_name, write_group
+from tidemill.store.groups import Group, write_group
+from tidemill.store.names import delete_own, own_objects, unique_name
 from tidemill.store.objects import Store
 from tidemill.store.sealed import read_sealed
 from tidemill.training.plan import Plan, State
@@ -64,7 +65,7 @@ class Checkpoints:
         if started < self._due:
             return
         store, plan = self._plan.store, self._plan
-        earlier = store.list(self._folder)
+        earlier = own_objects(store, self._folder)
         states = {"now": checkpoint.state, **({"best": checkpoint.best} if checkpoint.best else {})}
         vectors = {
             f"{which}-{name}": vector
@@ -88,7 +89,7 @@ class Checkpoints:
         self._due = now + max(_SHORTEST_INTERVAL, (now - started) / _MOST_TIME_SPENT)
 
     def clear(self) -> None:
-        self._plan.store.delete(each.key for each in self._plan.store.list(self._folder))
+        delete_own(self._plan.store, self._folder)
 
     def _read(self, group: Group) -> Checkpoint:
         network, saved = self._plan.network, group.attributes
@@ -103,7 +104,7 @@ class Checkpoints:
 
 def _groups(store: Store, folder: str) -> list[str]:
     """The checkpoints under a folder, newest first. Each is checkpoints/<live>/<plan>/<name>."""
-    roots = [each for each in store.list(folder) if each.key.count("/") == 4]
+    roots = [each for each in own_objects(store, folder) if each.key.count("/") == 4]
     return [each.key.rpartition("/")[0] for each in sorted(roots, key=lambda each: -each.modified)]
 
 

@@ -14,7 +14,8 @@ from tidemill.config.data import DataConfig
 from tidemill.data.features.schema import Schema
 from tidemill.graph.network import Floats as Floats
 from tidemill.graph.network import Network
-from tidemill.store.groups import Group, unique_name, write_group
+from tidemill.store.groups import Group, write_group
+from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
 
 

@@ -10,7 +10,7 @@ from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers.blocks import BadRow
 from tidemill.readers.spelling import spreadsheet_text
-from tidemill.store.groups import unique_name
+from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
 
 

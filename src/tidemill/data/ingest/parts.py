@@ -23,6 +23,7 @@ from tidemill.errors import InputError
 from tidemill.executor import Mapper
 from tidemill.readers import limits
 from tidemill.readers.blocks import BadRow, Coded, Part, Reader
+from tidemill.store.names import delete_own
 from tidemill.store.objects import Store
 
 _VALUES_TO_JUDGE = 1000
@@ -78,7 +79,7 @@ def ingest_parts(assignment: Assignment, parts: Sequence[Part], run: Mapper) -> 
 def discard(store: Store, results: Iterable[PartResult]) -> None:
     for result in results:
         for segment in result.segments:
-            store.delete(each.key for each in store.list(segment.name))
+            delete_own(store, segment.name)
 
 
 def _align_and_ingest(assignment: Assignment, part: Part) -> PartResult:

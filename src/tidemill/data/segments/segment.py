@@ -18,7 +18,8 @@ from tidemill.data.batches import Batch, value_counts
 from tidemill.data.columns import Columns
 from tidemill.data.segments.holdout import is_held_out, row_hashes
 from tidemill.readers.blocks import Coded
-from tidemill.store.groups import Group, unique_name, write_group
+from tidemill.store.groups import Group, write_group
+from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
 
 Side = Literal["train", "holdout"]

@@ -1,0 +1,42 @@
+"""The names that Tidemill gives to what it writes. A store's folder may hold its user's files too.
+
+Only a key that has, from end to end, one of these forms is ever deleted. So a note that was put beside a
+snapshot, or a copy of one under a longer name, is safe.
+"""
+
+from __future__ import annotations
+
+import re
+import time
+import uuid
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tidemill.store.objects import Listed, Store
+
+_UNIQUE = r"\d{8}T\d{6}-[0-9a-f]{12}"
+_GROUP = rf"(?:segments|snapshots|checkpoints/\d+/[0-9a-f]{{16}})/{_UNIQUE}"
+_MEMBER = r"zarr\.json|[^/]+/(?:zarr\.json|c(?:\.0)*)"
+_OWN = re.compile(rf"({_GROUP})/(?:{_MEMBER})|(bad-rows/{_UNIQUE}\.csv|(?:runs|drafts)/{_UNIQUE})")
+
+
+def unique_name(folder: str) -> str:
+    return f"{folder}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:12]}"
+
+
+def own_objects(store: Store, folder: str) -> list[Listed]:
+    """What Tidemill wrote under a folder."""
+    return [each for each in store.list(folder) if _OWN.fullmatch(each.key)]
+
+
+def own_groups(store: Store, folder: str) -> dict[str, list[Listed]]:
+    """The same by the name of their group. A lone object is a group of its own."""
+    groups: dict[str, list[Listed]] = {}
+    for each in store.list(folder):
+        if match := _OWN.fullmatch(each.key):
+            groups.setdefault(match[1] or match[2], []).append(each)
+    return groups
+
+
+def delete_own(store: Store, folder: str) -> None:
+    store.delete(each.key for each in own_objects(store, folder))
