@@ -24,7 +24,7 @@ from tidemill.engine import Engine
 from tidemill.pipeline import runs
 from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 
 TWO_CORES = sorted(os.sched_getaffinity(0))[-2:]
@@ -112,7 +112,7 @@ class Project:
         return runs.train(load_config(self.folder / "job.toml", settings), legs or Progress(), fresh, access)
 
     def ledger(self) -> Ledger:
-        return Ledger(Store(str(self.folder / "job.store")))
+        return Ledger(open_store(str(self.folder / "job.store")))
 
     def job(self, settings: Mapping[str, object]) -> PlannedRun:
         """The plan of a first training."""

@@ -13,7 +13,7 @@ from tidemill.cluster.access import InProcess
 from tidemill.config.loading import load_config
 from tidemill.pipeline import runs
 from tidemill.progress import Progress
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 
 ROOT = Path(__file__).parents[1]
@@ -94,7 +94,7 @@ class Project:
         self.incoming, self.config_path = self.folder / "incoming", self.folder / "job.toml"
         self.incoming.mkdir(parents=True)
         self.config_path.write_text(CONFIG)
-        self.store = Store(str(self.folder / "job.store"))
+        self.store = open_store(str(self.folder / "job.store"))
         self.said = ""
 
     def sibling(self, name):

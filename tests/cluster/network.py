@@ -17,7 +17,7 @@ from tests.cluster.faults import JOB, MIDDLE, ROWS, Trap
 from tests.cluster.fleet import BUCKET, Fleet, address_of
 from tests.project import Listener, Project, blobs, csv
 from tidemill.cluster import legs
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 
 
 def ip(words, inside=()):
@@ -65,7 +65,7 @@ if __name__ == "__main__":
 
         trap, client = Trap(folder / "trap", ["ip", "link", "set", "eth0", "down"]), fleet.client()
         client.run(trap.at_step, MIDDLE, 5)
-        Store(f"s3://{BUCKET}/incoming").put("a.csv", csv(blobs(ROWS, 0)).encode())
+        open_store(f"s3://{BUCKET}/incoming").put("a.csv", csv(blobs(ROWS, 0)).encode())
         places = {"store": f"s3://{BUCKET}/store", "data.train": f"s3://{BUCKET}/incoming/"}
         links = []
 

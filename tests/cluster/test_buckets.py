@@ -16,8 +16,8 @@ from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import DamageError, PassingError
 from tidemill.pipeline.lifecycle import rollback
 from tidemill.pipeline.pruning import prune
+from tidemill.store import open_store
 from tidemill.store.log import read_entries, write_entry
-from tidemill.store.objects import Store
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def remote(tmp_path, access):
     project, root = Project(tmp_path, access), f"s3://{BUCKET}/{uuid.uuid4().hex}"
     config = project.config_path.read_text().replace("incoming", f"{root}/incoming/")
     project.config_path.write_text(f'store = "{root}/store"\n{config}')
-    project.store, project.bucket = Store(f"{root}/store"), Store(f"{root}/incoming")
+    project.store, project.bucket = open_store(f"{root}/store"), open_store(f"{root}/incoming")
     return project
 
 
@@ -85,4 +85,4 @@ def test_a_server_that_is_down_is_a_passing_fault(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint := f"http://127.0.0.1:{closed.getsockname()[1]}")
         with pytest.raises(PassingError, match=f"no answer from {endpoint}"):
-            read_entries(Store(f"s3://{BUCKET}/store"))
+            read_entries(open_store(f"s3://{BUCKET}/store"))

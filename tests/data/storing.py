@@ -13,10 +13,10 @@ from tidemill.data.ingest.files import ingest_file
 from tidemill.data.segments.segment import SIDES, StoredSegment
 from tidemill.errors import InputError
 from tidemill.readers.sources.files import stat
-from tidemill.store.objects import Store
+from tidemill.store.folder import Folder
 
 
-class UnflushedStore(Store):
+class UnflushedStore(Folder):
     """Hundreds of tiny segments would spend most of their time waiting for the disk."""
 
     def _flush(self, keys):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.flows.stand import alive, family, kill, listening, until
 from tests.project import COMMAND
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 
 
@@ -46,7 +46,7 @@ def test_the_demo_makes_two_versions_even_after_an_interruption_and_leaves_no_pr
     assert status == 0, said
 
     folder = tmp_path / "tidemill-demo"
-    versions = Ledger(Store(str(folder / "regions.store"))).versions.values()
+    versions = Ledger(open_store(str(folder / "regions.store"))).versions.values()
     assert [(each.parent, each.outcome, each.details["workers"]) for each in versions] == [
         (None, "promoted", 2),
         (1, "promoted", 2),

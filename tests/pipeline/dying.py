@@ -8,7 +8,7 @@ from itertools import count
 
 from tests.project import Listener
 from tidemill.pipeline import runs
-from tidemill.store.objects import Store
+from tidemill.store.folder import Folder
 from tidemill.training import checkpoints
 
 
@@ -17,7 +17,7 @@ def die():
 
 
 def arm(moment):
-    create, put_all, deliveries = Store.create, Store.put_all, count(1)
+    create, put_all, deliveries = Folder.create, Folder.put_all, count(1)
 
     def dying_create(store, key, data):
         if b'"delivery"' in data and moment == f"before delivery {next(deliveries)}":
@@ -35,7 +35,7 @@ def arm(moment):
             die()
         put_all(store, objects)
 
-    Store.create, Store.put_all = dying_create, dying_put_all
+    Folder.create, Folder.put_all = dying_create, dying_put_all
     checkpoints._SHORTEST_INTERVAL, checkpoints._MOST_TIME_SPENT = 0, float("inf")
     return Listener(on_leg=lambda step, total: moment == "between legs" and step > total / 3 and die())
 

@@ -126,8 +126,8 @@ def test_prune_spares_what_a_running_job_has_written(project, monkeypatch):
 
 def test_a_dead_runs_marker_spares_nothing(project):
     make_versions(project, 1)
-    mark = "import os, sys; from tidemill.store import markers, objects\n"
-    mark += "with markers.marked(objects.Store(sys.argv[1])): os._exit(0)"
+    mark = "import os, sys; from tidemill.store import markers, open_store\n"
+    mark += "with markers.marked(open_store(sys.argv[1])): os._exit(0)"
     subprocess.run([sys.executable, "-c", mark, project.store.location], check=True)
     write_group(project.store, "snapshots/20250101T000000-0123456789ab", {}, {})
     assert project.store.list("runs")

@@ -13,7 +13,7 @@ from tidemill.data.ingest.files import ingest_file
 from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.readers.sources.files import find, stat
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 
 CONTENT = table(*((n + 0.5, "ab"[n % 2]) for n in range(200))).encode()
 FILES = ["b.csv", "a.csv", "deep/c.csv", "x-images-idx3-ubyte", "x-labels-idx1-ubyte"]
@@ -148,7 +148,7 @@ def test_files_in_a_bucket_are_found_and_read_by_ranges(tmp_path, monkeypatch):
     with Fleet(tmp_path) as fleet:
         for variable, value in fleet.minio().items():
             monkeypatch.setenv(variable, value)
-        bucket, shelf = Store(f"s3://{BUCKET}/in"), Shelf(tmp_path)
+        bucket, shelf = open_store(f"s3://{BUCKET}/in"), Shelf(tmp_path)
         bucket.put_all(dict.fromkeys([*FILES, *PASSED_OVER], CONTENT))
         assert names([bucket.location]) == ["a.csv", "b.csv", "c.csv", "x-images-idx3-ubyte"]
         source, _ = find([bucket.path("*.csv")])

@@ -6,8 +6,8 @@ import zarr
 from numcodecs import blosc
 
 from tidemill.errors import DamageError
+from tidemill.store import open_store
 from tidemill.store.groups import Group, write_group
-from tidemill.store.objects import Store
 
 ARRAYS = {
     "numbers": np.random.default_rng(0).normal(size=(25, 3)),
@@ -21,7 +21,7 @@ ARRAYS = {
 
 @pytest.fixture
 def store(tmp_path):
-    store = Store(str(tmp_path / "a #1 100%.store"))
+    store = open_store(str(tmp_path / "a #1 100%.store"))
     write_group(store, "segments/one", ARRAYS, {"mean": 0.125, "names": ["é", "=1"]}, chunk_rows=10)
     return store
 

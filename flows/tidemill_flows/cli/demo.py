@@ -16,7 +16,7 @@ from tidemill.config.settings import Config
 from tidemill.errors import InputError
 from tidemill.pipeline.serving import evaluate
 from tidemill.progress import Progress
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import load
 from tidemill_flows.cli.terminal import TerminalProgress, show, show_table
@@ -124,7 +124,7 @@ def _draw(folder: Path, config: Config) -> None:
     from tidemill_flows.report.landscape import landscape
     from tidemill_flows.report.rendering import as_page
 
-    ledger = Ledger(Store(config.store))
+    ledger = Ledger(open_store(config.store))
     (folder / "regions.svg").write_bytes(landscape(ledger, load(config.store)).svg)
     (folder / "report.html").write_bytes(as_page(ledger, None).encode())
 

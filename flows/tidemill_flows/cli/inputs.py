@@ -8,7 +8,7 @@ from typing import Any
 
 from tidemill.config.loading import find_store, parse_setting
 from tidemill.errors import InputError
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 
 
@@ -21,7 +21,7 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
 
 def open_ledger(where: str) -> Ledger:
     """A config's store may not have been made yet, but one that is named directly must be there."""
-    ledger = Ledger(Store(find_store(where)))
+    ledger = Ledger(open_store(find_store(where)))
     if not ledger.length and not Path(where).is_file():
         raise InputError(f"{where} is neither a config nor a store. Check the path.")
     return ledger

@@ -16,7 +16,7 @@ from tidemill.config.settings import Config
 from tidemill.errors import InputError, PassingError
 from tidemill.pipeline import lifecycle, runs, serving
 from tidemill.progress import Progress
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 from tidemill_flows.orchestration.page import RunPage
 from tidemill_flows.orchestration.states import EXPLAINED, state_of_error, state_of_intake, state_of_outcome
@@ -74,7 +74,7 @@ def predict(config: Config, file: str, output: Path, version: int | None, page: 
 
 
 def rollback(config: Config, version: int | None, page: RunPage) -> Ending:
-    ledger = Ledger(Store(config.store))
+    ledger = Ledger(open_store(config.store))
     number = version or ledger.version(None).parent
     if number is None:
         raise InputError(
@@ -116,4 +116,4 @@ def _link_dashboard(page: RunPage, cluster: Cluster) -> None:
 def _attach_report(page: RunPage, config: Config, version: int | None) -> None:
     from tidemill_flows.report.rendering import as_artifact
 
-    page.attach("report", as_artifact(Ledger(Store(config.store)), version), f"Version {version}")
+    page.attach("report", as_artifact(Ledger(open_store(config.store)), version), f"Version {version}")

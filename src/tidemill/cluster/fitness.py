@@ -16,7 +16,7 @@ import tidemill
 import tidemill_kernels
 from tidemill.errors import TidemillError
 from tidemill.readers.sources.files import stat
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def examine(wanted: str, store: str, marker: str, files: Sequence[str], count_gp
     if build() != wanted:
         raise UnfitError(f"has Tidemill {build()}, and this machine {wanted}. Install the same on both.")
     try:
-        Store(store).get(marker)
+        open_store(store).get(marker)
     except FileNotFoundError:
         raise UnfitError(
             f"doesn't see the store {store}. Mount it at that path on every worker, or use a bucket."

@@ -20,8 +20,8 @@ from tidemill.errors import InputError, TidemillError
 from tidemill.executor import Executor, Item, Result
 from tidemill.progress import Progress
 from tidemill.readers.sources.files import Source
+from tidemill.store import open_store
 from tidemill.store.markers import marked
-from tidemill.store.objects import Store
 
 if TYPE_CHECKING:
     from tidemill.cluster.pool import Pool
@@ -39,7 +39,7 @@ class RunContext(ExitStack):
     def executor(self) -> Executor:
         if isinstance(self._workers, InProcess) and not self._config.cluster.address:
             # The marker also keeps `prune` from what this run writes.
-            self.enter_context(marked(Store(self._config.store)))
+            self.enter_context(marked(open_store(self._config.store)))
             return ThreadExecutor(self._config.cluster, self._progress)
         return self._dask
 
@@ -50,7 +50,7 @@ class RunContext(ExitStack):
         from tidemill.cluster.connection import connect
         from tidemill.cluster.pool import Pool
 
-        store = Store(self._config.store)
+        store = open_store(self._config.store)
         marker = self.enter_context(marked(store))
         client = self.enter_context(connect(self._config.cluster, self._workers))
         pool = Pool(client, self._config.cluster, store, marker, self._progress)

@@ -17,8 +17,8 @@ from tidemill.pipeline.evaluating import Evaluator
 from tidemill.pipeline.ingesting import Ingester, IngestReport
 from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
+from tidemill.store import open_store
 from tidemill.store.notices import read_notices, write_notices
-from tidemill.store.objects import Store
 from tidemill.training.checkpoints import Checkpoints, interrupted
 from tidemill.training.loop import Fit, fit
 from tidemill.versions.ledger import Ledger
@@ -55,14 +55,14 @@ class Outcome:
 def ingest(
     config: Config, progress: Progress, replacing: Sequence[str] = (), workers: Workers = None
 ) -> IngestReport:
-    ledger = Ledger(Store(config.store))
+    ledger = Ledger(open_store(config.store))
     with RunContext(config, progress, workers) as context:
         return _ingest(config, ledger, context, progress, replacing)
 
 
 def train(config: Config, progress: Progress, fresh: bool = False, workers: Workers = None) -> Outcome:
     """Ingest what is new, and train on it: from the live version, unless there is none or `fresh` is set."""
-    ledger = Ledger(Store(config.store))
+    ledger = Ledger(open_store(config.store))
     with RunContext(config, progress, workers) as context:
         intake = _ingest(config, ledger, context, progress)
         ledger.refresh()

@@ -9,10 +9,8 @@ from __future__ import annotations
 import json
 import re
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tidemill.config.locations import is_url
 from tidemill.errors import InputError
 from tidemill.store.objects import Store
 from tidemill.store.sealed import read_sealed, seal
@@ -21,18 +19,13 @@ FORMAT = 1
 Entry = dict[str, Any]
 
 _ENTRY = re.compile(r"log/(\d{10})\.json")
-_BUCKET_READERS = 16
 
 
 def read_entries(store: Store, start: int = 0) -> list[Entry]:
     """The entries from number `start` on. A gap before the last one is damage."""
     numbers = [int(match[1]) for each in store.list("log") if (match := _ENTRY.fullmatch(each.key))]
     wanted = [_key(number) for number in range(start, max(numbers, default=-1) + 1)]
-    if is_url(store.location):
-        with ThreadPoolExecutor(_BUCKET_READERS) as readers:
-            entries = list(readers.map(lambda key: read_sealed(store, key), wanted))
-    else:
-        entries = [read_sealed(store, key) for key in wanted]
+    entries = store.map(lambda key: read_sealed(store, key), wanted)
     for entry in entries:
         if entry["format"] > FORMAT:
             raise InputError(

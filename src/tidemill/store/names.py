@@ -9,10 +9,8 @@ from __future__ import annotations
 import re
 import time
 import uuid
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tidemill.store.objects import Listed, Store
+from tidemill.store.objects import Listed, Store
 
 _UNIQUE = r"\d{8}T\d{6}-[0-9a-f]{12}"
 _GROUP = rf"(?:segments|snapshots|checkpoints/\d+/[0-9a-f]{{16}})/{_UNIQUE}"

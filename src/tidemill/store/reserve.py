@@ -4,7 +4,6 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from tidemill.config.locations import is_url
 from tidemill.errors import PassingError
 from tidemill.store.objects import Store
 
@@ -16,7 +15,7 @@ _BYTES = 256 * 2**10
 def keep(store: Store) -> None:
     """Set the room aside, if the disk has it."""
     with suppress(PassingError):
-        if not is_url(store.location) and not Path(store.path(_KEY)).exists():
+        if store.can_fill_up and not Path(store.path(_KEY)).exists():
             # Random, since a file system may compress.
             store.put(_KEY, os.urandom(_BYTES))
 

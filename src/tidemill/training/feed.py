@@ -13,16 +13,12 @@ from functools import cache, partial
 
 import numpy as np
 
-from tidemill.config.locations import is_url
 from tidemill.data.features.encoding import SegmentReader
 from tidemill.data.sampling.chunks import Indices, Pieces
 from tidemill.data.sampling.order import RowOrder, Stretch
 from tidemill.tasks import task_of
 from tidemill.training.plan import Plan
 from tidemill_kernels import Array, Backend
-
-# A bucket takes tens of milliseconds to answer, so one request at a time would starve the worker.
-_BUCKET_READERS = 8
 
 # For each lane, where in it a stretch starts, and the stretch's rows in the order of training.
 _Lanes = dict[int, tuple[int, Array]]
@@ -34,7 +30,7 @@ class Feed:
         self._order = order = RowOrder(plan.sampling)
         self._lanes = sorted({order.lane(shard) for shard in shards})
         self._reader = cache(partial(SegmentReader, plan.store, schema=plan.schema))
-        self._map = ThreadPoolExecutor(_BUCKET_READERS).map if is_url(plan.store.location) else map
+        self._map = plan.store.map
         self.rows_read = 0
 
         schema, targets = plan.schema, task_of(plan.schema).target_shape
@@ -111,14 +107,16 @@ class Feed:
             self._absent[block] = False
 
         absent = pieces.blocks[self._absent[pieces.blocks]]
-        list(self._map(fetch, absent.tolist()))
+        self._map(fetch, absent.tolist())
         self.rows_read += int(self._order.blocks.rows[absent].sum())
         return pieces.positions(self._places)
 
     def _stream(self, pieces: Pieces, place: int) -> None:
         ends = pieces.sizes.cumsum()[:-1]
         with self._writing(place, pieces.rows) as (x, y):
-            list(self._map(self._read, pieces, np.split(x, ends), np.split(y, ends)))
+            self._map(
+                lambda each: self._read(*each), zip(pieces, np.split(x, ends), np.split(y, ends), strict=True)
+            )
         self.rows_read += int(self._order.blocks.rows[pieces.blocks].sum())
 
     def _read(self, piece: tuple[int, slice | Indices], x: Array, y: Array) -> None:

@@ -11,7 +11,7 @@ import tidemill_kernels
 from tidemill.config.loading import find_store
 from tidemill.errors import InputError
 from tidemill.graph.objective import Forward
-from tidemill.store.objects import Store
+from tidemill.store import open_store
 from tidemill.tasks import task_of
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot, read_snapshot
@@ -69,7 +69,7 @@ def load(
 
     The fused kernels are faster on many rows, but take a second to load.
     """
-    ledger = Ledger(Store(find_store(where)))
+    ledger = Ledger(open_store(find_store(where)))
     chosen = ledger.version(version)
     snapshot = read_snapshot(ledger.store, chosen.snapshot, with_slots=False)
     return Model(snapshot, tidemill_kernels.load(device, kernels), chosen.number)

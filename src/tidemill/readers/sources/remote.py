@@ -18,7 +18,8 @@ from obstore.exceptions import BaseError, PreconditionError
 from tidemill.config.locations import public
 from tidemill.errors import InputError, PassingError
 from tidemill.readers.sources.globs import fits
-from tidemill.store.objects import bucket_failure, first_line, open_url
+from tidemill.store.bucket import bucket_failure, open_url
+from tidemill.store.objects import first_line
 
 if TYPE_CHECKING:
     from http.client import HTTPResponse

@@ -1,0 +1,103 @@
+"""A store under a prefix of a bucket, and what a bucket's errors mean to a user."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import obstore.store
+from obstore.exceptions import AlreadyExistsError, BaseError
+
+from tidemill.config.locations import public
+from tidemill.errors import InputError, PassingError
+from tidemill.store.objects import Item, Result, Store, first_line
+
+if TYPE_CHECKING:
+    from obstore.store import ObjectStore
+    from typing_extensions import Buffer
+
+_REQUEST = re.compile(r"Error performing [A-Z]+ (https?://[^/\s]+)")
+_CODE = re.compile(r"<Code>(\w+)</Code>")
+# A bucket takes tens of milliseconds to answer.
+_REQUESTS_AT_ONCE = 16
+
+
+class Bucket(Store):
+    can_fill_up = False
+
+    def get_range(self, key: str, start: int, stop: int) -> bytes:
+        with self._explained("read", key):
+            return bytes(self._objects.get_range(key, start=start, end=stop))
+
+    def put_all(self, objects: Mapping[str, Buffer]) -> None:
+        for keys in (list(objects)[:-1], list(objects)[-1:]):
+            self.map(lambda key: self._put(key, objects[key]), keys)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._explained("write", key):
+            try:
+                self._objects.put(key, data, mode="create")
+            except AlreadyExistsError:
+                return False
+        return True
+
+    def map(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(request, items))
+
+    @cached_property
+    def _objects(self) -> ObjectStore:
+        return open_url(self.location)
+
+    def _failure(self, error: Exception, verb: str, key: str) -> Exception:
+        return bucket_failure(error, verb, self.path(key)) or super()._failure(error, verb, key)
+
+
+def open_url(url: str) -> ObjectStore:
+    """The objects under a URL. Buckets take their endpoint and credentials from the environment."""
+    endpoints = (value for name, value in os.environ.items() if name.startswith("AWS_ENDPOINT"))
+    plain_http = any(each.startswith("http://") for each in (url, *endpoints))
+    try:
+        return obstore.store.from_url(
+            url,
+            client_options={"allow_http": True} if plain_http else None,
+            retry_config={"max_retries": 6, "retry_timeout": timedelta(seconds=30)},
+        )
+    except (BaseError, ValueError) as error:
+        raise InputError(f"Tidemill can't open the URL {public(url)}: {first_line(error)}") from error
+
+
+class BucketError(PassingError):
+    """A bucket is missing or denies access. Unlike an InputError, it is never held against a sample file."""
+
+    exit_status = InputError.exit_status
+
+
+def bucket_failure(error: Exception, verb: str, url: str) -> PassingError | None:
+    """What a bucket's answer, or its silence, means to a user. obstore tells these apart only in its text."""
+    text, start = str(error), f"Could not {verb} {public(url)}"
+    request = _REQUEST.search(text)
+    if request is None:
+        return None
+    server, code = public(request[1]), _CODE.search(text)
+    if code and code[1] == "NoSuchBucket":
+        return BucketError(
+            f"{start}: {server} has no bucket named {urlsplit(url).hostname}. Create it, or correct the URL."
+        )
+    if re.search(r"status code: 40[13] ", text):
+        return BucketError(
+            f"{start}: {server} denied access{f' ({code[1]})' if code else ''}. Check the credentials in the "
+            "environment (for S3: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY) and their rights."
+        )
+    if "HTTP error" in first_line(error):
+        return PassingError(
+            f"{start}: no answer from {server}. Check the network and the environment (for S3: AWS_ENDPOINT_URL, "
+            "and AWS_ACCESS_KEY_ID unless this machine has a role of its own). Nothing committed is lost."
+        )
+    return None

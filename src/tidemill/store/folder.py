@@ -1,0 +1,93 @@
+"""A store in a folder. obstore never calls fsync, so this does: a log entry must not outlive the data that it names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from obstore.exceptions import AlreadyExistsError
+from obstore.store import LocalStore
+
+from tidemill.errors import PassingError
+from tidemill.store.names import unique_name
+from tidemill.store.objects import Item, Listed, Result, Store
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+
+class Folder(Store):
+    can_fill_up = True
+
+    def get(self, key: str) -> memoryview:
+        if not Path(self.location).is_dir():
+            raise FileNotFoundError(self.location)
+        return super().get(key)
+
+    def get_range(self, key: str, start: int, stop: int) -> bytes:
+        # obstore would hand the read to another thread, and waking that takes longer than a chunk's read.
+        with self._explained("read", key):
+            descriptor = os.open(self.path(key), os.O_RDONLY)
+            try:
+                return os.pread(descriptor, stop - start, start)
+            finally:
+                os.close(descriptor)
+
+    def put_all(self, objects: Mapping[str, Buffer]) -> None:
+        """They are flushed together, which costs a file system one journal commit."""
+        with self._explained("create", ""):
+            Path(self.location).mkdir(parents=True, exist_ok=True)
+        for written, (key, data) in enumerate(objects.items()):
+            try:
+                self._put(key, data)
+            except PassingError:
+                # Or each failed run would eat whatever room had been made on a full disk.
+                self.delete(list(objects)[:written])
+                raise
+        self._flush(objects)
+
+    def create(self, key: str, data: bytes) -> bool:
+        # Flushed before it has its name, so that a power cut can't leave an empty entry in the log.
+        draft = unique_name("drafts")
+        self.put(draft, data)
+        with self._explained("write", key):
+            try:
+                self._objects.copy(draft, key, overwrite=False)
+            except AlreadyExistsError:
+                return False
+            finally:
+                self.delete([draft])
+        self._flush([key])
+        return True
+
+    def map(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return [request(item) for item in items]
+
+    def list(self, prefix: str) -> tuple[Listed, ...]:
+        return super().list(prefix) if Path(self.location, prefix).is_dir() else ()
+
+    @cached_property
+    def _objects(self) -> LocalStore:
+        return LocalStore(self.location)
+
+    def _delete(self, key: str) -> None:
+        super()._delete(key)
+        # The top folders stay, since another run may be about to write into them.
+        with suppress(OSError):
+            for folder in Path(key).parents[:-2]:
+                Path(self.location, folder).rmdir()
+
+    def _flush(self, keys: Iterable[str]) -> None:
+        files = [Path(key) for key in keys]
+        folders = {folder for file in files for folder in file.parents}
+        for path in [*files, *sorted(folders, reverse=True)]:
+            with self._explained("write", str(path)):
+                descriptor = os.open(Path(self.location, path), os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
