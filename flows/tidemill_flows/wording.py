@@ -11,6 +11,15 @@ if TYPE_CHECKING:
     from tidemill.pipeline.ingesting import IngestReport
     from tidemill.pipeline.runs import Outcome
 
+FURTHER_SCORES = {
+    "auc": "AUC",
+    "average_precision": "average precision",
+    "brier": "Brier score",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "loss": "loss",
+}
+"""The scores beside accuracy or r2 that are shown wherever they are taken, with their names."""
 _WORST_CLASSES = 5
 # Names come from users' files. A terminal would obey their escape sequences, and UTF-8 can't hold the surrogates
 # that stand for the stray bytes of a file's name.
@@ -33,7 +42,7 @@ def scores(metrics: dict[str, Any]) -> str:
     if not metrics["rows"]:
         return "not scored, for want of rows with a target"
     text = f"{score(metrics)} on {metrics['rows']:,} rows (a constant answer gets {metrics['baseline']:.3f})"
-    for key, name in (("auc", "AUC"), ("rmse", "RMSE"), ("loss", "loss")):
+    for key, name in FURTHER_SCORES.items():
         if metrics.get(key) is not None:
             text += f", {name} {metrics[key]:.4g}"
     if unknown := metrics.get("unknown_class_rows"):

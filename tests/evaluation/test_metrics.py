@@ -22,6 +22,10 @@ def test_classes_get_accuracy_recall_and_a_baseline_and_unknown_ones_count_as_wr
         "confusion": [[2, 1], [0, 1]],
         "auc": pytest.approx(2 / 3),
         "unknown_class_rows": 1,
+        "average_precision": 1 / 2,
+        "brier": pytest.approx((0.1**2 + 0.4**2 + 0.8**2 + 0.3**2) / 4),
+        "positive_class": "yes",
+        "calibration": [(0.5, 0.25, 4)],
     }
 
 
@@ -44,3 +48,47 @@ def test_a_regression_is_scored_in_its_own_units_however_far_from_zero():
     )
     expected = {"rows": 3, "loss": 0.25 / 3, "r2": 1 - 1 / 8, "baseline": 0, "rmse": 3**-0.5, "mae": 1 / 3}
     assert metrics == pytest.approx(expected)
+
+
+def logits(chances):
+    return np.log(np.float32(chances))
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+def test_average_precision_is_that_of_the_rarer_of_two_classes(rare):
+    random = np.random.default_rng(0)
+    chances = random.beta(0.5, 10, 4000)
+    happened = random.random(4000) < chances
+    outputs = logits([1 - chances, chances] if rare else [chances, 1 - chances]).T
+    metrics = summarise(CLASSES, [Scored(CLASSES, outputs, np.where(happened, rare, 1 - rare))])
+    ranked = happened[np.argsort(-chances)]
+    exact = (ranked.cumsum() / np.arange(1, 4001))[ranked].mean()
+    assert metrics["average_precision"] == pytest.approx(exact, abs=2e-3)
+    assert metrics["brier"] == pytest.approx(np.mean((chances - happened) ** 2))
+    assert metrics["positive_class"] == CLASSES.classes[rare]
+
+
+def test_more_classes_get_the_mean_precision_and_the_summed_brier_score():
+    schema = SimpleNamespace(task="classification", classes=("a", "b", "c"))
+    outputs = logits([[0.5, 0.3, 0.2], [0.6, 0.2, 0.2], [0.1, 0.1, 0.8]])
+    metrics = summarise(schema, [Scored(schema, outputs, np.arange(3))])
+    assert metrics["average_precision"] == pytest.approx((1 / 2 + 1 / 2 + 1) / 3)
+    assert metrics["brier"] == pytest.approx((0.38 + 1.04 + 0.06) / 3)
+    assert metrics["calibration"] == [(0.6333, 0.6667, 3)]
+
+
+@pytest.mark.parametrize("factor", [1, 0.5])
+def test_calibration_sets_the_true_rate_against_the_probability(factor):
+    random = np.random.default_rng(0)
+    chances = random.random(50_000) * 0.6
+    true = (random.random(50_000) < factor * chances).astype(int)
+    points = summarise(CLASSES, [Scored(CLASSES, logits([1 - chances, chances]).T, true)])["calibration"]
+    given, found, rows = np.array(points).T
+    assert (len(rows), rows.sum()) == (10, 50_000)
+    np.testing.assert_allclose(found, factor * given, atol=0.025)
+
+
+def test_an_outlier_counts_in_full_in_the_scores_and_cut_off_in_the_loss():
+    schema = SimpleNamespace(task="regression", target_names=("y",), target_scales=[(0, 1, 10)])
+    metrics = summarise(schema, [Scored(schema, np.zeros((2, 1), np.float32), np.float32([[0], [1000]]))])
+    assert (metrics["mae"], metrics["loss"]) == (500, 50)

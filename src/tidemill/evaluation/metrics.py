@@ -15,7 +15,7 @@ Doubles = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Scored:
-    """The net's outputs on some rows, with their encoded targets. A class that the model lacks is -1."""
+    """The net's outputs on some rows, with their encoded targets, unclipped. A class that the model lacks is -1."""
 
     schema: Schema
     outputs: NDArray[np.float32]
@@ -28,7 +28,7 @@ class Scored:
         return task_of(self.schema).losses(self.outputs, self.targets)
 
     def values(self) -> tuple[Doubles, Doubles]:
-        """Predictions and targets in their own units; for classes, probabilities and one-hot rows."""
+        """Predictions and targets in their own units, outliers cut off; for classes, probabilities and one-hot rows."""
         return task_of(self.schema).values(self.outputs, self.targets)
 
 

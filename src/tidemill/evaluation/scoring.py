@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
 import numpy as np
@@ -77,6 +77,8 @@ def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats]:
 @lru_cache(maxsize=_TASKS_KEPT)
 def _rows(request: bytes) -> tuple[Floats, Floats]:
     store, schema, picks = pickle.loads(request)
+    # Training cuts outliers among the targets off, but a score must not.
+    schema = replace(schema, target_scales=tuple(each._replace(limit=1e15) for each in schema.target_scales))
     reader = cache(lambda segment: SegmentReader(store, segment, schema))
     x, y = [], []
     for segment, side, chunk, picked in picks:

@@ -83,6 +83,7 @@ def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Eval
         "checks": fitted.checkpoint.checks,
         "steps_per_epoch": plan.sampling.steps_per_epoch,
         "confusion": evaluation.metrics.get("confusion"),
+        "calibration": evaluation.metrics.get("calibration"),
         "residuals": evaluation.residuals,
     }
     slots = {} if plan.strategy.replicas else dict(zip(plan.optimiser.slots, state.slots, strict=True))
@@ -97,5 +98,5 @@ def _without_confusion(metrics: dict[str, Any]) -> dict[str, Any]:
     return {
         key: _without_confusion(value) if key == "test" else value
         for key, value in metrics.items()
-        if key != "confusion"
+        if key not in ("confusion", "calibration")
     }

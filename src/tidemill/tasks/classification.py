@@ -10,11 +10,10 @@ from tidemill import graph as g
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
 from tidemill.graph.objective import Loss
+from tidemill.tasks.ranking import Histograms
 
-# With more classes than this, a confusion matrix is unreadable and the AUC's histograms are large.
+# With more classes than this, a confusion matrix is unreadable and a histogram for each is large.
 _MOST_DETAILED = 64
-# The AUC comes from histograms of the log-odds, through asinh; rows that share a bin count as ties.
-_BINS, _WIDEST = 4096, 5.0
 
 
 class Classification:
@@ -56,40 +55,59 @@ class Classification:
         return np.exp(_log_softmax(outputs[known])), targets[known, None] == np.arange(outputs.shape[1])
 
     def scores(self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> dict[str, Any]:
-        names, rows, loss = self._schema.classes, 0, 0.0
-        present, right = np.zeros((2, len(names)), np.int64)
-        detailed = np.arange(len(names) if len(names) <= _MOST_DETAILED else 0)
-        confusion = np.zeros((len(detailed), len(detailed)), np.int64)
-        histograms = np.zeros((len(detailed), 2, _BINS))
+        """Rows of unknown classes count as wrong in the accuracy, and are left out of the other scores."""
+        tally = _Tally(self._schema.classes)
         for outputs, targets in batches:
-            rows, logits, true = rows + len(targets), outputs[targets >= 0], targets[targets >= 0]
-            predicted, loss = logits.argmax(axis=1), loss + float(self.losses(logits, true).sum())
-            np.add.at(present, true, 1)
-            np.add.at(right, true[predicted == true], 1)
-            if len(detailed):
-                np.add.at(confusion, (true, predicted), 1)
-                log_p = _log_softmax(logits)
-                odds = np.nan_to_num(log_p - np.log(np.maximum(-np.expm1(log_p), 1e-300)))
-                bins = ((np.arcsinh(odds) / _WIDEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp)
-                np.add.at(histograms, (detailed, (true[:, None] == detailed).astype(np.intp), bins), 1)
+            tally.add(outputs, targets)
+        return tally.scores()
+
+
+class _Tally:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names, self._rows, self._loss, self._squared_error = names, 0, 0.0, 0.0
+        self._present, self._right = np.zeros((2, len(names)), np.int64)
+        detailed = len(names) if len(names) <= _MOST_DETAILED else 0
+        self._confusion = np.zeros((detailed, detailed), np.int64)
+        self._by_class, self._answers = Histograms(detailed), Histograms(1)
+
+    def add(self, outputs: NDArray[Any], targets: NDArray[Any]) -> None:
+        log_chances, true = _log_softmax(outputs[targets >= 0]), targets[targets >= 0]
+        predicted, own = log_chances.argmax(axis=1), log_chances[np.arange(len(true)), true]
+        self._rows += len(targets)
+        self._loss -= float(own.sum())
+        self._squared_error += float((np.exp(2 * log_chances).sum(axis=1) - 2 * np.exp(own) + 1).sum())
+        np.add.at(self._present, true, 1)
+        np.add.at(self._right, true[predicted == true], 1)
+        self._answers.add(log_chances.max(axis=1, keepdims=True), (predicted == true)[:, None])
+        if self._confusion.size:
+            np.add.at(self._confusion, (true, predicted), 1)
+            self._by_class.add(log_chances, true[:, None] == np.arange(len(self._names)))
+
+    def scores(self) -> dict[str, Any]:
+        rows, present, known = self._rows, self._present, int(self._present.sum())
+        scores: dict[str, Any] = {"rows": rows, "loss": self._loss / known if known else None}
         if not rows:
-            return {"rows": 0, "loss": None}
-        seen, known = np.flatnonzero(present), int(present.sum())
-        scores: dict[str, Any] = {
-            "rows": rows,
-            "loss": loss / known if known else None,
-            "accuracy": int(right.sum()) / rows,
-            "baseline": int(present.max()) / rows,
-            "recall": {names[index]: float(right[index] / present[index]) for index in seen},
-        }
-        if unknown := rows - known:
-            scores["unknown_class_rows"] = unknown
-        if len(detailed):
-            scores["confusion"] = confusion.tolist()
-            if len(seen) > 1:
-                others, own = histograms[seen].transpose(1, 0, 2)
-                beaten = (own * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-                scores["auc"] = float((beaten / own.sum(axis=1) / others.sum(axis=1)).mean())
+            return scores
+        seen, is_binary = np.flatnonzero(present).tolist(), len(present) == 2
+        scores["accuracy"], scores["baseline"] = int(self._right.sum()) / rows, int(present.max()) / rows
+        scores["recall"] = {self._names[each]: float(self._right[each] / present[each]) for each in seen}
+        if known < rows:
+            scores["unknown_class_rows"] = rows - known
+        if self._confusion.size:
+            scores["confusion"] = self._confusion.tolist()
+        if not known:
+            return scores
+        # Of two classes, each mirrors the other, and it is the rarer that one looks for.
+        events = [int(present[1] <= present[0])] if is_binary else seen
+        scores["brier"] = max(self._squared_error, 0.0) / known / (2 if is_binary else 1)
+        if self._confusion.size and len(seen) > 1:
+            for name in ("auc", "average_precision"):
+                scores[name] = float(np.mean([getattr(self._by_class, name)(each) for each in events]))
+        if is_binary:
+            scores["positive_class"] = self._names[events[0]]
+        scores["calibration"] = (
+            self._by_class.calibration(events[0]) if is_binary else self._answers.calibration(0)
+        )
         return scores
 
 

@@ -15,7 +15,7 @@ class Regression:
     score = "r2"
 
     def __init__(self, schema: Schema) -> None:
-        self._mean, self._deviation, _ = np.array(schema.target_scales, np.float64).T
+        self._mean, self._deviation, self._limit = np.array(schema.target_scales, np.float64).T
         self.target_shape, names = self._mean.shape, schema.target_names
         self.columns = ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
 
@@ -26,20 +26,22 @@ class Regression:
 
     def decode(self, outputs: Any) -> dict[str, Any]:
         """Of an array or a symbol. With one target, the prediction is (rows,)."""
-        values = outputs * self._deviation + self._mean
+        values = self._unscaled(outputs)
         return {"prediction": values[:, 0] if len(self._mean) == 1 else values}
 
     def losses(self, outputs: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.float64]:
-        return np.asarray(np.square(outputs - targets, dtype=np.float64).mean(axis=1))
+        """Each row's loss as training has it, with outliers among the targets cut off."""
+        return np.asarray(np.square(outputs - self._clipped(targets), dtype=np.float64).mean(axis=1))
 
     def values(self, outputs: NDArray[Any], targets: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The predictions and the targets, in their own units."""
-        return outputs * self._deviation + self._mean, targets * self._deviation + self._mean
+        """The predictions and the targets in their own units, with outliers cut off so that none swamps the rest."""
+        return self._unscaled(outputs), self._unscaled(self._clipped(targets))
 
     def scores(self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> dict[str, Any]:
+        """All but the loss take the targets as they are, outliers too."""
         origin, rows, loss, sums = None, 0, 0.0, np.zeros((4, len(self._mean)))
         for batch in batches:
-            predicted, true = self.values(*batch)
+            predicted, true = map(self._unscaled, batch)
             origin = true[0] if origin is None else origin
             shifted, error, rows = true - origin, predicted - true, rows + len(true)
             sums += np.sum([shifted, shifted**2, error**2, abs(error)], axis=1)
@@ -52,3 +54,9 @@ class Regression:
         unexplained = np.divide(squared_error, variance, out=np.ones_like(variance), where=variance > 0)
         r2, rmse, mae = float(1 - unexplained.mean()), float(squared_error.mean() ** 0.5), float(error.mean())
         return {"rows": rows, "loss": loss / rows, "r2": r2, "baseline": 0.0, "rmse": rmse, "mae": mae}
+
+    def _clipped(self, targets: NDArray[Any]) -> NDArray[np.float32]:
+        return np.asarray(targets.clip(-self._limit, self._limit), np.float32)
+
+    def _unscaled(self, scaled: Any) -> Any:
+        return scaled * self._deviation + self._mean
