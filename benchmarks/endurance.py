@@ -32,7 +32,7 @@ def _epochs(workload: Workload, steps: int) -> Sequence[object]:
             state, _ = trainer.run(Leg(state.step, state.step + job.plan.sampling.steps_per_epoch), state)
             rates.append(job.plan.sampling.rows / (time.perf_counter() - started))
     early, late = rates[1 : 1 + COMPARED_EPOCHS], rates[-COMPARED_EPOCHS:]
-    still = f"{np.mean(state.slots[0] == 0):.1%}"
+    still = f"{np.mean(state.slots['velocity'] == 0):.1%}"
     return (
         workload.name,
         f"{state.step:,}",

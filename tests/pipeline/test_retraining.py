@@ -97,7 +97,10 @@ def test_a_retraining_starts_from_the_live_weights_velocity_and_scaling_in_a_gro
     live, job = next_job(project, QUICK)
     schema, network = job.plan.schema, job.plan.network
     assert (schema.inputs[:4], schema.input_names[4:]) == (live.schema.inputs, ("colour = blue",))
-    for before, after in ((live.weights, job.start.weights), (*live.slots.values(), *job.start.slots)):
+    for before, after in (
+        (live.weights, job.start.weights),
+        (*live.slots.values(), *job.start.slots.values()),
+    ):
         old, new = live.network.unpack(before), network.unpack(after)
         assert (new["0.weight"].shape, new["2.weight"].shape) == ((16, 5), (4, 16))
         assert old["0.weight"].any()

@@ -13,7 +13,8 @@ import tidemill
 from tests.project import ROOT, csv
 from tidemill.pipeline.lifecycle import retry
 from tidemill.pipeline.pruning import prune
-from tidemill.versions.snapshot import read_snapshot
+from tidemill.store.groups import Group
+from tidemill.versions.snapshot import read_snapshot, write_snapshot
 from tidemill_flows.report.rendering import as_page
 
 FIXTURE = ROOT / "tests/fixtures/format-1"
@@ -50,3 +51,14 @@ def test_it_knows_its_files_and_retrains_on_its_stored_rows(old):
     assert len(prune(old.ledger(), keep=0)) == 3
     retry(old.ledger())
     assert old.train(SETTINGS, fresh=True).new_rows == sum(each.rows for each in old.ledger().active())
+
+
+def test_a_snapshot_is_written_with_the_keys_that_the_release_wrote(old):
+    name = old.ledger().version(2).snapshot
+    released = Group(old.store, name)
+    again = Group(old.store, write_snapshot(old.store, read_snapshot(old.store, name)))
+    assert set(again.names) == set(released.names)
+    assert again.attributes.keys() >= released.attributes.keys()
+    network, known = again.attributes["network"], released.attributes["network"]
+    network["entries"] = [entry[:4] for entry in network["entries"]]
+    assert {key: network[key] for key in known} == known

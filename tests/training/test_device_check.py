@@ -14,6 +14,7 @@ from tidemill.graph.objective import Forward
 from tidemill.nn.optimisers import Optimiser
 from tidemill.training.device_check import compare_with_cpu
 from tidemill_kernels.cuda import layers, updates
+from tidemill_kernels.cuda.rules import number_of
 
 
 def compare(backend, task, kind="momentum"):
@@ -61,6 +62,6 @@ def test_a_graph_that_replays_nothing_is_caught(monkeypatch):
 
 
 def test_a_wrong_update_is_caught(monkeypatch):
-    monkeypatch.setitem(updates.RULES, "momentum", updates.RULES["nesterov"])
+    monkeypatch.setattr(updates, "number_of", lambda kind: number_of("nesterov"))
     with pytest.raises(TidemillError, match="the update"):
         compare(double.load(), problem("narrow"))

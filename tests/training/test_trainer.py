@@ -49,7 +49,7 @@ def whole_gradient(job, weights):
 def test_the_sharded_gradient_is_that_of_the_whole_batch(project, shards):
     settings = {"training.batch_size": 1000, "training.learning_rate": 1, "training.shards": shards}
     job = job_of(project, LINEAR | settings)
-    (velocity,) = run(job, [1], workers=2).slots
+    velocity = run(job, [1], workers=2).slots["velocity"]
     np.testing.assert_allclose(-velocity, whole_gradient(job, job.start.weights), rtol=1e-5, atol=1e-7)
 
 

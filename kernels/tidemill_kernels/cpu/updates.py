@@ -42,7 +42,7 @@ def _formula(kind: str, w: Any, g: Any, first: Any, second: Any, c: Constants) -
     """In compiled code, the formula of that name. A closure over the formula itself could not be cached."""
 
 
-@overload(_formula, prefer_literal=True)
+@overload(_formula, prefer_literal=True)  # type: ignore[untyped-decorator]
 def _chosen_formula(kind: Any, w: Any, g: Any, first: Any, second: Any, c: Any) -> Function:
     formula = inline(with_functions(kind.literal_value, fma=fma, sqrt=sqrt))
 

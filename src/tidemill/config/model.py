@@ -27,16 +27,16 @@ class Conv(Section):
     )
 
 
-class Pool(Section):
+class PoolLayer(Section):
     stride: Count | tuple[Count, Count] | None = Field(None, description="By default, the window's size.")
     padding: Margin | tuple[Margin, Margin] = Field(0, description="At most half of the window.")
 
 
-class MaxPool(Pool):
+class MaxPool(PoolLayer):
     max_pool: Count | tuple[Count, Count] = Field(description="The window's side, or [height, width].")
 
 
-class AvgPool(Pool):
+class AvgPool(PoolLayer):
     avg_pool: Count | tuple[Count, Count] = Field(description="The window's side, or [height, width].")
 
 

@@ -38,8 +38,8 @@ def to_onnx(
     outputs, leaves = network.graph(batch, training=False)
 
     writer = Writer({raw: "input"})
-    for entry, leaf in zip(network.entries, leaves, strict=True):
-        writer.names[leaf] = writer.constant(weights[entry.keys[0]], f"weights.{entry.keys[0]}")
+    for place, leaf in zip(network.placements, leaves, strict=True):
+        writer.names[leaf] = writer.constant(weights[place.keys[0]], f"weights.{place.keys[0]}")
     results = [_result(writer, *each, schema) for each in task_of(schema).decode(outputs).items()]
     inputs = [_declared("input", raw.dtype, network.input_shape)]
     model = helper.make_model(

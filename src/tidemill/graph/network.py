@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -26,13 +26,14 @@ from tidemill_kernels import Array
 Floats = NDArray[np.float32]
 
 
-class Entry(NamedTuple):
-    """One parameter. A tied one has several keys."""
+class Placement(NamedTuple):
+    """Where a parameter lies in the flat vector. A tied one has several keys."""
 
     keys: tuple[str, ...]
     shape: tuple[int, ...]
     offset: int
     moves: tuple[Move, ...]
+    input_axes: tuple[int, ...]
 
     def within(self, flat: Array) -> Array:
         """The parameter's part of a flat vector, as a view in the stored layout."""
@@ -46,6 +47,7 @@ class Traced(NamedTuple):
     keys: tuple[str, ...]
     leaf: Symbol
     decays: bool
+    input_axes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -53,19 +55,23 @@ class Network:
     """Plain data that compares and hashes by value. The weights are kept elsewhere.
 
     The flat vector holds first the `decayed` floats that L2 applies to. Each parameter is stored as the
-    kernels read it, and `entries` records how, so a snapshot outlives a change of kernels.
+    kernels read it, and `placements` records how, so a snapshot outlives a change of kernels.
     """
 
     input_shape: tuple[int, ...]
     outputs: int
-    entries: tuple[Entry, ...]
+    placements: tuple[Placement, ...]
     decayed: int
     records: tuple[Record, ...]
     training_output: int
     prediction_output: int
+    codes: int = 0
+    """How many of a row's values, the last, are integer codes."""
 
     @classmethod
-    def of(cls, batch: Symbol, parameters: Sequence[Traced], training: Symbol, prediction: Symbol) -> Self:
+    def of(
+        cls, batch: Symbol, parameters: Sequence[Traced], training: Symbol, prediction: Symbol, codes: int = 0
+    ) -> Self:
         """From a graph with two outputs of shape (rows, outputs): one to train, and one to predict with."""
         leaves = [parameter.leaf for parameter in parameters]
         records, (first, second) = record([batch, *leaves], [training, prediction])
@@ -78,17 +84,17 @@ class Network:
         for parameter in sorted(parameters, key=lambda parameter: not parameter.decays):
             offsets[parameter.leaf] = size
             size += math.prod(parameter.leaf.lengths)
-        entries = tuple(
-            Entry(keys, leaf.lengths, offsets[leaf], path)
-            for (keys, leaf, _), path in zip(parameters, moves, strict=True)
+        placements = tuple(
+            Placement(keys, leaf.lengths, offsets[leaf], path, input_axes)
+            for (keys, leaf, _, input_axes), path in zip(parameters, moves, strict=True)
         )
         decayed = sum(math.prod(parameter.leaf.lengths) for parameter in parameters if parameter.decays)
-        return cls(input_shape, probe.lengths[1], entries, decayed, records, first, second)
+        return cls(input_shape, probe.lengths[1], placements, decayed, records, first, second, codes)
 
     @cached_property
     def size(self) -> int:
         """The number of floats in the flat vector."""
-        return sum(math.prod(entry.shape) for entry in self.entries)
+        return sum(math.prod(place.shape) for place in self.placements)
 
     @cached_property
     def mixes_rows(self) -> str | None:
@@ -110,8 +116,8 @@ class Network:
         return max(1, 3 * total)
 
     def graph(self, batch: Symbol, *, training: bool) -> tuple[Symbol, list[Symbol]]:
-        """The output on `batch`, as traced, and the leaf that it reads for each entry."""
-        leaves = [input(entry.keys[0], entry.shape) for entry in self.entries]
+        """The output on `batch`, as traced, and the leaf that it reads for each place."""
+        leaves = [input(place.keys[0], place.shape) for place in self.placements]
         nodes = replay([batch, *leaves], self.records)
         if training:
             return nodes[self.training_output], leaves
@@ -129,41 +135,53 @@ class Network:
             flat_batch.reshape(flat_batch.shape[0], *self.input_shape), training=training
         )
         leaves, replacements = [], {}
-        for entry, old in zip(self.entries, logical, strict=True):
-            leaves.append(input(old.name, stored(old, entry.moves).shape))
-            replacements[old] = restored(leaves[-1], entry.moves, entry.shape)
+        for place, old in zip(self.placements, logical, strict=True):
+            leaves.append(input(old.name, stored(old, place.moves).shape))
+            replacements[old] = restored(leaves[-1], place.moves, place.shape)
         return simplified(substitute([channels_last(output)], replacements))[0], leaves
 
     def pack(self, state_dict: Mapping[str, ArrayLike]) -> Floats:
         """The flat vector of these weights, or of an optimiser slot with the same keys."""
         flat = np.empty(self.size, np.float32)
-        for entry in self.entries:
-            value = np.asarray(state_dict[entry.keys[0]])
-            if value.shape != entry.shape:
-                raise ShapeError(f"{entry.keys[0]} must have shape {entry.shape}, not {value.shape}")
-            entry.within(flat)[...] = stored(value, entry.moves)
+        for place in self.placements:
+            value = np.asarray(state_dict[place.keys[0]])
+            if value.shape != place.shape:
+                raise ShapeError(f"{place.keys[0]} must have shape {place.shape}, not {value.shape}")
+            place.within(flat)[...] = stored(value, place.moves)
         return flat
 
     def unpack(self, flat: NDArray[Any]) -> dict[str, Floats]:
         """Copies of the parameters, with PyTorch's keys and layout."""
         return {
-            key: restored(entry.within(flat), entry.moves, entry.shape).copy()
-            for entry in self.entries
-            for key in entry.keys
+            key: restored(place.within(flat), place.moves, place.shape).copy()
+            for place in self.placements
+            for key in place.keys
         }
 
     def to_json(self) -> dict[str, Any]:
-        return {field.name: thawed(getattr(self, field.name)) for field in fields(self)}
+        """The format on disk. Its keys, and the order within each list, must never change."""
+        return {
+            "input_shape": list(self.input_shape),
+            "outputs": self.outputs,
+            "entries": [thawed((p.keys, p.shape, p.offset, p.moves, p.input_axes)) for p in self.placements],
+            "decayed": self.decayed,
+            "records": [thawed((each.op, each.inputs, each.settings)) for each in self.records],
+            "training_output": self.training_output,
+            "prediction_output": self.prediction_output,
+            "codes": self.codes,
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        values = {name: frozen(value) for name, value in data.items()}
-        values["records"] = tuple(Record(*node) for node in values["records"])
-        values["entries"] = tuple(
-            Entry(keys, shape, offset, tuple(Move(*move) for move in moves))
-            for keys, shape, offset, moves in values["entries"]
+        """Release 0.1.0 stored no codes and no input axes. Only a new net's axes are ever read."""
+        placements = tuple(
+            Placement(keys, shape, offset, tuple(Move(*move) for move in moves), axes[0] if axes else ())
+            for keys, shape, offset, moves, *axes in frozen(data["entries"])
         )
-        return cls(**values)
+        records = tuple(Record(op, inputs, settings) for op, inputs, settings in frozen(data["records"]))
+        ends = data["training_output"], data["prediction_output"]
+        shape, codes = tuple(data["input_shape"]), data.get("codes", 0)
+        return cls(shape, data["outputs"], placements, data["decayed"], records, *ends, codes)
 
 
 def _without_dropout(node: Symbol, original: Symbol) -> Symbol:

@@ -81,13 +81,13 @@ class Gradient:
         return keep(self._steps, count, step, EXECUTABLES_KEPT)
 
     def _bind(self, step: _Step, x: Array, y: Array, out: Array) -> tuple[Call, tuple[Array, ...]]:
-        entries, size = self.network.entries, self.network.size
+        placements, size = self.network.placements, self.network.size
         for leaf, array in zip(step.leaves, (x, y), strict=False):
             # Compiled kernels trust their arguments.
             if array.dtype != leaf.dtype or array.shape[1:] != leaf.shape[1:] or not array.flags.c_contiguous:
                 raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
-        arrays = [x, y, step.rows, *(entry.within(self.weights) for entry in entries)]
-        destinations = [*(entry.within(out) for entry in entries), out[size : size + 1]]
+        arrays = [x, y, step.rows, *(place.within(self.weights) for place in placements)]
+        destinations = [*(place.within(out) for place in placements), out[size : size + 1]]
         call, _ = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
         # Holding the arrays stops their identities from passing to others.
         return keep(step.bindings, (id(x), id(y), id(out)), (call, (x, y, out)), BINDINGS_KEPT)
@@ -127,7 +127,7 @@ class Forward:
             self.backend.upload(np.zeros((count, self._features), np.float32)),
         )
         output, parameters = self.network.laid_out(x, training=False)
-        arrays = [batch, *(entry.within(self.weights) for entry in self.network.entries)]
+        arrays = [batch, *(place.within(self.weights) for place in self.network.placements)]
         result = self.backend.empty((count, self.network.outputs))
         call, _ = Executable([fuse(output)], self.backend).bind(
             dict(zip([x, *parameters], arrays, strict=True)), [result]

@@ -7,7 +7,7 @@ from typing import assert_never
 
 from tidemill import graph as g
 from tidemill import nn
-from tidemill.config.model import AvgPool, Conv, Dense, Dropout, MaxPool, ModelConfig, Pool, Table, Word
+from tidemill.config.model import AvgPool, Conv, Dense, Dropout, MaxPool, ModelConfig, PoolLayer, Table, Word
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.ops.images import pair
@@ -63,7 +63,7 @@ def _stacked(layers: Sequence[tuple[str, Word | Table]], input_shape: tuple[int,
     net, x = nn.Sequential(), g.input(shape=(1, *input_shape))
     for key, layer in layers:
         shape = x.lengths[1:]
-        if isinstance(layer, Conv | Pool) and len(shape) != 3:
+        if isinstance(layer, Conv | PoolLayer) and len(shape) != 3:
             advice = (
                 "Move it before flatten and the dense layers."
                 if len(input_shape) == 3

@@ -1,9 +1,6 @@
 """Carrying a parent version's weights over to a net that may have gained inputs or classes."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -14,12 +11,11 @@ from tidemill_kernels import Backend
 _PROBE_ROWS = 8
 
 
-def same_architecture(network: Network, parent: Network, parent_weights: Floats) -> bool:
-    """Whether a net of the parent's inputs and outputs computes what the parent's does from the same weights."""
-    arrays = parent.unpack(parent_weights)
-    return _shapes(network) == _shapes(parent) and keeps_outputs(
-        network, network.pack(arrays), parent, parent_weights
-    )
+def same_architecture(network: Network, parent: Network, weights: Floats) -> bool:
+    """Whether a net of the parent's inputs and outputs computes what the parent does from its weights."""
+    if _shapes(network) != _shapes(parent):
+        return False
+    return keeps_outputs(network, network.pack(parent.unpack(weights)), parent, weights)
 
 
 def keeps_outputs(network: Network, weights: Floats, parent: Network, parent_weights: Floats) -> bool:
@@ -27,32 +23,32 @@ def keeps_outputs(network: Network, weights: Floats, parent: Network, parent_wei
 
     They don't where new inputs land in the middle of a layer's, as behind a skip connection.
     """
-    backend, features = Backend(), math.prod(parent.input_shape)
-    x = np.random.default_rng(0).standard_normal((_PROBE_ROWS, features), np.float32)
-    padded = np.pad(x, [(0, 0), (0, math.prod(network.input_shape) - features)])
+    backend, numbers = Backend(), math.prod(parent.input_shape) - parent.codes
+    x = np.random.default_rng(0).standard_normal((_PROBE_ROWS, numbers), np.float32)
+    rows = [np.pad(x, [(0, 0), (0, math.prod(each.input_shape) - numbers)]) for each in (network, parent)]
     with backend.session():
-        ours = Forward(network, backend, weights)(padded)[:, : parent.outputs]
-        theirs = Forward(parent, backend, parent_weights)(x)
+        ours = Forward(network, backend, weights)(rows[0])[:, : parent.outputs]
+        theirs = Forward(parent, backend, parent_weights)(rows[1])
     return bool(np.allclose(ours, theirs, rtol=1e-3, atol=1e-4, equal_nan=True))
 
 
-def grow(old: Mapping[str, Floats], fresh: Mapping[str, Floats]) -> dict[str, Floats] | None:
-    """Each old array in the corner of its fresh one, or None if one doesn't fit.
+def grow(parent: Network, old: Floats, network: Network, fresh: Floats) -> Floats | None:
+    """Each of the parent's arrays in the corner of its fresh one, or None if one doesn't fit.
 
     An old unit gives new inputs no weight, so that it computes what it did. A new unit starts fresh.
     """
-    if old.keys() != fresh.keys():
+    if _shapes(parent).keys() != _shapes(network).keys():
         return None
-    grown = {}
-    for key, array in old.items():
-        grown[key] = np.array(fresh[key])
-        if array.ndim != grown[key].ndim or np.greater(array.shape, grown[key].shape).any():
+    arrays, grown = parent.unpack(old), network.unpack(fresh)
+    for place in network.placements:
+        array, target = arrays[place.keys[0]], grown[place.keys[0]]
+        if array.ndim != target.ndim or np.greater(array.shape, target.shape).any():
             return None
         corner = tuple(map(slice, array.shape))
-        grown[key][corner[:1]] = 0
-        grown[key][corner] = array
-    return grown
+        target[tuple(slice(None) if n in place.input_axes else part for n, part in enumerate(corner))] = 0
+        target[corner] = array
+    return network.pack(grown)
 
 
 def _shapes(network: Network) -> dict[str, tuple[int, ...]]:
-    return {key: entry.shape for entry in network.entries for key in entry.keys}
+    return {key: place.shape for place in network.placements for key in place.keys}

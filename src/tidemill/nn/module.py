@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tidemill.graph import ShapeError, Shared
+from tidemill.graph.shapes import axes_of
 from tidemill.nn.calling import call_forward
 
 
 class Parameter(Shared):
-    """A module's float32 shared variable. Training leaves it alone if `requires_grad` is False."""
+    """A module's float32 shared variable. Training leaves it alone if `requires_grad` is False.
 
-    def __init__(self, data: ArrayLike, requires_grad: bool = True) -> None:
+    `decays` says whether weight decay applies: by default, to any but a vector or a `bias`. `input_axes` run
+    over a unit's inputs, which get no weight when they are new: by default, all axes but the first.
+    """
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        requires_grad: bool = True,
+        *,
+        decays: bool | None = None,
+        input_axes: Sequence[int] | None = None,
+    ) -> None:
         super().__init__(np.asarray(data, np.float32))
-        self.requires_grad = requires_grad
+        self.requires_grad, self.decays = requires_grad, decays
+        self.input_axes = axes_of(self.shape, range(1, self.ndim) if input_axes is None else input_axes)
 
     def __repr__(self) -> str:
         return f"Parameter({np.array2string(self.data, prefix='Parameter(', threshold=24, precision=4)})"

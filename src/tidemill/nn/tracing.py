@@ -13,37 +13,37 @@ from tidemill.graph.traversal import ordered, rewrite, substitute
 from tidemill.nn.module import Module, Parameter
 
 
-def trace(module: Module, input_shape: Sequence[int], *, logits: bool = False) -> Network:
+def trace(module: Module, input_shape: Sequence[int], *, logits: bool = False, codes: int = 0) -> Network:
     """The module's graph for rows of that shape, in float32, both as it trains and as it predicts.
 
+    With `codes`, that many of a row's values, the last, go to `forward` as a second argument of integers.
     With `logits`, a last softmax over the outputs is left off, since the loss and `predict_proba` add theirs.
     Raises ValueError if the module can't be trained, and lets through whatever its own code raises.
     """
     batch = g.input("x", (None, *input_shape))
-    outputs = [_output(module, batch, training, logits) for training in (True, False)]
+    inputs = (batch[:, :-codes], g.cast(batch[:, -codes:], np.int32)) if codes else (batch,)
+    outputs = [_output(module, inputs, training, logits) for training in (True, False)]
     keys: dict[Parameter, list[str]] = {}
     for key, parameter in module.named_parameters(remove_duplicate=False):
         keys.setdefault(parameter, []).append(key)
     _check_leaves(outputs, batch, keys)
     _check_shapes(outputs, batch)
 
-    traced = [
-        Traced(tuple(names), parameter, parameter.requires_grad and _is_weight(names[0], parameter))
-        for parameter, names in keys.items()
-    ]
+    traced = [Traced(tuple(names), p, _decays(names[0], p), p.input_axes) for p, names in keys.items()]
     frozen: dict[g.Symbol, g.Symbol] = {p: g.stop_gradient(p) for p in keys if not p.requires_grad}
-    return Network.of(batch, traced, *rewrite(substitute(outputs, frozen), _in_float32))
+    training, prediction = rewrite(substitute(outputs, frozen), _in_float32)
+    return Network.of(batch, traced, training, prediction, codes)
 
 
-def _is_weight(key: str, parameter: Parameter) -> bool:
-    """L2 leaves biases alone, and scales that vary along one axis."""
-    return parameter.ndim >= 2 and not key.endswith("bias")
+def _decays(key: str, parameter: Parameter) -> bool:
+    is_weight = parameter.ndim >= 2 and not key.endswith("bias")
+    return parameter.requires_grad and (is_weight if parameter.decays is None else parameter.decays)
 
 
-def _output(module: Module, batch: g.Symbol, training: bool, logits: bool) -> g.Symbol:
+def _output(module: Module, inputs: Sequence[g.Symbol], training: bool, logits: bool) -> g.Symbol:
     modes = [(inner, inner.training) for inner in module.modules()]
     try:
-        output = module.train(training)(batch)
+        output = module.train(training)(*inputs)
     finally:
         for inner, mode in modes:
             inner.training = mode

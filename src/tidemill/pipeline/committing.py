@@ -86,7 +86,7 @@ def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Eval
         "calibration": evaluation.metrics.get("calibration"),
         "residuals": evaluation.residuals,
     }
-    slots = {} if plan.strategy.replicas else dict(zip(plan.optimiser.slots, state.slots, strict=True))
+    slots = {} if plan.strategy.replicas else state.slots
     steps = plan.earlier_steps + state.step
     return Snapshot(
         plan.schema, config.data, plan.network, state.weights, slots, steps, planned.default_hidden, report

@@ -89,7 +89,7 @@ def plan_run(
         engine=engine,
         strategy=strategy,
     )
-    start = State(0, net.weights, tuple(np.zeros_like(net.weights) for _ in plan.outer_optimiser.slots))
+    start = State(0, net.weights, {name: np.zeros_like(net.weights) for name in plan.outer_optimiser.slots})
     if parent and not net.disturbed and not sampling.replicas and tuple(parent.slots) == plan.optimiser.slots:
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
         start = replace(start, slots=_carried_slots(parent, net.module, net.network))
@@ -155,20 +155,19 @@ def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.
 
 
 def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Floats:
-    grown = grow(parent.network.unpack(old), network.unpack(fresh))
+    grown = grow(parent.network, old, network, fresh)
     if grown is None:
         raise InputError(_CHANGED)
-    return network.pack(grown)
+    return grown
 
 
-def _carried_slots(parent: Snapshot, module: nn.Module, network: Network) -> tuple[Floats, ...]:
+def _carried_slots(parent: Snapshot, module: nn.Module, network: Network) -> dict[str, Floats]:
     """A parameter that has been frozen since loses its velocity, or it would coast on."""
     moving = network.pack(
         {key: np.full(each.lengths, each.requires_grad) for key, each in module.named_parameters()}
     )
-    return tuple(
-        _grown(parent, slot, network, np.zeros_like(moving)) * moving for slot in parent.slots.values()
-    )
+    zeros = np.zeros_like(moving)
+    return {name: _grown(parent, slot, network, zeros) * moving for name, slot in parent.slots.items()}
 
 
 def _schedule(

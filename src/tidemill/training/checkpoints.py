@@ -70,9 +70,7 @@ class Checkpoints:
         vectors = {
             f"{which}-{name}": vector
             for which, state in states.items()
-            for name, vector in zip(
-                ("weights", *plan.outer_optimiser.slots), (state.weights, *state.slots), strict=True
-            )
+            for name, vector in state.collections.items()
         }
         attributes = {
             "deliveries": self._deliveries,
@@ -93,11 +91,11 @@ class Checkpoints:
 
     def _read(self, group: Group) -> Checkpoint:
         network, saved = self._plan.network, group.attributes
-        states = {}
-        for which, step in saved["steps"].items():
-            names = ("weights", *self._plan.outer_optimiser.slots)
-            weights, *slots = (read_vector(group, network, f"{which}-{name}") for name in names)
-            states[which] = State(step, weights, tuple(slots))
+        names = self._plan.collections
+        states = {
+            which: State.of(step, {name: read_vector(group, network, f"{which}-{name}") for name in names})
+            for which, step in saved["steps"].items()
+        }
         losses, checks = (tuple(map(tuple, saved[name])) for name in ("losses", "checks"))
         return Checkpoint(states["now"], Plateau(**saved["plateau"]), states.get("best"), losses, checks)
 

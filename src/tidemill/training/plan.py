@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,6 +53,11 @@ class Plan:
         """What the coordinator applies to the sum of a round."""
         return self.strategy.outer_optimiser(self.optimiser)
 
+    @property
+    def collections(self) -> tuple[str, ...]:
+        """The names of the vectors in this run's state."""
+        return ("weights", *self.outer_optimiser.slots)
+
 
 @dataclass(frozen=True)
 class State:
@@ -59,7 +65,17 @@ class State:
 
     step: int
     weights: Floats
-    slots: tuple[Floats, ...]
+    slots: Mapping[str, Floats]
+
+    @property
+    def collections(self) -> dict[str, Floats]:
+        """Every flat vector by name. Each is laid out as the network's weights are."""
+        return {"weights": self.weights, **self.slots}
+
+    @classmethod
+    def of(cls, step: int, collections: Mapping[str, Floats]) -> State:
+        slots = dict(collections)
+        return cls(step, slots.pop("weights"), slots)
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ class Trainer:
         self.backend = backend = plan.engine.backend()
         self.feed = Feed(plan, shards, backend)
         size = plan.network.size
-        self.weights = backend.empty((size,), np.float32)
-        self._slots = tuple(backend.empty((size,), np.float32) for _ in plan.outer_optimiser.slots)
+        self._state = {name: backend.empty((size,), np.float32) for name in plan.collections}
+        self.weights, *self._slots = self._state.values()
         # The loss travels as one more element.
         self.rank = Rank(backend, size + 1, range(plan.sampling.shards), shards)
         self._noise = int(
@@ -72,14 +72,13 @@ class Trainer:
                 rank.broadcast(weights)
             if not state:
                 return None
-            slots = tuple(map(backend.download, self._slots))
-            return State(leg.stop, backend.download(weights), slots), backend.download(losses)
+            collections = {name: backend.download(array) for name, array in self._state.items()}
+            return State.of(leg.stop, collections), backend.download(losses)
 
     def _start(self, state: State | None) -> None:
         if state:
-            targets = self.weights, *self._slots
-            for target, values in zip(targets, (state.weights, *state.slots), strict=True):
-                self.backend.fill(target, values)
+            for name, values in state.collections.items():
+                self.backend.fill(self._state[name], values)
         self.rank.broadcast(self.weights)
 
     def _update(self, rows: int, rate: float, step: int) -> None:
