@@ -1,148 +1,88 @@
 """Symbolic expressions: build them, differentiate them with `grad`, compile them with `function`."""
 
-from tidemill.graph.derivatives import grad
-from tidemill.graph.functions import Function, function
-from tidemill.graph.leaves import Shared, constant, input, matrix, scalar, shared, tensor, vector
-from tidemill.graph.ops.activations import (
-    elu,
-    gelu,
-    leaky_relu,
-    log_softmax,
-    relu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    tanh,
-)
-from tidemill.graph.ops.arrangement import flatten, reshape, swapaxes, transpose
-from tidemill.graph.ops.broadcasting import broadcast_like, cast, ones_like, stop_gradient, zeros_like
-from tidemill.graph.ops.elementwise import (
-    abs,
-    add,
-    clip,
-    cos,
-    divide,
-    equal,
-    exp,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    log,
-    log1p,
-    logical_and,
-    logical_not,
-    logical_or,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    sign,
-    sin,
-    sqrt,
-    square,
-    subtract,
-    where,
-)
-from tidemill.graph.ops.images import avg_pool2d, conv2d, max_pool2d
-from tidemill.graph.ops.labels import categorical_crossentropy, one_hot, pick
-from tidemill.graph.ops.noise import dropout
-from tidemill.graph.ops.products import dot, matmul
-from tidemill.graph.ops.reductions import argmax, argmin, max, mean, min, std, sum, var
-from tidemill.graph.ops.slicing import chunk, concatenate, expand_dims, index, squeeze, stack
-from tidemill.graph.printing import pp
-from tidemill.graph.shapes import ShapeError
-from tidemill.graph.symbol import Symbol
+from tidemill.graph.derivatives import grad as grad
+from tidemill.graph.functions import Function as Function
+from tidemill.graph.functions import function as function
+from tidemill.graph.leaves import Shared as Shared
+from tidemill.graph.leaves import constant as constant
+from tidemill.graph.leaves import input as input
+from tidemill.graph.leaves import matrix as matrix
+from tidemill.graph.leaves import scalar as scalar
+from tidemill.graph.leaves import shared as shared
+from tidemill.graph.leaves import tensor as tensor
+from tidemill.graph.leaves import vector as vector
+from tidemill.graph.ops.activations import elu as elu
+from tidemill.graph.ops.activations import gelu as gelu
+from tidemill.graph.ops.activations import leaky_relu as leaky_relu
+from tidemill.graph.ops.activations import log_softmax as log_softmax
+from tidemill.graph.ops.activations import relu as relu
+from tidemill.graph.ops.activations import sigmoid as sigmoid
+from tidemill.graph.ops.activations import silu as silu
+from tidemill.graph.ops.activations import softmax as softmax
+from tidemill.graph.ops.activations import softplus as softplus
+from tidemill.graph.ops.activations import tanh as tanh
+from tidemill.graph.ops.arrangement import flatten as flatten
+from tidemill.graph.ops.arrangement import reshape as reshape
+from tidemill.graph.ops.arrangement import swapaxes as swapaxes
+from tidemill.graph.ops.arrangement import transpose as transpose
+from tidemill.graph.ops.broadcasting import broadcast_like as broadcast_like
+from tidemill.graph.ops.broadcasting import cast as cast
+from tidemill.graph.ops.broadcasting import ones_like as ones_like
+from tidemill.graph.ops.broadcasting import stop_gradient as stop_gradient
+from tidemill.graph.ops.broadcasting import zeros_like as zeros_like
+from tidemill.graph.ops.elementwise import abs as abs
+from tidemill.graph.ops.elementwise import add as add
+from tidemill.graph.ops.elementwise import clip as clip
+from tidemill.graph.ops.elementwise import cos as cos
+from tidemill.graph.ops.elementwise import divide as divide
+from tidemill.graph.ops.elementwise import equal as equal
+from tidemill.graph.ops.elementwise import exp as exp
+from tidemill.graph.ops.elementwise import greater as greater
+from tidemill.graph.ops.elementwise import greater_equal as greater_equal
+from tidemill.graph.ops.elementwise import less as less
+from tidemill.graph.ops.elementwise import less_equal as less_equal
+from tidemill.graph.ops.elementwise import log as log
+from tidemill.graph.ops.elementwise import log1p as log1p
+from tidemill.graph.ops.elementwise import logical_and as logical_and
+from tidemill.graph.ops.elementwise import logical_not as logical_not
+from tidemill.graph.ops.elementwise import logical_or as logical_or
+from tidemill.graph.ops.elementwise import maximum as maximum
+from tidemill.graph.ops.elementwise import minimum as minimum
+from tidemill.graph.ops.elementwise import multiply as multiply
+from tidemill.graph.ops.elementwise import negative as negative
+from tidemill.graph.ops.elementwise import not_equal as not_equal
+from tidemill.graph.ops.elementwise import power as power
+from tidemill.graph.ops.elementwise import sign as sign
+from tidemill.graph.ops.elementwise import sin as sin
+from tidemill.graph.ops.elementwise import sqrt as sqrt
+from tidemill.graph.ops.elementwise import square as square
+from tidemill.graph.ops.elementwise import subtract as subtract
+from tidemill.graph.ops.elementwise import where as where
+from tidemill.graph.ops.images import avg_pool2d as avg_pool2d
+from tidemill.graph.ops.images import conv2d as conv2d
+from tidemill.graph.ops.images import max_pool2d as max_pool2d
+from tidemill.graph.ops.labels import categorical_crossentropy as categorical_crossentropy
+from tidemill.graph.ops.labels import one_hot as one_hot
+from tidemill.graph.ops.labels import pick as pick
+from tidemill.graph.ops.noise import dropout as dropout
+from tidemill.graph.ops.products import dot as dot
+from tidemill.graph.ops.products import matmul as matmul
+from tidemill.graph.ops.reductions import argmax as argmax
+from tidemill.graph.ops.reductions import argmin as argmin
+from tidemill.graph.ops.reductions import max as max
+from tidemill.graph.ops.reductions import mean as mean
+from tidemill.graph.ops.reductions import min as min
+from tidemill.graph.ops.reductions import std as std
+from tidemill.graph.ops.reductions import sum as sum
+from tidemill.graph.ops.reductions import var as var
+from tidemill.graph.ops.slicing import chunk as chunk
+from tidemill.graph.ops.slicing import concatenate as concatenate
+from tidemill.graph.ops.slicing import expand_dims as expand_dims
+from tidemill.graph.ops.slicing import index as index
+from tidemill.graph.ops.slicing import squeeze as squeeze
+from tidemill.graph.ops.slicing import stack as stack
+from tidemill.graph.printing import pp as pp
+from tidemill.graph.shapes import ShapeError as ShapeError
+from tidemill.graph.symbol import Symbol as Symbol
 
 cat = concatenate
-
-__all__ = [
-    "Function",
-    "ShapeError",
-    "Shared",
-    "Symbol",
-    "abs",
-    "add",
-    "argmax",
-    "argmin",
-    "avg_pool2d",
-    "broadcast_like",
-    "cast",
-    "cat",
-    "categorical_crossentropy",
-    "chunk",
-    "clip",
-    "concatenate",
-    "constant",
-    "conv2d",
-    "cos",
-    "divide",
-    "dot",
-    "dropout",
-    "elu",
-    "equal",
-    "exp",
-    "expand_dims",
-    "flatten",
-    "function",
-    "gelu",
-    "grad",
-    "greater",
-    "greater_equal",
-    "index",
-    "input",
-    "leaky_relu",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "matmul",
-    "matrix",
-    "max",
-    "max_pool2d",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "multiply",
-    "negative",
-    "not_equal",
-    "one_hot",
-    "ones_like",
-    "pick",
-    "power",
-    "pp",
-    "relu",
-    "reshape",
-    "scalar",
-    "shared",
-    "sigmoid",
-    "sign",
-    "silu",
-    "sin",
-    "softmax",
-    "softplus",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "stop_gradient",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "tanh",
-    "tensor",
-    "transpose",
-    "var",
-    "vector",
-    "where",
-    "zeros_like",
-]

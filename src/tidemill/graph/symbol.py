@@ -21,7 +21,7 @@ def _namesake(function: Any) -> Any:
     """The function of this package that does what one of NumPy's does."""
     renamed = {"absolute": "abs", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}
     name = renamed.get(function.__name__, function.__name__)
-    if name not in g.__all__:
+    if not callable(getattr(g, name, None)):
         raise TypeError(f"np.{function.__name__} needs an array, and {_NO_ARRAY}")
     return getattr(g, name)
 

@@ -1,57 +1,34 @@
 """Layers, initialisers and losses, with PyTorch's names and axis order."""
 
-from tidemill.graph.randomness import generator, manual_seed, seeded
-from tidemill.nn import functional, init
-from tidemill.nn.activations import (
-    ELU,
-    GELU,
-    LeakyReLU,
-    LogSoftmax,
-    ReLU,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softplus,
-    Tanh,
-)
-from tidemill.nn.containers import ModuleList, Sequential
-from tidemill.nn.files import load, save
-from tidemill.nn.layers import AvgPool2d, Conv2d, Dropout, Flatten, Identity, LayerNorm, Linear, MaxPool2d
-from tidemill.nn.losses import cross_entropy, mse_loss
-from tidemill.nn.module import Module, Parameter
-from tidemill.nn.tracing import trace
-
-__all__ = [
-    "ELU",
-    "GELU",
-    "AvgPool2d",
-    "Conv2d",
-    "Dropout",
-    "Flatten",
-    "Identity",
-    "LayerNorm",
-    "LeakyReLU",
-    "Linear",
-    "LogSoftmax",
-    "MaxPool2d",
-    "Module",
-    "ModuleList",
-    "Parameter",
-    "ReLU",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softplus",
-    "Tanh",
-    "cross_entropy",
-    "functional",
-    "generator",
-    "init",
-    "load",
-    "manual_seed",
-    "mse_loss",
-    "save",
-    "seeded",
-    "trace",
-]
+from tidemill.graph.randomness import generator as generator
+from tidemill.graph.randomness import manual_seed as manual_seed
+from tidemill.graph.randomness import seeded as seeded
+from tidemill.nn import functional as functional
+from tidemill.nn import init as init
+from tidemill.nn.activations import ELU as ELU
+from tidemill.nn.activations import GELU as GELU
+from tidemill.nn.activations import LeakyReLU as LeakyReLU
+from tidemill.nn.activations import LogSoftmax as LogSoftmax
+from tidemill.nn.activations import ReLU as ReLU
+from tidemill.nn.activations import Sigmoid as Sigmoid
+from tidemill.nn.activations import SiLU as SiLU
+from tidemill.nn.activations import Softmax as Softmax
+from tidemill.nn.activations import Softplus as Softplus
+from tidemill.nn.activations import Tanh as Tanh
+from tidemill.nn.containers import ModuleList as ModuleList
+from tidemill.nn.containers import Sequential as Sequential
+from tidemill.nn.files import load as load
+from tidemill.nn.files import save as save
+from tidemill.nn.layers import AvgPool2d as AvgPool2d
+from tidemill.nn.layers import Conv2d as Conv2d
+from tidemill.nn.layers import Dropout as Dropout
+from tidemill.nn.layers import Flatten as Flatten
+from tidemill.nn.layers import Identity as Identity
+from tidemill.nn.layers import LayerNorm as LayerNorm
+from tidemill.nn.layers import Linear as Linear
+from tidemill.nn.layers import MaxPool2d as MaxPool2d
+from tidemill.nn.losses import cross_entropy as cross_entropy
+from tidemill.nn.losses import mse_loss as mse_loss
+from tidemill.nn.module import Module as Module
+from tidemill.nn.module import Parameter as Parameter
+from tidemill.nn.tracing import trace as trace
