@@ -16,8 +16,8 @@ from distributed import Client
 
 from benchmarks.workloads import MOMENTUM, Workload
 from tidemill.cluster.access import Access
-from tidemill.cluster.connection import connect
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.connection import connect
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.config.loading import load_config
 from tidemill.engine import Engine

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.figures import print_table
 from benchmarks.project import Legs, cluster_of, project_for
 from benchmarks.workloads import WORKLOADS, Workload
-from tidemill.cluster import shared_memory
+from tidemill.cluster.transport import shared_memory
 from tidemill.engine import Engine
 from tidemill.training import loop
 from tidemill.training.feed import Feed

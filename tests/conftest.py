@@ -28,7 +28,7 @@ def private_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_cluster():
-    from tidemill.cluster.embedded import EmbeddedCluster
+    from tidemill.cluster.dask.embedded import EmbeddedCluster
 
     with EmbeddedCluster(ClusterConfig(workers=2, device="cpu")) as cluster:
         yield cluster

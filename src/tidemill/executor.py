@@ -23,8 +23,9 @@ class Mapper(Protocol):
 
 
 class Executor(Protocol):
-    recoveries: int
-    """How often work was done again after a fault."""
+    @property
+    def recoveries(self) -> int:
+        """How often work was done again after a fault."""
 
     @property
     def map(self) -> Mapper: ...

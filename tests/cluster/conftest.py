@@ -5,8 +5,8 @@ import pytest
 from tests.cluster.faults import JOB, ROWS, disarm, resize
 from tests.cluster.fleet import Fleet
 from tests.project import Project, blobs
-from tidemill.cluster.connection import connect
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.connection import connect
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from distributed import get_worker
 
-from tidemill.cluster import errands
+from tidemill.cluster.dask import tasks
 from tidemill.training.feed import Feed
 
 # 16 epochs of 28 steps. A run has at least four legs, so step 200 is in neither the first nor the last.
@@ -26,7 +26,7 @@ MIDDLE = 200
 # More than two rounds of local steps, by which replicas may be apart.
 _WITNESSED = 20
 
-_batches, _attempt = Feed.batches, errands._attempt
+_batches, _attempt = Feed.batches, tasks._attempt
 
 
 def wait_until(condition, seconds=120):
@@ -74,7 +74,7 @@ class Trap:
                     self._fire(task=name)
             return _attempt(*call)
 
-        errands._attempt = attempt
+        tasks._attempt = attempt
 
     @property
     def fired(self):
@@ -97,4 +97,4 @@ class Trap:
 
 
 def disarm():
-    Feed.batches, errands._attempt = _batches, _attempt
+    Feed.batches, tasks._attempt = _batches, _attempt

@@ -16,7 +16,7 @@ import dask
 from tests.cluster.faults import JOB, MIDDLE, ROWS, Trap
 from tests.cluster.fleet import BUCKET, Fleet, address_of
 from tests.project import Listener, Project, blobs, csv
-from tidemill.cluster import legs
+from tidemill.cluster.dask import worker
 from tidemill.store import open_store
 
 
@@ -37,8 +37,8 @@ def host(number, routed=False):
 
 
 def link_kinds():
-    (seat,) = legs._seats.values()
-    links = filter(None, [seat.trainer.rank._parent, *seat.trainer.rank._children])
+    (member,) = worker._members.values()
+    links = filter(None, [member.trainer.rank._parent, *member.trainer.rank._children])
     return [type(getattr(link, "connection", link)).__name__ for link in links]
 
 

@@ -11,7 +11,7 @@ import tidemill
 from tests.cluster.faults import JOB, ROWS
 from tests.cluster.fleet import BUCKET, CREDENTIALS, Fleet
 from tests.project import Project, blobs, csv
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import DamageError, PassingError
 from tidemill.pipeline.lifecycle import rollback

@@ -5,7 +5,7 @@ import pytest
 
 import tidemill
 from tests.project import blobs, csv
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 
 FACTORY = """

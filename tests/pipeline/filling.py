@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import tidemill
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError
 from tidemill.pipeline import runs

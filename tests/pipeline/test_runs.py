@@ -5,7 +5,7 @@ import pytest
 
 import tidemill
 from tests.project import QUICK, Project, blobs, csv, outside
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.config.loading import load_config
 from tidemill.errors import InputError, TidemillError

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
 from tidemill.errors import InputError

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from datetime import datetime
 from pathlib import Path
 
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
 from tidemill.errors import InputError, PassingError

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 
 from tidemill.cluster.access import Access
-from tidemill.cluster.connection import connect
-from tidemill.cluster.roster import Roster
+from tidemill.cluster.dask.connection import connect
+from tidemill.cluster.dask.membership import Membership
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError
 from tidemill_flows.services.addresses import Cluster
@@ -32,8 +32,8 @@ def find(settings: ClusterConfig) -> Cluster:
 def wait_for_workers(access: Access, count: int) -> None:
     deadline = time.monotonic() + _RESIZE_SECONDS
     with connect(ClusterConfig(), access) as client:
-        roster = Roster(client)
-        while (alive := len(roster.alive())) != count:
+        membership = Membership(client)
+        while (alive := len(membership.alive())) != count:
             if time.monotonic() > deadline:
                 raise PassingError(
                     f"There are still {alive} workers, not {count}. See what `tidemill up` prints."

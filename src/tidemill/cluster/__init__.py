@@ -1,1 +1,1 @@
-"""Running on Dask: the connection, the pool of workers, legs and their channel, and recovery."""
+"""The two executors, Dask and threads, and the transport on which workers exchange gradients."""

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tidemill.cluster.access import InProcess, Workers
-from tidemill.cluster.forks import start_fork_server
+from tidemill.cluster.dask.forks import start_fork_server
 from tidemill.cluster.local import MOST_WORKERS
 from tidemill.cluster.threads import ThreadExecutor
 from tidemill.config.settings import Config
@@ -24,7 +24,7 @@ from tidemill.store import open_store
 from tidemill.store.markers import marked
 
 if TYPE_CHECKING:
-    from tidemill.cluster.pool import Pool
+    from tidemill.cluster.dask.executor import DaskExecutor
 
 
 _CACHE_MB = {"cpu": 256, "cuda": 2048}
@@ -44,19 +44,19 @@ class RunContext(ExitStack):
         return self._dask
 
     @cached_property
-    def _dask(self) -> Pool:
+    def _dask(self) -> DaskExecutor:
         self._progress.advance("start workers", 0, None)
         self._prepare()
-        from tidemill.cluster.connection import connect
-        from tidemill.cluster.pool import Pool
+        from tidemill.cluster.dask.connection import connect
+        from tidemill.cluster.dask.executor import DaskExecutor
 
         store = open_store(self._config.store)
         marker = self.enter_context(marked(store))
         client = self.enter_context(connect(self._config.cluster, self._workers))
-        pool = Pool(client, self._config.cluster, store, marker, self._progress)
-        workers = len(pool.workers())
+        executor = DaskExecutor(client, self._config.cluster, store, marker, self._progress)
+        workers = len(executor.workers())
         self._progress.advance("start workers", workers, workers)
-        return pool
+        return executor
 
     @cached_property
     def engine(self) -> Engine:

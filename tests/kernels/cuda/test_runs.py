@@ -8,7 +8,7 @@ import pytest
 from tests.kernels.cuda import double
 from tests.project import ROOT, Project, blobs
 from tidemill import load
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 
 STAND_IN = "import sys\nfrom tests.kernels.cuda.double import {0}\nsys.modules[__name__] = {0}\n"

@@ -1,7 +1,7 @@
-"""The channel: a socket from each follower to the coordinator, which carries raw float arrays.
+"""Links over TCP, from each rank to its parent, which carry raw float arrays.
 
-A step can't afford a Dask task, or even a Dask message. The channel admits only holders of the team's random
-token, uses the workers' certificates where Dask has TLS, and never parses what a stranger sends.
+A parent admits only holders of the process group's random token, uses the workers' certificates where Dask has
+TLS, and never parses what a stranger sends.
 """
 
 from __future__ import annotations
@@ -14,28 +14,28 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from typing import Any
 
 from tidemill.training.rank import LinkError
 
 TOKEN_BYTES = 32
-# The token, the follower's rank, and its offer of shared memory.
-_HELLO = struct.Struct(f"<{TOKEN_BYTES}sI24s")
+# The token and the child's rank.
+_HELLO = struct.Struct(f"<{TOKEN_BYTES}sI")
+_WELCOME = b"!"
 _POLL_SECONDS = 0.25
 _CALL_SECONDS = 3
-# Longer than it takes to notice a frozen worker, so that a lost coordinator isn't taken for a firewall.
+# Longer than it takes to notice a frozen worker, so that a lost parent isn't taken for a firewall.
 _CALLING_SECONDS = 17
 _SILENCE_SECONDS = 20
 _MOST_STRANGERS = 128
 
 Address = tuple[str, int]
 Watch = Callable[[], None]
-"""Called while waiting. It raises if the leg has been given up, since Dask can't stop a running task."""
+"""Called while waiting. It raises if the leg has been cancelled, since Dask can't stop a running task."""
 
 
 class UnreachableError(LinkError):
-    """A follower could not connect at all."""
+    """A rank could not connect to its parent."""
 
 
 class SocketLink:
@@ -75,20 +75,20 @@ class SocketLink:
 
 
 def connect(
-    address: Address, token: bytes, rank: int, offer: bytes, tls: ssl.SSLContext | None, watch: Watch
-) -> tuple[SocketLink, bytes]:
-    """The link and the coordinator's one-byte answer. A follower that strangers have crowded out calls again."""
+    address: Address, token: bytes, rank: int, tls: ssl.SSLContext | None, watch: Watch
+) -> SocketLink:
+    """The link to a parent. A child that strangers have crowded out calls again."""
     deadline = None
     while True:
         with ExitStack() as unless_admitted:
             try:
                 connection = unless_admitted.enter_context(socket.create_connection(address, _CALL_SECONDS))
                 if tls:
-                    # The first send shakes hands, and so waits under the watch until the coordinator's task starts.
+                    # The first send shakes hands, and so waits under the watch until the parent's task starts.
                     connection = tls.wrap_socket(connection, do_handshake_on_connect=False)
-                link, answer = SocketLink(unless_admitted.enter_context(connection), watch), bytearray(1)
-                link.send(_HELLO.pack(token, rank, offer))
-                link.receive(answer)
+                link = SocketLink(unless_admitted.enter_context(connection), watch)
+                link.send(_HELLO.pack(token, rank))
+                link.receive(bytearray(len(_WELCOME)))
             except (OSError, LinkError) as error:
                 watch()
                 deadline = deadline or time.monotonic() + _CALLING_SECONDS
@@ -96,45 +96,36 @@ def connect(
                     raise UnreachableError(f"{address[0]} port {address[1]}: {error}") from error
             else:
                 unless_admitted.pop_all()
-                return link, bytes(answer)
+                return link
         time.sleep(_POLL_SECONDS)
 
 
-@dataclass
 class Listener:
-    """The coordinator's port. It is open only until the followers have joined."""
+    """A parent's port. It is open only until the children have joined."""
 
-    host: str
-    tls: ssl.SSLContext | None
-    _port: socket.socket = field(init=False)
-
-    def __post_init__(self) -> None:
-        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-        self._port = socket.create_server((self.host, 0), family=family, backlog=socket.SOMAXCONN)
+    def __init__(self, host: str, tls: ssl.SSLContext | None) -> None:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._port = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
+        self.tls, self.port = tls, int(self._port.getsockname()[1])
         self._port.setblocking(False)
-
-    @property
-    def port(self) -> int:
-        return int(self._port.getsockname()[1])
 
     def close(self) -> None:
         self._port.close()
 
-    def admit(self, token: bytes, followers: int, watch: Watch) -> list[tuple[SocketLink, bytes]]:
-        """Each follower's link and offer, by rank. Nothing here blocks, so a silent caller delays nobody."""
-        joined: dict[int, tuple[SocketLink, bytes]] = {}
+    def admit(self, token: bytes, children: int, watch: Watch) -> list[SocketLink]:
+        """The children's links, by rank. Nothing here blocks, so a silent caller delays nobody."""
+        joined: dict[int, SocketLink] = {}
         callers: dict[Any, bytes] = {}
-        with selectors.DefaultSelector() as ready, self._port:
+        with selectors.DefaultSelector() as ready, self._port, ExitStack() as unless_complete:
             ready.register(self._port, selectors.EVENT_READ)
 
-            def dismiss(caller: socket.socket, keep: bool = False) -> None:
+            def remove(caller: socket.socket) -> socket.socket:
                 ready.unregister(caller)
                 del callers[caller]
-                if not keep:
-                    caller.close()
+                return caller
 
             try:
-                while len(joined) < followers:
+                while len(joined) < children:
                     watch()
                     for key, _ in ready.select(_POLL_SECONDS):
                         caller: Any = key.fileobj
@@ -144,25 +135,20 @@ class Listener:
                         if caller not in callers:
                             continue
                         hello = _hear(caller, callers[caller])
-                        if hello is None:
-                            dismiss(caller)
-                        elif len(hello) < _HELLO.size:
+                        if hello is not None and len(hello) < _HELLO.size:
                             callers[caller] = hello
+                        elif hello and hmac.compare_digest(hello[:TOKEN_BYTES], token):
+                            link = SocketLink(unless_complete.enter_context(remove(caller)), watch)
+                            joined[_HELLO.unpack(hello)[1]] = link
+                            link.send(_WELCOME)
                         else:
-                            shown, rank, offer = _HELLO.unpack(hello)
-                            welcome = hmac.compare_digest(shown, token)
-                            dismiss(caller, keep=welcome)
-                            if welcome:
-                                joined[rank] = SocketLink(caller, watch), offer
-                    if len(callers) > followers + _MOST_STRANGERS:
-                        dismiss(next(iter(callers)))
-            except BaseException:
-                for link, _ in joined.values():
-                    link.close()
-                raise
+                            remove(caller).close()
+                    if len(callers) > children + _MOST_STRANGERS:
+                        remove(next(iter(callers))).close()
             finally:
-                for caller in list(callers):
-                    dismiss(caller)
+                for caller in callers:
+                    caller.close()
+            unless_complete.pop_all()
         return [joined[rank] for rank in sorted(joined)]
 
     def _accept(self) -> socket.socket | None:

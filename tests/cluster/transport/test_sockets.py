@@ -11,15 +11,16 @@ import pytest
 from distributed import Security
 
 from tests.cluster.faults import JOB
-from tidemill.cluster import channel, legs
-from tidemill.cluster.channel import TOKEN_BYTES, Listener, UnreachableError, connect
+from tidemill.cluster.dask import worker
+from tidemill.cluster.transport import sockets
+from tidemill.cluster.transport.sockets import TOKEN_BYTES, Listener, UnreachableError, connect
 from tidemill.training.rank import LinkError
 
 TOKEN = bytes(range(TOKEN_BYTES, 0, -1))
-NOISES = [b"", b"x", b"GET / HTTP/1.1\r\n\r\n", bytes(TOKEN_BYTES + 28), bytes(range(250)) * 20, TOKEN[:-1]]
+NOISES = [b"", b"x", b"GET / HTTP/1.1\r\n\r\n", bytes(TOKEN_BYTES + 4), bytes(range(250)) * 20, TOKEN[:-1]]
 
 
-def patient():
+def never_cancelled():
     pass
 
 
@@ -52,19 +53,18 @@ def keys():
 
 
 @pytest.mark.parametrize("tls", [False, True])
-def test_followers_get_through_a_crowd_of_strangers_who_learn_nothing(keys, tls):
+def test_children_get_through_a_crowd_of_strangers_who_learn_nothing(keys, tls):
     serving, calling = contexts(keys if tls else None)
     with closing(Listener("127.0.0.1", serving)) as listener, ThreadPoolExecutor() as threads:
         address = "127.0.0.1", listener.port
         strangers = crowd(address, 300)
-        calls = [threads.submit(connect, address, TOKEN, rank, b"", calling, patient) for rank in (2, 1)]
+        calls = [threads.submit(connect, address, TOKEN, rank, calling, never_cancelled) for rank in (2, 1)]
         with ExitStack() as links:
-            for rank, (link, _) in enumerate(listener.admit(TOKEN, 2, patient), 1):
+            for rank, link in enumerate(listener.admit(TOKEN, 2, never_cancelled), 1):
                 links.callback(link.close)
-                link.send(b"s")
                 link.send(np.full(1000, rank, np.float32))
             for rank, call in zip((2, 1), calls, strict=True):
-                link, _ = call.result()
+                link = call.result()
                 links.callback(link.close)
                 link.receive(received := np.empty(1000, np.float32))
                 assert (received == rank).all()
@@ -77,7 +77,7 @@ def test_followers_get_through_a_crowd_of_strangers_who_learn_nothing(keys, tls)
 
 @pytest.mark.parametrize("lacking", ["token", "certificate", "tls"])
 def test_it_takes_both_the_token_and_the_clusters_certificate_to_join(keys, lacking, monkeypatch):
-    monkeypatch.setattr(channel, "_CALLING_SECONDS", 0)
+    monkeypatch.setattr(sockets, "_CALLING_SECONDS", 0)
     serving, calling = contexts(keys)
     foreign = Security.temporary()
     foreign.tls_ca_file = keys.tls_ca_file
@@ -87,7 +87,7 @@ def test_it_takes_both_the_token_and_the_clusters_certificate_to_join(keys, lack
         "tls": (TOKEN, None),
     }[lacking]
     with closing(Listener("127.0.0.1", serving)) as listener, ThreadPoolExecutor() as threads:
-        call = threads.submit(connect, ("127.0.0.1", listener.port), token, 1, b"", calling, patient)
+        call = threads.submit(connect, ("127.0.0.1", listener.port), token, 1, calling, never_cancelled)
 
         def until_the_caller_gives_up():
             if call.done():
@@ -101,17 +101,17 @@ def test_it_takes_both_the_token_and_the_clusters_certificate_to_join(keys, lack
 class Besieged(Listener):
     strangers = ()
 
-    def __post_init__(self):
-        super().__post_init__()
-        Besieged.strangers = crowd((self.host, self.port), 200)
+    def __init__(self, host, tls):
+        super().__init__(host, tls)
+        Besieged.strangers = crowd((host, self.port), 200)
 
 
 def besiege():
-    legs.Listener = Besieged
+    worker.Listener = Besieged
 
 
 def lift_siege():
-    legs.Listener = Listener
+    worker.Listener = Listener
     return len([hears(caller) for caller in Besieged.strangers])
 
 

@@ -10,7 +10,7 @@ import dask
 from distributed import Client, Security
 
 from tidemill.cluster.access import Access, Workers
-from tidemill.cluster.embedded import NO_MESSAGE_LOG, EmbeddedCluster
+from tidemill.cluster.dask.embedded import NO_MESSAGE_LOG, EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import InputError, PassingError
 

@@ -16,14 +16,14 @@ from distributed import Client, Security
 
 from tests.cluster.faults import JOB, wait_until
 from tests.project import ROOT, Listener
-from tidemill.cluster.connection import connect
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.connection import connect
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError
 
 OWNER = """
 import json, sys, psutil
-from tidemill.cluster.embedded import EmbeddedCluster
+from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 cluster = EmbeddedCluster(ClusterConfig(workers=2, device="cpu"))
 print(json.dumps([child.pid for child in psutil.Process().children(recursive=True)]), flush=True)
@@ -149,11 +149,3 @@ def test_no_connection_keeps_the_messages_that_it_has_sent(shared_cluster):
         streams = [client.scheduler_comm, *shared_cluster.scheduler.stream_comms.values()]
         assert not any(stream.recent_message_log for stream in streams)
         assert all(client.run(lambda dask_worker: len(dask_worker.state.stimulus_log)).values())
-
-
-def test_the_scheduler_keeps_no_note_of_a_submission(shared_cluster):
-    with connect(ClusterConfig(), shared_cluster.access) as client:
-        assert client.submit(len, b"leg").result() == 3
-    spans = shared_cluster.scheduler.extensions["spans"].spans.values()
-    assert spans
-    assert not any(span.metadata["collections"] for span in spans)

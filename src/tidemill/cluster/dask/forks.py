@@ -28,7 +28,7 @@ def start_fork_server() -> None:
     environment = {**ENVIRONMENT, "PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
     before = {name: os.environ.get(name) for name in environment}
     os.environ.update(environment)
-    forkserver.set_forkserver_preload(["tidemill.cluster.preload"])
+    forkserver.set_forkserver_preload(["tidemill.cluster.dask.preload"])
     resource_tracker.ensure_running()
     # Ctrl-C goes to every process of the terminal. The workers inherit this mask, and leave it to the driver.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -1,4 +1,4 @@
-"""What each worker is asked before it gets work: is it the same Tidemill, and does it reach the store?"""
+"""The check of each worker before it gets work: is it the same Tidemill, and does it reach the store?"""
 
 from __future__ import annotations
 
@@ -10,24 +10,23 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from distributed import get_worker
-
 import tidemill
 import tidemill_kernels
+from tidemill.cluster.dask.internals import CurrentTask
 from tidemill.errors import TidemillError
 from tidemill.readers.sources.files import stat
 from tidemill.store import open_store
 
 
 @dataclass(frozen=True)
-class Fitness:
+class Capabilities:
     gpus: int
     threads: int
-    blind: str | None
+    file_error: str | None
     """Why the worker can't read the sample files, if it can't. It can still train from the store."""
 
 
-class UnfitError(TidemillError):
+class PreflightError(TidemillError):
     """The message goes on from "Worker X"."""
 
 
@@ -42,32 +41,32 @@ def build() -> str:
     return f"{version('tidemill')} ({digest.hexdigest()[:8]})"
 
 
-def examine(wanted: str, store: str, marker: str, files: Sequence[str], count_gpus: bool) -> Fitness:
+def preflight(wanted: str, store: str, marker: str, files: Sequence[str], count_gpus: bool) -> Capabilities:
     """`marker` is an object that the driver has just written. The arguments are plain, for any build to read."""
     if build() != wanted:
-        raise UnfitError(f"has Tidemill {build()}, and this machine {wanted}. Install the same on both.")
+        raise PreflightError(f"has Tidemill {build()}, and this machine {wanted}. Install the same on both.")
     try:
         open_store(store).get(marker)
     except FileNotFoundError:
-        raise UnfitError(
+        raise PreflightError(
             f"doesn't see the store {store}. Mount it at that path on every worker, or use a bucket."
         ) from None
     except TidemillError as error:
-        raise UnfitError(f"can't reach the store. {error}") from None
-    blind = None
+        raise PreflightError(f"can't reach the store. {error}") from None
+    file_error = None
     try:
         for location in files:
             stat(location)
     except TidemillError as error:
-        blind = str(error)
-    return Fitness(tidemill_kernels.gpu_count() if count_gpus else 0, get_worker().state.nthreads, blind)
+        file_error = str(error)
+    return Capabilities(tidemill_kernels.gpu_count() if count_gpus else 0, CurrentTask().threads, file_error)
 
 
 def fault(outcome: Any, needs_gpu: bool) -> str | None:
-    """What an examination's outcome has against its worker."""
-    if isinstance(outcome, UnfitError):
+    """Why a worker whose preflight had this outcome can't be used, if it can't."""
+    if isinstance(outcome, PreflightError):
         return str(outcome)
-    if not isinstance(outcome, Fitness):
+    if not isinstance(outcome, Capabilities):
         return f"can't run Tidemill ({outcome!r}). Install Tidemill {build()} there."
     if needs_gpu and not outcome.gpus:
         return "has no GPU that CuPy can use. Install the cuda12 or cuda13 extra, or set cluster.device."

@@ -48,9 +48,9 @@ def test_a_killed_worker_costs_one_leg(job, client, undisturbed, tmp_path, role)
 
 def test_replicas_survive_the_death_of_their_coordinator(job, client, tmp_path):
     settings, trap = JOB | {"training.local_steps": 8}, Trap(tmp_path / "trap")
-    twin = job.sibling("twin")
-    twin.deliver("a.csv", (job.incoming / "a.csv").read_text())
-    expected = twin.train(settings | {"training.epochs": 96})
+    reference = job.sibling("reference")
+    reference.deliver("a.csv", (job.incoming / "a.csv").read_text())
+    expected = reference.train(settings | {"training.epochs": 96})
     client.run(trap.at_step, expected.steps // 2 + 3, 0)
     outcome = job.train(settings | {"training.epochs": 96})
     assert trap.computing == 3
@@ -152,7 +152,7 @@ def test_a_leg_that_always_kills_its_worker_ends_the_run_with_the_reason(job, cl
     assert not job.ledger().versions
 
 
-@pytest.mark.parametrize("task", ["ingest", "evaluate", "seat", "compile"])
+@pytest.mark.parametrize("task", ["ingest", "evaluate", "setup", "compile"])
 def test_a_worker_killed_outside_the_legs_changes_nothing(job, client, undisturbed, tmp_path, task):
     trap = Trap(tmp_path / "trap")
     client.run(trap.in_task, task)

@@ -1,6 +1,6 @@
 """A link through shared memory, for two workers on one host, where a socket would cost more than a small step.
 
-The follower offers an anonymous file, which vanishes with the processes that hold it. The coordinator can
+The child offers an anonymous file, which vanishes with the processes that hold it. The parent can
 open it only from the same host and as the same user; otherwise both stay on their socket. Each side copies
 an array in and then raises a counter that the other watches. That needs stores to be seen in order, which
 x86 guarantees and Python can't ask of other processors. The socket stays open to tell of a death.
@@ -16,68 +16,61 @@ import select
 import struct
 import sys
 import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 
-from tidemill.cluster.channel import SocketLink
-from tidemill.training.rank import LinkError
+from tidemill.cluster.transport.sockets import SocketLink
+from tidemill.training.rank import Link, LinkError
 from tidemill.versions.snapshot import Floats
 
-_OFFER = struct.Struct("<II16s")
+_OFFER = struct.Struct("<Ii16s")
 _AVAILABLE = sys.platform == "linux" and platform.machine() == "x86_64"
 # The two counters lie on cache lines of their own.
-_HEADER_BYTES, _TO_COORDINATOR, _TO_FOLLOWER = 256, 0, 16
+_HEADER_BYTES, _TO_PARENT, _TO_CHILD = 256, 0, 16
 _SPINS = range(500)
 _YIELD_SECONDS = 0.002
 _LONGEST_NAP = 0.005
 
 
-class Region:
-    """Room for the weights and for `sums` sums. One round's are read before the next round's are written."""
-
-    def __init__(self, descriptor: int, size: int, sums: int) -> None:
-        length = _HEADER_BYTES + 4 * (size + sums * (size + 1))
-        os.ftruncate(descriptor, length)
-        memory = mmap.mmap(descriptor, length)
-        self.counters = memoryview(memory)[:_HEADER_BYTES].cast("q")
-        floats = np.frombuffer(memory, np.float32, offset=_HEADER_BYTES)
-        self.weights, self.sums = [floats[:size]], list(floats[size:].reshape(sums, size + 1))
-
-
-class Offer:
-    """The follower's file, open until the coordinator has answered."""
-
-    def __init__(self) -> None:
-        self.descriptor, self.message = -1, b""
+def make_offer(socket: SocketLink, size: int, sums: int) -> Link:
+    """The child's link: through shared memory if the parent accepts, and else the socket itself."""
+    nonce, accepted = secrets.token_bytes(16), bytearray(1)
+    with ExitStack() as stack:
+        descriptor = os.memfd_create(nonce.hex()) if _AVAILABLE else -1
         if _AVAILABLE:
-            nonce = secrets.token_bytes(16)
-            self.descriptor = os.memfd_create(nonce.hex())
-            self.message = _OFFER.pack(os.getpid(), self.descriptor, nonce)
-
-    def close(self) -> None:
-        if self.descriptor >= 0:
-            os.close(self.descriptor)
+            stack.callback(os.close, descriptor)
+        socket.send(_OFFER.pack(os.getpid(), descriptor, nonce))
+        socket.receive(accepted)
+        return MemoryLink(descriptor, size, sums, socket, is_parent=False) if accepted[0] else socket
 
 
-def take_up(offer: bytes, size: int, sums: int) -> Region | None:
+def accept_offer(socket: SocketLink, size: int, sums: int) -> Link:
+    """The parent's side of `make_offer`."""
+    socket.receive(offer := bytearray(_OFFER.size))
     process, descriptor, nonce = _OFFER.unpack(offer)
-    path = Path(f"/proc/{process}/fd/{descriptor}")
-    try:
+    path, link = Path(f"/proc/{process}/fd/{descriptor}"), None
+    with suppress(OSError):
         # On another host, these numbers may well name some other file.
-        if str(path.readlink()) != f"/memfd:{nonce.hex()} (deleted)":
-            return None
-        with path.open("r+b") as file:
-            return Region(file.fileno(), size, sums)
-    except OSError:
-        return None
+        if str(path.readlink()) == f"/memfd:{nonce.hex()} (deleted)":
+            with path.open("r+b") as file:
+                link = MemoryLink(file.fileno(), size, sums, socket, is_parent=True)
+    socket.send(bytes([link is not None]))
+    return link or socket
 
 
 class MemoryLink:
-    def __init__(self, region: Region, socket: SocketLink, coordinating: bool) -> None:
-        ways = [(_TO_COORDINATOR, region.sums), (_TO_FOLLOWER, region.weights)]
-        (self._in, self._inbox), (self._out, self._outbox) = ways if coordinating else reversed(ways)
-        self._counters, self._watch = region.counters, socket.watch
+    """It has room for `size` weights and for `sums` sums. One round's are read before the next's are written."""
+
+    def __init__(self, descriptor: int, size: int, sums: int, socket: SocketLink, is_parent: bool) -> None:
+        length = _HEADER_BYTES + 4 * (size + sums * (size + 1))
+        os.ftruncate(descriptor, length)
+        memory = mmap.mmap(descriptor, length)
+        floats = np.frombuffer(memory, np.float32, offset=_HEADER_BYTES)
+        ways = [(_TO_PARENT, list(floats[size:].reshape(sums, size + 1))), (_TO_CHILD, [floats[:size]])]
+        (self._in, self._inbox), (self._out, self._outbox) = ways if is_parent else reversed(ways)
+        self._counters, self._watch = memoryview(memory)[:_HEADER_BYTES].cast("q"), socket.watch
         self._sent = self._received = 0
         self._hang_up = select.poll()
         self._hang_up.register(socket.connection, select.POLLIN)

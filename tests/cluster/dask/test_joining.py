@@ -14,7 +14,8 @@ import pytest
 from tests.cluster.faults import JOB, MIDDLE, ROWS, Trap, wait_until
 from tests.cluster.fleet import address_of
 from tests.project import COMMAND, ROOT, Listener, Project, blobs, unshared
-from tidemill.cluster import channel, legs
+from tidemill.cluster.dask import worker
+from tidemill.cluster.transport import sockets
 from tidemill.errors import InputError, PassingError, TidemillError
 
 
@@ -56,7 +57,7 @@ def test_an_address_that_is_none_is_bad_input(guest):
         ("files", "sees no file"),
     ],
 )
-def test_an_unfit_worker_is_named_before_any_work(fleet, guest, tmp_path, flaw, words):
+def test_a_worker_that_fails_its_preflight_is_named_before_any_work(fleet, guest, tmp_path, flaw, words):
     if flaw == "build":
         shutil.copytree(ROOT / "src/tidemill", other := tmp_path / "other" / "tidemill")
         (other / "patch.py").write_text("CHANGED = True\n")
@@ -65,15 +66,15 @@ def test_an_unfit_worker_is_named_before_any_work(fleet, guest, tmp_path, flaw, 
         Path(guest.store.location).mkdir()
         options = {"inside": hiding(guest.incoming if flaw == "files" else guest.store.location)}
     fleet.scheduler()
-    _, unfit = map(address_of, [fleet.worker(), fleet.worker(**options)])
-    with pytest.raises(TidemillError, match=f"Worker {unfit} {words}"):
+    _, flawed = map(address_of, [fleet.worker(), fleet.worker(**options)])
+    with pytest.raises(TidemillError, match=f"Worker {flawed} {words}"):
         guest.train(on(fleet))
     assert not guest.store.list("segments")
 
 
 def call_a_closed_port(port):
-    channel._CALLING_SECONDS = 0
-    legs.connect = lambda address, *rest: channel.connect((address[0], port), *rest)
+    sockets._CALLING_SECONDS = 0
+    worker.connect = lambda address, *rest: sockets.connect((address[0], port), *rest)
 
 
 @pytest.mark.slow

@@ -5,10 +5,10 @@ import logging
 
 from numba.core.registry import cpu_target
 
-import tidemill.cluster.legs
+import tidemill.cluster.dask.worker
 import tidemill.evaluation.scoring  # noqa: F401
 import tidemill_kernels.cpu.backend  # noqa: F401
-from tidemill.cluster.fitness import build
+from tidemill.cluster.dask.preflight import build
 
 # Now, so that it describes the code that was imported, whatever is installed later.
 build()

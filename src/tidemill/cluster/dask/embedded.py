@@ -12,14 +12,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
 from distributed import LocalCluster, Security
-from distributed.scheduler import DEFAULT_EXTENSIONS
-from distributed.spans import SpansSchedulerExtension
 
-from tidemill.cluster import forks
 from tidemill.cluster.access import Access
-from tidemill.cluster.fitness import build
+from tidemill.cluster.dask import forks, internals
+from tidemill.cluster.dask.preflight import build
 from tidemill.cluster.local import MOST_WORKERS, count_gpus
 from tidemill.config.cluster import ClusterConfig
 
@@ -43,13 +40,6 @@ _SETTINGS = {
     "distributed.worker.http.routes": [],
     "distributed.nanny.pre-spawn-environ": {} if forks.METHOD == "forkserver" else forks.ENVIRONMENT,
 }
-
-
-class _Spans(SpansSchedulerExtension):
-    """Dask's own keeps a note on every submission, for as long as the scheduler runs."""
-
-    def observe_tasks(self, tss: Any, code: Any, span_metadata: Any) -> dict[Any, Any]:
-        return super().observe_tasks(tss, code, {"collections": []})
 
 
 class EmbeddedCluster(LocalCluster):
@@ -76,7 +66,7 @@ class EmbeddedCluster(LocalCluster):
                 dashboard_address=f"127.0.0.1:{dashboard_port or 0}",
                 scheduler_kwargs={
                     "dashboard": dashboard_port is not None,
-                    "extensions": DEFAULT_EXTENSIONS | {"spans": _Spans},
+                    "extensions": internals.SCHEDULER_EXTENSIONS,
                 },
                 worker_dashboard_address=None,
                 local_directory=self._scratch.name,
@@ -84,7 +74,7 @@ class EmbeddedCluster(LocalCluster):
                 silence_logs=logging.CRITICAL,
             )
         try:
-            self.scale(settings.workers or gpus or min(CPU_COUNT, MOST_WORKERS))  # type: ignore[no-untyped-call]
+            self.scale(settings.workers or gpus or min(internals.CORES, MOST_WORKERS))  # type: ignore[no-untyped-call]
             self.sync(self._started)  # type: ignore[no-untyped-call]
         except BaseException:
             self.close()
@@ -108,8 +98,8 @@ class EmbeddedCluster(LocalCluster):
     async def _started(self) -> None:
         await self
 
-    async def _close(self) -> None:
-        await super()._close()  # type: ignore[no-untyped-call]
+    def close(self, timeout: float | None = None) -> None:
+        super().close(timeout)
         # Once the folder is gone, anybody can make one of that name.
         sys.path[:] = [entry for entry in sys.path if not entry.startswith(self._scratch.name)]
         self._scratch.cleanup()

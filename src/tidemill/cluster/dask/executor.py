@@ -1,0 +1,159 @@
+"""The executor on a Dask cluster: it checks workers before they get work, waits for them, and maps over them."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import cache, partial
+from typing import Any
+
+from distributed import Client
+
+from tidemill.cluster.dask.internals import WorkerLostError
+from tidemill.cluster.dask.membership import Membership
+from tidemill.cluster.dask.preflight import Capabilities, build, fault, preflight
+from tidemill.cluster.dask.process_group import DaskProcessGroup
+from tidemill.cluster.dask.recovery import MOST_ATTEMPTS, Recovery, first_sentence, kills_workers
+from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall, task_keys
+from tidemill.config.cluster import ClusterConfig
+from tidemill.errors import PassingError, TidemillError
+from tidemill.executor import Item, Result
+from tidemill.progress import Progress
+from tidemill.store.objects import Store
+from tidemill.training.plan import Plan
+
+_LISTING_SECONDS = 1
+_WAITING_SECONDS = 0.2
+
+
+class DaskExecutor:
+    def __init__(
+        self, client: Client, settings: ClusterConfig, store: Store, marker: str, progress: Progress
+    ) -> None:
+        self.membership, self.progress = Membership(client), progress
+        self.recovery = Recovery(self.membership, progress.say)
+        self.checked: dict[str, Capabilities] = {}
+        self.files: list[str] = []
+        """Sample files that a worker that joins must see, to be given tasks that may read any."""
+        self._client, self._settings, self._store, self._marker = client, settings, store, marker
+        self._keys = cache(partial(task_keys, client))
+        self._refused: set[str] = set()
+        self._on_gpus: bool | None = None
+
+    def workers(self) -> list[str]:
+        """The workers to use now. It waits for one if need be, and checks any that are new."""
+        deadline = None
+        while True:
+            alive = [worker for worker in self.membership.alive() if worker not in self._refused]
+            for worker in sorted(self.recovery.in_use.difference(alive)):
+                self.recovery.lose(worker)
+            self._check([worker for worker in alive if worker not in self.checked])
+            if workers := [worker for worker in alive if worker in self.checked]:
+                self.recovery.in_use = set(workers)
+                return self.membership.preferred(workers)
+            if deadline is None:
+                deadline = time.monotonic() + self._settings.wait_seconds
+                self.progress.say(f"No workers. Waiting up to {self._settings.wait_seconds:g} s for one.")
+            if time.monotonic() > deadline:
+                raise PassingError(
+                    f"No worker came in {self._settings.wait_seconds:g} s (cluster.wait_seconds). "
+                    "Start some and run again to resume."
+                )
+            time.sleep(_WAITING_SECONDS)
+
+    @property
+    def recoveries(self) -> int:
+        return self.recovery.count
+
+    def on_gpus(self) -> bool:
+        self.workers()
+        return bool(self._on_gpus)
+
+    def process_group(self, plan: Plan) -> DaskProcessGroup:
+        return DaskProcessGroup(self, plan)
+
+    def pending(self, name: str, keep: bool = False) -> PendingTasks:
+        return PendingTasks(self._client, self.membership, self._keys(name), keep)
+
+    def everywhere(self, name: str, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        """A call's outcome on each worker that survives it, in the order of `workers`."""
+        call = RemoteCall(function, *arguments)
+        for _ in range(MOST_ATTEMPTS):
+            if outcomes := self._ask(name, call, self._readers()):
+                return outcomes
+        raise kills_workers(name)
+
+    def map(self, name: str, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        inputs = list(items)
+        waiting = deque(range(len(inputs)))
+        results: dict[int, Result] = {}
+        failures = Counter[int]()
+        workers: list[str] = []
+        listing_due = 0.0
+        with closing(self.pending(name)) as pending:
+            while len(results) < len(inputs):
+                if waiting and time.monotonic() > listing_due:
+                    workers, listing_due = self._readers(), time.monotonic() + _LISTING_SECONDS
+                places = self._places(workers, pending)[: len(waiting)]
+                if indices := [waiting.popleft() for _ in places]:
+                    calls = (RemoteCall(function, inputs[index]) for index in indices)
+                    pending.submit(list(map(PinnedTask, places, calls, indices)))
+                for (worker, _, index), outcome in pending.completed():
+                    if not isinstance(outcome, Exception):
+                        results[index] = outcome
+                        self.progress.advance(name, len(results), len(inputs))
+                        continue
+                    failures[index] += 1
+                    self.recovery.allow_retry(name, worker, outcome, failures[index])
+                    waiting.appendleft(index)
+                    listing_due = 0.0
+        return [results[index] for index in range(len(inputs))]
+
+    def _readers(self) -> list[str]:
+        workers = self.workers()
+        return [worker for worker in workers if not self.checked[worker].file_error] or workers
+
+    def _places(self, workers: list[str], pending: PendingTasks) -> list[str]:
+        """A worker for each free place, emptiest first. One more task waits on each, so that it never idles."""
+        busy = Counter(task.worker for task, _ in pending.tasks.values())
+        free = [
+            (place, each) for each in workers for place in range(busy[each], self.checked[each].threads + 1)
+        ]
+        return [worker for _, worker in sorted(free, key=lambda pair: pair[0])]
+
+    def _ask(self, name: str, call: RemoteCall, workers: list[str]) -> dict[str, Any]:
+        outcomes = {}
+        with closing(self.pending(name)) as pending:
+            pending.submit([PinnedTask(worker, call) for worker in workers])
+            while pending.tasks:
+                outcomes.update({task.worker: outcome for task, outcome in pending.completed()})
+        return {each: outcomes[each] for each in workers if not isinstance(outcomes[each], WorkerLostError)}
+
+    def _check(self, workers: list[str]) -> None:
+        """A fault in one of the first workers stops the run. A later worker is only left out."""
+        if not workers:
+            return
+        first, device = self._on_gpus is None, self._settings.device
+        call = RemoteCall(preflight, build(), self._store.location, self._marker, self.files, device != "cpu")
+        outcomes = self._ask("check", call, workers)
+        if first and outcomes:
+            gpus = all(outcome.gpus for outcome in outcomes.values() if isinstance(outcome, Capabilities))
+            self._on_gpus = device == "cuda" or gpus
+        for worker, outcome in outcomes.items():
+            reason = fault(outcome, bool(self._on_gpus))
+            if reason and first:
+                raise TidemillError(f"Worker {worker} {reason}")
+            if reason:
+                self._refused.add(worker)
+                self.progress.say(f"Worker {worker} is left out. It {reason}")
+                continue
+            self.checked[worker] = outcome
+            if not first:
+                limit = (
+                    f", for training only. There, {first_sentence(outcome.file_error)}"
+                    if outcome.file_error
+                    else ""
+                )
+                self.progress.say(f"Worker {worker} has joined{limit}.")

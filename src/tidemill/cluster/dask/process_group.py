@@ -1,0 +1,166 @@
+"""Runs a plan's legs on whichever Dask workers are alive, and a leg again after any failure.
+
+The driver has the state that the last leg ended with. Whenever the workers change or a leg fails, it forms the
+group anew from that state.
+"""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import secrets
+import time
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+from tidemill.cluster.dask.internals import WorkerLostError
+from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall
+from tidemill.cluster.dask.worker import GroupId, join, run, set_up
+from tidemill.cluster.transport.sockets import TOKEN_BYTES, UnreachableError
+from tidemill.errors import TidemillError
+from tidemill.training.loop import LegResult
+from tidemill.training.plan import Leg, Plan, State
+from tidemill.training.rank import LinkError
+from tidemill.training.shards import topology
+
+if TYPE_CHECKING:
+    from tidemill.cluster.dask.executor import DaskExecutor
+
+# When one task of a leg fails, the others' links break. This is how long we wait to hear which came first.
+_GRACE_SECONDS = 1.5
+_SHORTEST_DEADLINE = 300
+_DEADLINE_LEGS = 20
+
+
+class _LegError(Exception):
+    """Its arguments are the worker that most likely made a leg fail, and that worker's failure."""
+
+
+class DaskProcessGroup:
+    def __init__(self, executor: DaskExecutor, plan: Plan) -> None:
+        self._executor, self._shards, self._plan = executor, plan.sampling.shards, pickle.dumps(plan)
+        self._id = GroupId(secrets.token_hex(8), b"")
+        self._members: list[str] = []
+        self._held = ExitStack()
+        # What the coordinator holds, or None if the group can't go on.
+        self._state: State | None = None
+        self._slowest = 0.0
+        self._said: set[str] = set()
+        self.machines: dict[str, str] = {}
+        self.rows_read: dict[str, int] = {}
+
+    def run_leg(self, leg: Leg, state: State) -> LegResult:
+        attempts = itertools.count(1)
+        while True:
+            try:
+                return self._attempt(leg, state)
+            except _LegError as error:
+                worker, failure = error.args
+            self._executor.recovery.allow_retry("train", worker, failure, next(attempts))
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _attempt(self, leg: Leg, state: State) -> LegResult:
+        started = time.perf_counter()
+        workers = self._executor.workers()
+        self._report_idle(workers)
+        held, self._state = self._state, None
+        if state is not held or workers[: self._shards] != self._members:
+            self._form(workers[: self._shards], state)
+            started = time.perf_counter()
+        reports = self._all("train", dict.fromkeys(self._members, RemoteCall(run, self._id, leg)))
+        self.rows_read |= {worker: each.rows_read for worker, each in reports.items()}
+        seconds, (state, losses) = time.perf_counter() - started, reports[self._members[0]].result
+        self._state, self._slowest = state, max(self._slowest, seconds)
+        # Waiting behind another run's tasks is no cost of this leg. Taken for one, it would change the next
+        # leg's length until one run starved the other.
+        computing = min(each.seconds for each in reports.values())
+        seconds = max(seconds - max(each.queued for each in reports.values()), computing)
+        return LegResult(state, losses, seconds, len(reports), seconds - computing)
+
+    def _form(self, members: list[str], state: State) -> None:
+        self._members, self._id = members, GroupId(self._id.run, secrets.token_bytes(TOKEN_BYTES))
+        positions = dict(zip(members, topology(self._shards, len(members)), strict=True))
+        calls = {worker: RemoteCall(set_up, self._id, self._plan, each) for worker, each in positions.items()}
+        # The old group is released only now, so that a worker whose shards stay the same keeps its samples.
+        with self._held.pop_all():
+            pending = self._held.enter_context(closing(self._executor.pending("setup", keep=True)))
+            addresses = self._await(pending, calls)
+        for worker, each in positions.items():
+            given = (None, state) if each.parent is None else (addresses[members[each.parent]], None)
+            calls[worker] = RemoteCall(join, self._id, state.step, *given)
+        self.machines |= self._all("compile", calls)
+        kinds = {description: worker for worker, description in self.machines.items()}
+        if len(kinds) > 1:
+            listed = "; ".join(f"{worker} has {description}" for description, worker in kinds.items())
+            self._say_once("kinds", f"The workers differ, so a rerun may give other weights: {listed}.")
+
+    def _all(self, name: str, calls: dict[str, RemoteCall]) -> dict[str, Any]:
+        with closing(self._executor.pending(name)) as pending:
+            return self._await(pending, calls)
+
+    def _await(self, pending: PendingTasks, calls: dict[str, RemoteCall]) -> dict[str, Any]:
+        """Every worker's result, or else the cause of the first failure."""
+        allowed = max(_SHORTEST_DEADLINE, _DEADLINE_LEGS * self._slowest)
+        deadline = time.monotonic() + allowed
+        results: dict[str, Any] = {}
+        failures: dict[str, Exception] = {}
+        pending.submit([PinnedTask(worker, call) for worker, call in calls.items()])
+        while pending.tasks and time.monotonic() < deadline:
+            for task, outcome in pending.completed():
+                (failures if isinstance(outcome, Exception) else results)[task.worker] = outcome
+                if isinstance(outcome, Exception):
+                    deadline = min(
+                        deadline, time.monotonic() + _GRACE_SECONDS * isinstance(outcome, LinkError)
+                    )
+        if failures:
+            raise _LegError(*self._cause(failures))
+        if silent := calls.keys() - results.keys():
+            self._slowest = 2 * allowed / _DEADLINE_LEGS
+            raise _LegError(
+                min(silent), LinkError(f"no answer in {allowed:.0f} s from {', '.join(sorted(silent))}")
+            )
+        return results
+
+    def _cause(self, failures: dict[str, Exception]) -> tuple[str, Exception]:
+        membership, (head, *followers) = self._executor.membership, self._members
+        alive = membership.alive()
+        for worker in self._members:
+            if worker not in alive or isinstance(failures.get(worker), WorkerLostError):
+                return worker, WorkerLostError()
+        for worker, failure in failures.items():
+            if not isinstance(failure, LinkError):
+                return worker, failure
+        cut_off = [worker for worker, failure in failures.items() if isinstance(failure, UnreachableError)]
+        if not cut_off:
+            return head, LinkError(f"a link to the coordinator on {head} broke")
+        reason = f"{cut_off[0]} can't reach the coordinator on {head}: {failures[cut_off[0]]}"
+        if not self.rows_read:
+            raise TidemillError(f"Worker {reason}. Let the workers connect to each other on any port.")
+        # If nobody reaches the coordinator, the fault is more likely its own.
+        for worker in [head] if 1 < len(cut_off) == len(followers) else cut_off:
+            membership.avoid(worker)
+        return cut_off[0], LinkError(f"worker {reason}")
+
+    def _report_idle(self, workers: list[str]) -> None:
+        if len(workers) > self._shards:
+            self._say_once(
+                "idle",
+                f"{len(workers) - self._shards} of {len(workers)} workers stay idle, since a batch has "
+                f"{self._shards} shard{'s' * (self._shards > 1)}. To use them, set training.shards = "
+                f"{len(workers)}, with a larger batch_size or with local_steps.",
+            )
+        elif len(workers) < self._shards and any(
+            self._executor.checked[each].threads > 1 for each in workers
+        ):
+            self._say_once(
+                "threads",
+                "Training uses one thread of each worker. To use every core, start the workers with "
+                "--nworkers -1 --nthreads 1.",
+            )
+
+    def _say_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            self._executor.progress.say(message)

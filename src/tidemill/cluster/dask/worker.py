@@ -1,0 +1,130 @@
+"""The tasks that a worker runs as a rank of a process group: set up, join, and then run leg after leg.
+
+The worker keeps its trainer, its links and, on the coordinator, the state, so a leg's tasks carry almost nothing.
+It keeps them as long as Dask holds the result of `set_up`, and so they never outlive their driver.
+"""
+
+from __future__ import annotations
+
+import pickle
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from tidemill.cluster.dask.internals import CurrentTask, raise_if_cancelled
+from tidemill.cluster.transport.shared_memory import accept_offer, make_offer
+from tidemill.cluster.transport.sockets import Address, Listener, connect
+from tidemill.training.plan import Leg, State
+from tidemill.training.rank import LinkError
+from tidemill.training.shards import Position, subtrees
+from tidemill.training.trainer import Trainer
+from tidemill.versions.snapshot import Floats
+
+_HOLD_SECONDS = 0.5
+
+
+class GroupId(NamedTuple):
+    """Names the workers that compute a run's legs until one comes or goes. `token` lets them link up."""
+
+    run: str
+    token: bytes
+
+
+class Report(NamedTuple):
+    """A rank's account of a leg. `queued` is how long the task waited for a thread, and `seconds` how long it ran."""
+
+    result: tuple[State, Floats] | None
+    rows_read: int
+    queued: float
+    seconds: float
+
+
+@dataclass
+class _Member:
+    """`lock` goes with the trainer: a task of a cancelled leg may still be using it in another thread."""
+
+    group: GroupId
+    position: Position
+    trainer: Trainer
+    lock: threading.Lock
+    sockets: ExitStack = field(default_factory=ExitStack)
+    listener: Listener = field(init=False)
+    state: State | None = None
+
+
+# By worker and run, since several workers may share a process.
+_members: WeakValueDictionary[tuple[str, str], _Member] = WeakValueDictionary()
+
+
+def set_up(group: GroupId, plan: bytes, position: Position) -> Address | None:
+    """Make the trainer, unless the shards are the same as before. A rank with children says where it listens."""
+    task = CurrentTask()
+    earlier = _members.get((task.address, group.run))
+    if earlier and earlier.trainer.shards == position.shards:
+        member = _Member(group, position, earlier.trainer, earlier.lock)
+    else:
+        member = _Member(group, position, Trainer(pickle.loads(plan), position.shards), threading.Lock())
+    _members[task.address, group.run] = member
+    threading.Thread(target=_hold, args=(task, member), daemon=True).start()
+    if not position.children:
+        return None
+    member.listener = member.sockets.enter_context(closing(Listener(task.host, task.tls(serving=True))))
+    return task.host, member.listener.port
+
+
+def join(group: GroupId, step: int, parent: Address | None, state: State | None) -> str:
+    """Link up with the parent and the children, compile the kernels, and describe the processor and libraries."""
+    with _member_of(group) as member:
+        position, plan, up, down = member.position, member.trainer.plan, None, []
+
+        def room(child: Position) -> tuple[int, int]:
+            return plan.network.size, len(list(subtrees(range(plan.sampling.shards), child.span)))
+
+        if parent:
+            link = connect(
+                parent, group.token, position.rank, CurrentTask().tls(serving=False), raise_if_cancelled
+            )
+            up = make_offer(member.sockets.enter_context(closing(link)), *room(position))
+        if position.children:
+            links = member.listener.admit(group.token, len(position.children), raise_if_cancelled)
+            links = [member.sockets.enter_context(closing(link)) for link in links]
+            down = [
+                accept_offer(link, *room(each)) for link, each in zip(links, position.children, strict=True)
+            ]
+        member.state = state
+        member.trainer.rank.connect(position, up, down)
+        member.trainer.warm_up(step, state)
+        return member.trainer.backend.description
+
+
+def run(group: GroupId, leg: Leg) -> Report:
+    queued, started = CurrentTask().seconds_queued(), time.perf_counter()
+    with _member_of(group) as member:
+        if result := member.trainer.run(leg, member.state):
+            member.state = result[0]
+        return Report(result, member.trainer.feed.rows_read, queued, time.perf_counter() - started)
+
+
+def _hold(task: CurrentTask, member: _Member) -> None:
+    while task.is_held():
+        time.sleep(_HOLD_SECONDS)
+    with member.lock:
+        member.sockets.close()
+
+
+@contextmanager
+def _member_of(group: GroupId) -> Iterator[_Member]:
+    member = _members.get((CurrentTask().address, group.run))
+    if member is None or member.group != group:
+        raise LinkError("the worker has left the process group")
+    with member.lock:
+        try:
+            yield member
+        except BaseException:
+            # So that nobody waits for this worker.
+            member.sockets.close()
+            raise
