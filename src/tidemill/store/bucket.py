@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import random
 import re
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -16,6 +19,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 
 from tidemill.config.locations import public
 from tidemill.errors import InputError, PassingError
+from tidemill.store.names import unique_name
 from tidemill.store.objects import Item, Result, Store, first_line
 
 if TYPE_CHECKING:
@@ -26,6 +30,7 @@ _REQUEST = re.compile(r"Error performing [A-Z]+ (https?://[^/\s]+)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
 # A bucket takes tens of milliseconds to answer.
 _REQUESTS_AT_ONCE = 16
+_CONFLICT_PAUSES = [0.02 * 2**attempt for attempt in range(9)]
 
 
 class Bucket(Store):
@@ -40,12 +45,12 @@ class Bucket(Store):
             self.map(lambda key: self._put(key, objects[key]), keys)
 
     def create(self, key: str, data: bytes) -> bool:
-        with self._explained("write", key):
-            try:
-                self._objects.put(key, data, mode="create")
-            except AlreadyExistsError:
-                return False
-        return True
+        if not self._creates_once:
+            raise BucketError(
+                f"The server of {self.location} ignores If-None-Match, so two runs could overwrite each "
+                "other's commits. Upgrade it to a release with conditional writes, or keep the store in a folder."
+            )
+        return self._create(key, data)
 
     def map(self, request: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
@@ -54,6 +59,31 @@ class Bucket(Store):
     @cached_property
     def _objects(self) -> ObjectStore:
         return open_url(self.location)
+
+    @cached_property
+    def _creates_once(self) -> bool:
+        """Asked before the first commit of each process, since a store may be moved to another server."""
+        probe = unique_name("drafts")
+        self._create(probe, b"")
+        overwritten = self._create(probe, b"")
+        self.delete([probe])
+        return not overwritten
+
+    def _create(self, key: str, data: bytes) -> bool:
+        for pause in _CONFLICT_PAUSES:
+            with self._explained("write", key):
+                with suppress(AlreadyExistsError):
+                    self._objects.put(key, data, mode="create")
+                    return True
+                # obstore says the same of S3's 409, which only means that another write was under way.
+                with suppress(FileNotFoundError):
+                    self._objects.head(key)
+                    return False
+            time.sleep(pause * random.uniform(0.5, 1.5))
+        raise PassingError(
+            f"Could not write {self.path(key)}: the bucket kept reporting a conflict with another write. "
+            "Nothing committed is lost; run again."
+        )
 
     def _failure(self, error: Exception, verb: str, key: str) -> Exception:
         return bucket_failure(error, verb, self.path(key)) or super()._failure(error, verb, key)
@@ -74,7 +104,7 @@ def open_url(url: str) -> ObjectStore:
 
 
 class BucketError(PassingError):
-    """A bucket is missing or denies access. Unlike an InputError, it is never held against a sample file."""
+    """A bucket is missing, denies access or can't commit. Unlike an InputError, no sample file is blamed for it."""
 
     exit_status = InputError.exit_status
 

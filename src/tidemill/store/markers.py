@@ -22,7 +22,8 @@ _FOREIGN_SECONDS = 7 * 24 * 3600
 @contextmanager
 def marked(store: Store) -> Iterator[str]:
     key = unique_name("runs")
-    store.put(key, json.dumps({"host": socket.gethostname(), "process": os.getpid()}).encode())
+    # Created, so that a bucket which can't commit is refused before any work is done.
+    store.create(key, json.dumps({"host": socket.gethostname(), "process": os.getpid()}).encode())
     try:
         yield key
     finally:
