@@ -18,7 +18,11 @@ class AbsentError(InputError):
 
 
 class DamageError(TidemillError):
-    """Something in the store is missing or fails its checksum."""
+    """Something in the store is missing or fails its checksum: the object `key` has the `problem`."""
+
+    def __init__(self, message: str, key: str = "", problem: str = "") -> None:
+        super().__init__(message)
+        self.key, self.problem = key, problem
 
 
 class PassingError(TidemillError):

@@ -17,7 +17,7 @@ from tidemill.errors import DamageError, PassingError
 from tidemill.pipeline.lifecycle import rollback
 from tidemill.pipeline.pruning import prune
 from tidemill.store import open_store
-from tidemill.store.log import read_entries, write_entry
+from tidemill.store.log import Log
 
 
 @pytest.fixture(scope="module")
@@ -66,9 +66,11 @@ def test_the_life_of_versions_in_a_bucket_is_as_in_a_folder(remote, undisturbed)
 def test_of_many_writers_of_one_log_entry_exactly_one_wins(remote):
     with ThreadPoolExecutor(8) as threads:
         for number in range(10):
-            racing = [threads.submit(write_entry, remote.store, number, {"live": each}) for each in range(8)]
+            logs = [Log(remote.store) for _ in range(8)]
+            assert [len(log.read_new()) for log in logs] == [number] * 8
+            racing = [threads.submit(log.append, {"live": each}) for each, log in enumerate(logs)]
             (won,) = filter(None, (each.result() for each in racing))
-            assert read_entries(remote.store, number)[0]["live"] == won["live"]
+            assert Log(remote.store).read_new()[number]["live"] == won["live"]
 
 
 def test_a_missing_bucket_and_a_wrong_key_are_named(remote, monkeypatch):
@@ -85,4 +87,4 @@ def test_a_server_that_is_down_is_a_passing_fault(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint := f"http://127.0.0.1:{closed.getsockname()[1]}")
         with pytest.raises(PassingError, match=f"no answer from {endpoint}"):
-            read_entries(open_store(f"s3://{BUCKET}/store"))
+            Log(open_store(f"s3://{BUCKET}/store")).read_new()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.project import Project, blobs
+from tests.project import ROOT, Project, blobs
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +46,41 @@ def test_a_users_files_in_the_store_outlast_commits_and_prune(project, root):
     project.command("prune", "job.toml", "--keep", 0)
     assert [path for path in theirs if not path.exists()] == []
     assert not (root / snapshot / "zarr.json").exists()
+
+
+def lose_the_last_entry(root):
+    max((root / "log").iterdir()).unlink()
+
+
+def lose_the_log(root):
+    shutil.rmtree(root / "log")
+
+
+def lose_the_log_and_its_copy(root):
+    for folder in root.glob("*log"):
+        shutil.rmtree(folder)
+
+
+def files(root):
+    return sorted(root.rglob("*"))
+
+
+@pytest.mark.parametrize("lose", [lose_the_last_entry, lose_the_log, lose_the_log_and_its_copy])
+def test_a_lost_entry_stops_every_command_and_prune_deletes_nothing(project, root, lose):
+    rows = project.deliver("3.csv", blobs(500, 3))
+    lose(root)
+    before = files(root)
+    for name, *words in (["prune", "--keep", 0], ["status"], ["predict", rows, "-o", "out.csv"], ["train"]):
+        assert "The store is damaged" in project.command(name, "job.toml", *words, status=1).stderr
+    assert files(root) == before
+
+
+@pytest.mark.parametrize("entries_left", [0, 5, 6])
+def test_prune_spares_what_the_lost_entries_of_a_format_1_log_named(project, entries_left):
+    root = Path(shutil.copytree(ROOT / "tests/fixtures/format-1/store", project.store.location))
+    for entry in sorted((root / "log").iterdir())[entries_left:]:
+        entry.unlink()
+    before = files(root)
+    # Entry 5 is a version. Entry 6 is a delivery, whose segment looks just like an interrupted run's.
+    project.command("prune", "job.toml", status=int(entries_left < 6))
+    assert set(before) <= set(files(root))

@@ -6,11 +6,14 @@ and a prune that is interrupted is finished by the next.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+
 from tidemill.errors import PassingError
 from tidemill.store import reserve
 from tidemill.store.log import Entry
 from tidemill.store.markers import is_running
-from tidemill.store.names import own_groups, own_objects
+from tidemill.store.names import own_groups, own_objects, time_in
 from tidemill.training.checkpoints import folder_of
 from tidemill.versions.ledger import Ledger
 
@@ -29,9 +32,9 @@ def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
     doomed: list[str] = []
 
     def entry() -> Entry | None:
-        spared = _needed(ledger, keep, bool(running))
-        known = {version.snapshot for version in ledger.versions.values()}
+        spared = _needed(ledger, keep, bool(running)) | _unaccounted(ledger, groups)
         since = min((marker.modified - _CLOCK_SECONDS for marker in running), default=float("inf"))
+        known = {version.snapshot for version in ledger.versions.values()}
         doomed[:] = [
             name
             for name, objects in groups.items()
@@ -40,7 +43,9 @@ def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
             and (name in known or max(each.modified for each in objects) < since)
         ]
         unannounced = sorted(set(doomed) - ledger.pruned)
-        return {"prune": unannounced} if unannounced and not dry_run else None
+        # In a log without copies, a dead run's marker is all that explains its snapshot.
+        unmarks = ledger.length and ledger.copied_since == math.inf and len(running) < len(markers)
+        return {"prune": unannounced} if (unannounced or unmarks) and not dry_run else None
 
     ledger.refresh()
     try:
@@ -71,3 +76,11 @@ def _needed(ledger: Ledger, keep: int, runs_in_progress: bool) -> set[str]:
         needed.update(segment.name for segment in delivery.segments)
         needed.add(delivery.bad_rows_key or "")
     return needed
+
+
+def _unaccounted(ledger: Ledger, groups: Iterable[str]) -> set[str]:
+    """Rows and weights from before the log had copies, which it doesn't name: their entry may have been lost."""
+    named = {version.snapshot for version in ledger.versions.values()} | ledger.pruned
+    named.update(segment.name for delivery in ledger.deliveries.values() for segment in delivery.segments)
+    data = {name for name in groups if name.startswith(("segments/", "snapshots/"))}
+    return {name for name in data - named if time_in(name) < ledger.copied_since}

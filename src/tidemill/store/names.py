@@ -6,12 +6,14 @@ snapshot, or a copy of one under a longer name, is safe.
 
 from __future__ import annotations
 
+import calendar
 import re
 import time
 import uuid
 
 from tidemill.store.objects import Listed, Store
 
+_TIME = "%Y%m%dT%H%M%S"
 _UNIQUE = r"\d{8}T\d{6}-[0-9a-f]{12}"
 _GROUP = rf"(?:segments|snapshots|checkpoints/\d+/[0-9a-f]{{16}})/{_UNIQUE}"
 _MEMBER = r"zarr\.json|[^/]+/(?:zarr\.json|c(?:\.0)*)"
@@ -19,7 +21,12 @@ _OWN = re.compile(rf"({_GROUP})/(?:{_MEMBER})|(bad-rows/{_UNIQUE}\.csv|(?:runs|d
 
 
 def unique_name(folder: str) -> str:
-    return f"{folder}/{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:12]}"
+    return f"{folder}/{time.strftime(_TIME, time.gmtime())}-{uuid.uuid4().hex[:12]}"
+
+
+def time_in(name: str) -> int:
+    """When a `unique_name` was given, in Unix seconds. Unlike a file's own time, this survives a copy."""
+    return calendar.timegm(time.strptime(name.rpartition("/")[2].partition("-")[0], _TIME))
 
 
 def own_objects(store: Store, folder: str) -> list[Listed]:

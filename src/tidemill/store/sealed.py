@@ -1,6 +1,7 @@
 """JSON that carries its own checksum, since a flipped digit would otherwise still parse."""
 
 import json
+import shlex
 from typing import Any
 
 import google_crc32c
@@ -30,7 +31,10 @@ def read_sealed(store: Store, key: str, within: str | None = None) -> dict[str, 
 
 
 def damage(store: Store, key: str, what: str) -> DamageError:
-    return DamageError(f"The store is damaged: {store.path(key)} {what}. Restore that file from a copy.")
+    command = shlex.join(["tidemill", "check", store.location])
+    return DamageError(
+        f"The store is damaged: {store.path(key)} {what}. `{command}` says how to mend it.", key, what
+    )
 
 
 def _checksum(record: dict[str, Any]) -> str:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tidemill.data.ingest.deliveries import Delivery
 from tidemill.errors import InputError, PassingError
-from tidemill.store.log import Entry, read_entries, write_entry
+from tidemill.store.log import Entry, Log
+from tidemill.store.names import own_objects
 from tidemill.store.objects import Store
+from tidemill.store.sealed import damage
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,14 @@ class Version:
 
 
 class Ledger:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.length = 0
+    """The state of a store. Opening one whose log has lost an entry raises DamageError."""
+
+    def __init__(self, store: Store, *, trusting: bool = False) -> None:
+        """A `trusting` ledger takes a log of format 1 as it finds it, whatever its snapshots suggest."""
+        self.store, self._log = store, Log(store)
+        self._has_format_1 = False
+        self.copied_since = math.inf
+        """Since when entries have copies. One of format 1 could have been lost without a trace."""
         self.deliveries: dict[int, Delivery] = {}
         self.versions: dict[int, Version] = {}
         self.live: int | None = None
@@ -41,9 +49,27 @@ class Ledger:
         self.pruned: set[str] = set()
         self._held: dict[int, str] = {}
         self.refresh()
+        if not trusting and (snapshots := self.unexplained_snapshots()):
+            raise damage(store, snapshots[-1], "is in no entry of the log, which seems to have lost its end")
+
+    @property
+    def length(self) -> int:
+        return self._log.length
+
+    def unexplained_snapshots(self) -> list[str]:
+        """In a log without copies, the one trace of a lost version: a whole snapshot that no killed run left."""
+        if self.copied_since < math.inf:
+            return []
+        roots = (each.key.rpartition("/")[0] for each in own_objects(self.store, "snapshots"))
+        whole = {name for name in roots if name.count("/") == 1}
+        if not whole or (self.length and own_objects(self.store, "runs")):
+            return []
+        # A run may have committed and ended since the log was read.
+        self.refresh()
+        return sorted(whole - self.pruned - {version.snapshot for version in self.versions.values()})
 
     def refresh(self) -> None:
-        for entry in read_entries(self.store, self.length):
+        for entry in self._log.read_new():
             self._apply(entry)
 
     def commit(self, decide: Callable[[], Entry | None]) -> bool:
@@ -51,7 +77,7 @@ class Ledger:
         while (entry := decide()) is not None:
             if doomed := self.pruned.intersection(_groups(entry)):
                 raise PassingError(f"`prune` took {min(doomed)} for a dead run's leavings. Run again.")
-            if stored := write_entry(self.store, self.length, entry):
+            if stored := self._log.append(entry):
                 self._apply(stored)
                 return True
             self.refresh()
@@ -95,7 +121,10 @@ class Ledger:
 
     def _apply(self, entry: Entry) -> None:
         """An entry's members are independent changes, which take effect together."""
-        self.length += 1
+        if entry["format"] > 1:
+            self.copied_since = min(self.copied_since, entry["time"] if self._has_format_1 else 0)
+        else:
+            self._has_format_1 = True
         self.columns = entry.get("columns", self.columns)
         if "delivery" in entry:
             delivery = Delivery.from_json(entry["delivery"])
