@@ -1,5 +1,7 @@
+import gzip
 import os
 import re
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,8 +12,9 @@ from tests.cluster.fleet import BUCKET, Fleet
 from tests.data.storing import Shelf, table
 from tests.project import in_process
 from tidemill.data.ingest.files import ingest_file
-from tidemill.errors import InputError
+from tidemill.errors import InputError, PassingError
 from tidemill.readers import limits
+from tidemill.readers.sources import remote
 from tidemill.readers.sources.files import find, stat
 from tidemill.store import open_store
 
@@ -83,19 +86,31 @@ def test_bytes_appended_later_are_not_read_and_a_shrunken_file_is_noticed(folder
 
 
 class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
     def do_GET(self):
+        self.server.requests.append((self.client_address, self.path))
+        self.close_connection = self.path.startswith(("/bare", "/cut"))
+        if status := re.match(r"/(\d+)", self.path):
+            self.send_response(int(status[1]))
+            self.send_header("Location", "/ranged.csv")
+            self.send_header("Content-Length", 0)
+            return self.end_headers()
         if self.path.startswith("/absent"):
             return self.send_error(404)
         bounds = re.findall(r"\d+", self.headers["Range"] or "") if self.path.startswith("/ranged") else None
         body = CONTENT[int(bounds[0]) : int(bounds[1]) + 1] if bounds else CONTENT
         self.send_response(206 if bounds else 200)
+        if self.path.startswith("/packed"):
+            body = gzip.compress(body, mtime=0)
+            self.send_header("Content-Encoding", "gzip")
         if bounds:
             self.send_header("Content-Range", f"bytes {bounds[0]}-{bounds[1]}/{len(CONTENT)}")
         if not self.path.startswith("/bare"):
             self.send_header("Content-Length", len(body))
             self.send_header("ETag", self.server.version)
         self.end_headers()
-        return self.wfile.write(body)
+        return self.wfile.write(body[:9] if self.path.startswith("/cut") else body)
 
     def log_message(self, *_):
         pass
@@ -105,12 +120,13 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.version, server.url = '"1"', f"http://127.0.0.1:{server.server_port}"
+        server.requests = []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-@pytest.mark.parametrize("path", ["ranged.csv", "whole.csv", "bare.csv"])
+@pytest.mark.parametrize("path", ["ranged.csv", "whole.csv", "bare.csv", "packed.csv", "302.csv"])
 def test_a_web_file_is_read_whether_or_not_its_server_sends_ranges(path, server, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "RANGE_BYTES", 500)
     shelf = Shelf(tmp_path)
@@ -123,6 +139,46 @@ def test_a_web_file_that_changes_while_it_is_read_is_refused(server):
     server.version = '"2"'
     with pytest.raises(InputError, match="changed while"):
         source.read(0, 9)
+
+
+def test_the_ranges_of_a_web_file_share_one_connection(server):
+    source = stat(f"{server.url}/ranged née 1.csv")
+    assert b"".join(source.read(start, start + 100) for start in range(0, source.size, 100)) == CONTENT
+    assert {path for _, path in server.requests} == {"/ranged%20n%C3%A9e%201.csv"}
+    assert len(set(server.requests)) == 1 < len(server.requests)
+
+
+def test_a_refused_connection_is_tried_again():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as late:
+        late.version, late.requests = '"1"', []
+        late.server_bind()
+        threading.Timer(0.2, lambda: (late.server_activate(), late.handle_request())).start()
+        assert stat(f"http://127.0.0.1:{late.server_port}/ranged.csv").size == len(CONTENT)
+
+
+def test_the_environments_proxy_is_used(server, monkeypatch):
+    monkeypatch.setattr(remote, "_web_client", remote._web_client.__wrapped__)
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.setenv("no_proxy", "")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        stat(url := f"http://127.0.0.1:{closed.getsockname()[1]}/a.csv")
+    assert [path for _, path in server.requests] == [url]
+
+
+@pytest.mark.parametrize(
+    ("path", "error", "words"),
+    [
+        ("/403", InputError, "answered 403 Forbidden"),
+        ("/503", PassingError, "answered 503"),
+        ("/cut.csv", PassingError, "Could not read"),
+        ("x/a.csv", InputError, "not a valid URL"),
+    ],
+)
+def test_a_failure_on_the_web_is_bad_input_or_passing_and_hides_the_query(server, path, error, words):
+    with pytest.raises(error, match=words) as caught:
+        stat(f"{server.url}{path}?token=secret").read(0, 99)
+    assert "secret" not in str(caught.value)
 
 
 def test_a_query_tells_files_apart_but_is_never_shown(server):

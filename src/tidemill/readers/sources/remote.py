@@ -1,17 +1,15 @@
-"""Sample files behind URLs: buckets through obstore, web servers through urllib."""
+"""Sample files behind URLs: buckets through obstore, web servers through httpx."""
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import IO, TYPE_CHECKING, NamedTuple
-from urllib.parse import quote
 
 from obstore.exceptions import BaseError, PreconditionError
 
@@ -22,12 +20,12 @@ from tidemill.store.bucket import bucket_failure, open_url
 from tidemill.store.objects import first_line
 
 if TYPE_CHECKING:
-    from http.client import HTTPResponse
-
+    import httpx
     from obstore import ObjectMeta
     from obstore.store import ObjectStore
 
 _TIMEOUT_SECONDS = 60
+_RETRIES = 3
 
 
 class Description(NamedTuple):
@@ -109,34 +107,52 @@ def _client(bucket: str, _endpoint: str | None) -> ObjectStore:
     return open_url(bucket)
 
 
-@contextmanager
-def _get(url: str, byte_range: str | None) -> Iterator[HTTPResponse]:
+@cache
+def _web_client() -> httpx.Client:
     # Imported here because they take a good part of the time of a small prediction.
-    from http.client import HTTPException
-    from urllib.error import HTTPError
-    from urllib.request import Request, urlopen
+    import ssl
 
-    headers = {"User-Agent": "tidemill"} | ({"Range": f"bytes={byte_range}"} if byte_range else {})
+    import httpx
+
+    # The system's authorities, which may include a company's own. Ranges count the file's own bytes.
+    trust, headers = ssl.create_default_context(), {"User-Agent": "tidemill", "Accept-Encoding": "identity"}
+    # As `transport`, it would turn off the environment's proxies.
+    mounts = {"all://": httpx.HTTPTransport(trust, retries=_RETRIES)}
+    return httpx.Client(
+        verify=trust, headers=headers, mounts=mounts, timeout=_TIMEOUT_SECONDS, follow_redirects=True
+    )
+
+
+@contextmanager
+def _get(url: str, byte_range: str | None) -> Iterator[httpx.Response]:
+    import httpx
+
     try:
-        request = Request(quote(url, safe="%/:=&?~#+!$,;'@()*[]"), headers=headers)
-        with urlopen(request, timeout=_TIMEOUT_SECONDS) as response:
+        with _web_client().stream(
+            "GET", url, headers={"Range": f"bytes={byte_range}"} if byte_range else {}
+        ) as response:
+            if (status := response.status_code) in (404, 410):
+                raise FileNotFoundError(url)
+            if not response.is_success:
+                failure = PassingError if status >= 500 or status in (408, 429) else InputError
+                raise failure(f"{public(url)} answered {status} {response.reason_phrase}.")
             yield response
-    except HTTPError as error:
-        if error.code in (404, 410):
-            raise FileNotFoundError(url) from None
-        failure = PassingError if error.code >= 500 or error.code in (408, 429) else InputError
-        raise failure(f"{public(url)} answered {error.code} {error.reason}.") from None
-    except (OSError, HTTPException, ValueError) as error:
-        raise PassingError(f"Could not read {public(url)}: {error}.") from None
+    except (httpx.InvalidURL, httpx.UnsupportedProtocol, UnicodeError) as error:
+        raise InputError(f"{public(url)} is not a valid URL: {error}") from None
+    except httpx.HTTPError as error:
+        raise PassingError(f"Could not read {public(url)}: {str(error).rstrip('.')}.") from None
 
 
 def _describe_web(url: str) -> Description:
     from email.utils import mktime_tz, parsedate_tz
 
     with _get(url, "0-0") as response:
-        headers, ranged = response.headers, response.status == 206
-    size = headers.get("Content-Range", "").rpartition("/")[2] if ranged else headers["Content-Length"]
-    date = parsedate_tz(headers["Last-Modified"])
+        headers, ranged = response.headers, response.status_code == 206
+        if ranged:
+            # Or the connection could not be used again.
+            list(response.iter_raw())
+    size = headers.get("Content-Range", "").rpartition("/")[2] if ranged else headers.get("Content-Length")
+    date = parsedate_tz(headers.get("Last-Modified"))
     # A server that names no version may send other bytes at any time.
     fingerprint = f"{'ranged' if ranged else 'whole'}:{size}:{_version(response) or '?' + uuid.uuid4().hex}"
     if not size or not size.isdigit():
@@ -144,11 +160,11 @@ def _describe_web(url: str) -> Description:
     return Description(int(size), mktime_tz(date) if date else 0.0, fingerprint)
 
 
-def _version(response: HTTPResponse) -> str:
-    return response.headers["ETag"] or response.headers["Last-Modified"] or ""
+def _version(response: httpx.Response) -> str:
+    return str(response.headers.get("ETag") or response.headers.get("Last-Modified", ""))
 
 
-def _check_version(url: str, fingerprint: str, response: HTTPResponse) -> None:
+def _check_version(url: str, fingerprint: str, response: httpx.Response) -> None:
     if not fingerprint.endswith(_version(response)):
         raise _changed(url)
 
@@ -157,8 +173,8 @@ def _read_web(url: str, fingerprint: str, start: int, stop: int) -> bytes:
     if fingerprint.startswith("ranged"):
         with _get(url, f"{start}-{stop - 1}") as response:
             _check_version(url, fingerprint, response)
-            if response.status == 206:
-                return response.read()
+            if response.status_code == 206:
+                return b"".join(response.iter_raw())
     return os.pread(_download(url, fingerprint).fileno(), stop - start, start)
 
 
@@ -168,8 +184,9 @@ def _download(url: str, fingerprint: str) -> IO[bytes]:
     copy = tempfile.TemporaryFile()  # noqa: SIM115
     with _get(url, None) as response:
         _check_version(url, fingerprint, response)
-        shutil.copyfileobj(response, copy)
-        if response.length:
-            raise ConnectionError("the connection closed early")
-    copy.flush()
+        try:
+            copy.writelines(response.iter_raw())
+            copy.flush()
+        except OSError as error:
+            raise PassingError(f"Could not keep a temporary copy of {public(url)}: {error}.") from None
     return copy
