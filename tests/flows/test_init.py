@@ -66,3 +66,11 @@ def test_a_last_column_of_free_text_is_not_taken_for_the_target():
     with pytest.raises(InputError, match="--target"):
         run("shop.csv")
     assert not Path("shop.toml").exists()
+
+
+def test_an_input_that_gives_the_target_away_is_named(capsys):
+    Path("a.csv").write_text("x,state,y\n" + "".join(f"{n % 7},{'pq'[n % 2]},{n % 2}\n" for n in range(60)))
+    assert run("a.csv", "--json") == 0
+    shown = capsys.readouterr()
+    assert json.loads(shown.out)["giveaways"] == ["state"]
+    assert "Column state gives the target away" in shown.err

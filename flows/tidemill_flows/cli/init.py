@@ -17,6 +17,7 @@ from tidemill.config.locations import absolute, is_url, public
 from tidemill.data.ingest.guesses import why_to_ignore
 from tidemill.data.ingest.reading import Reading, plan_reading
 from tidemill.errors import InputError
+from tidemill.evaluation.giveaways import giveaways_in_file, warning
 from tidemill.readers.sources.files import find
 from tidemill_flows.cli.terminal import show, show_json, show_table, tell
 
@@ -50,6 +51,10 @@ def init(arguments: Namespace) -> int:
         return name if columns.named and columns.names.count(name) == 1 else column
 
     output = Path(arguments.output or f"{_stem(public(location))}.toml")
+    unused = {columns.names[each] for each in ignored}
+    leaks = [name for name in giveaways_in_file(reading) if name not in unused]
+    for column in described:
+        column["use"] += ", but gives the target away" * (column["name"] in leaks)
     targets = [reference(each) for each in columns.targets]
     settings = given | {
         "train": [_as_seen_from(output, location)],
@@ -66,7 +71,8 @@ def init(arguments: Namespace) -> int:
 
     if arguments.json:
         summary = {"config": str(output), "file": sources[0].name, **guesses, "task": columns.task}
-        show_json({**summary, "target": targets, "ignore": settings["ignore"], "columns": described})
+        summary |= {"target": targets, "ignore": settings["ignore"], "giveaways": leaks}
+        show_json({**summary, "columns": described})
     else:
         _show(
             sources[0].name,
@@ -74,8 +80,12 @@ def init(arguments: Namespace) -> int:
             described,
             0 if columns.shape else _MOST_COLUMNS_SHOWN,
         )
+        show("")
+    for name in leaks:
+        tell(f"{warning(name)}.")
+    if not arguments.json:
         tell(
-            f"\nWrote {output}. Correct any wrong guess there, then run: tidemill train {shlex.quote(str(output))}"
+            f"Wrote {output}. Correct any wrong guess there, then run: tidemill train {shlex.quote(str(output))}"
         )
     return 0
 
