@@ -35,6 +35,29 @@ def score(metrics: dict[str, Any]) -> str:
     return next((f"{name} {metrics[name]:.3f}" for name in ("accuracy", "r2") if name in metrics), "no score")
 
 
+def main_score(version: dict[str, Any]) -> str:
+    """The score that `gate.metric` names; or else accuracy or r2, and with two classes the AUC too."""
+    metrics, named = version["metrics"], version["config"].get("gate", {}).get("metric")
+    if (key := "loss" if named == "log_loss" else named) in FURTHER_SCORES and metrics.get(key) is not None:
+        return f"{FURTHER_SCORES[key]} {metrics[key]:.4g}"
+    is_binary = not named and "auc" in metrics and len(metrics["recall"]) == 2
+    return f"{score(metrics)}, AUC {metrics['auc']:.3f}" if is_binary else score(metrics)
+
+
+def net_of(version: dict[str, Any]) -> str:
+    """The version's [model] table in a few words, such as "hidden 64, 32; activation tanh"."""
+
+    def words(value: Any) -> str:
+        if isinstance(value, dict):
+            return " ".join(f"{key} {words(each)}" for key, each in value.items())
+        return (
+            ", ".join(map(words, value)) or "none" if isinstance(value, list) else PurePath(str(value)).name
+        )
+
+    model = version["config"].get("model", {})
+    return "; ".join(f"{key} {words(each)}" for key, each in model.items() if each is not None) or "default"
+
+
 def scores(metrics: dict[str, Any]) -> str:
     """The score with what it takes to judge it."""
     if "error" in metrics:

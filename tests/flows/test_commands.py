@@ -46,6 +46,7 @@ def test_the_json_has_the_keys_that_scripts_rely_on(trained, here):
     scores = json.loads(here("evaluate", "job.store", "fresh.csv", "--json")[1])
     assert scores["rows"] == 50 and scores["accuracy"] > 0.9 and scores["loss"] > 0
     (version,) = json.loads(here("versions", "job.toml", "--json")[1])
+    assert f"hidden 16  accuracy {version['metrics']['accuracy']:.3f}" in here("versions", "job.toml")[1]
     assert [version[key] for key in ("version", "parent", "outcome", "live")] == [1, None, "promoted", True]
 
 

@@ -2,13 +2,16 @@
 
 import json
 from argparse import Namespace
+from textwrap import shorten
 from typing import Any
 
 from tidemill.errors import InputError
 from tidemill.pipeline import overview
 from tidemill_flows.cli.inputs import open_ledger
 from tidemill_flows.cli.terminal import show, show_json, show_table
-from tidemill_flows.wording import files_of, score, scores, standing_of
+from tidemill_flows.wording import files_of, main_score, net_of, score, scores, standing_of
+
+_LONGEST_NET = 40
 
 
 def status(arguments: Namespace) -> int:
@@ -45,12 +48,15 @@ def versions(arguments: Namespace) -> int:
         if not listed:
             raise InputError(f"There is no version {arguments.version}. Leave out --version to list them.")
     if arguments.json:
-        show_json(listed)
+        show_json([{**each, "net": net_of(each)} for each in listed])
     elif arguments.version is not None:
         _show_in_full(listed[0])
     elif listed:
         show_table(
-            [("version", "parent", "outcome", "time", "new rows", "score", "files"), *map(_row, listed)]
+            [
+                ("version", "parent", "outcome", "time", "new rows", "net", "score", "files"),
+                *map(_row, listed),
+            ]
         )
     else:
         show("No version yet. `tidemill train` makes the first.")
@@ -64,7 +70,8 @@ def _row(version: dict[str, Any]) -> tuple[object, ...]:
         standing_of(version),
         version["time"],
         f"{version['new_rows']:,}",
-        score(version["metrics"]),
+        shorten(net_of(version), _LONGEST_NET, placeholder=" ..."),
+        main_score(version),
         files_of(version),
     )
 
@@ -74,6 +81,7 @@ def _show_in_full(version: dict[str, Any]) -> None:
     rows = [
         ("version", f"{version['version']} ({standing_of(version)}), {version['time']}"),
         ("parent", version["parent"] or "none: trained from scratch"),
+        ("net", net_of(version)),
         *([("rejected", version["reason"])] if version["reason"] else []),
         *(("file", f"{file['file']} ({file['rows']:,} rows)") for file in version["files"]),
         (metrics["on"], scores(metrics)),
