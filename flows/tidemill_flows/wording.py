@@ -20,6 +20,7 @@ FURTHER_SCORES = {
     "loss": "loss",
 }
 """The scores beside accuracy or r2 that are shown wherever they are taken, with their names."""
+_SHARES = ("accuracy", "r2", "auc", "average_precision")
 _WORST_CLASSES = 5
 # Names come from users' files. A terminal would obey their escape sequences, and UTF-8 can't hold the surrogates
 # that stand for the stray bytes of a file's name.
@@ -35,13 +36,28 @@ def score(metrics: dict[str, Any]) -> str:
     return next((f"{name} {metrics[name]:.3f}" for name in ("accuracy", "r2") if name in metrics), "no score")
 
 
-def main_score(version: dict[str, Any]) -> str:
-    """The score that `gate.metric` names; or else accuracy or r2, and with two classes the AUC too."""
+def main_key(version: dict[str, Any]) -> str:
+    """Of the score that `gate.metric` names; or else of the AUC for two classes, accuracy for more, and r2."""
     metrics, named = version["metrics"], version["config"].get("gate", {}).get("metric")
-    if (key := "loss" if named == "log_loss" else named) in FURTHER_SCORES and metrics.get(key) is not None:
-        return f"{FURTHER_SCORES[key]} {metrics[key]:.4g}"
-    is_binary = not named and "auc" in metrics and len(metrics["recall"]) == 2
-    return f"{score(metrics)}, AUC {metrics['auc']:.3f}" if is_binary else score(metrics)
+    is_binary = len(metrics.get("recall", ())) == 2
+    keys = ("loss" if named == "log_loss" else named, "auc" if is_binary else "", "accuracy")
+    return next((key for key in keys if metrics.get(key) is not None), "r2")
+
+
+def main_score(version: dict[str, Any]) -> str:
+    """Such as "accuracy 0.953, AUC 0.886"."""
+    key, metrics = main_key(version), version["metrics"]
+    return score(metrics) + (
+        f", {FURTHER_SCORES[key]} {figure(metrics, key)}" if key in FURTHER_SCORES else ""
+    )
+
+
+def figure(metrics: dict[str, Any] | None, key: str) -> str:
+    """One score, or nothing if it wasn't taken."""
+    value = (metrics or {}).get(key)
+    if value is None:
+        return ""
+    return f"{value:.3f}" if key in _SHARES else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
 def net_of(version: dict[str, Any]) -> str:
@@ -67,7 +83,7 @@ def scores(metrics: dict[str, Any]) -> str:
     text = f"{score(metrics)} on {metrics['rows']:,} rows (a constant answer gets {metrics['baseline']:.3f})"
     for key, name in FURTHER_SCORES.items():
         if metrics.get(key) is not None:
-            text += f", {name} {metrics[key]:.4g}"
+            text += f", {name} {figure(metrics, key)}"
     if unknown := metrics.get("unknown_class_rows"):
         text += f"; {unknown:,} rows are of classes that this version lacks"
     return text

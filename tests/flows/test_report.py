@@ -81,7 +81,9 @@ def test_the_command_writes_the_live_versions_page_with_the_history(named):
         "Loss",
         "Accuracy on the holdout",
         "Confusion matrix",
+        "Calibration",
         "Learned regions",
+        "Recall by class",
         "Accuracy of each version",
     ]
     details = named.ledger().version(2).details

@@ -26,8 +26,8 @@ def test_a_net_is_told_by_its_config(model, words):
     [
         (None, "accuracy 0.950, AUC 0.880"),
         ("accuracy", "accuracy 0.950"),
-        ("average_precision", "average precision 0.3"),
-        ("log_loss", "loss 0.14"),
+        ("average_precision", "accuracy 0.950, average precision 0.300"),
+        ("log_loss", "accuracy 0.950, loss 0.14"),
     ],
 )
 def test_the_main_score_is_the_one_that_the_gate_goes_by(metric, words):

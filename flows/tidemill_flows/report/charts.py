@@ -1,120 +1,17 @@
-"""The report's charts. They are SVG, so that the reader's fonts draw names in any script."""
+"""Charts of what a version gets right and wrong, and of what it relies on."""
 
-from __future__ import annotations
-
-import base64
-import io
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import PercentFormatter
 
-from tidemill_flows.wording import plain
+from tidemill_flows.report.canvas import BLUE, GREY, TALL, WIDTH, Chart, canvas, label
 
-BLUE, ORANGE, GREY, RED = "#2563a8", "#e07b1a", "#9aa5b1", "#c23b3b"
-WIDTH, HEIGHT, TALL = 4.0, 2.8, 3.4
-_PIXELS_PER_INCH = 120
-_LONGEST_LABEL = 20
 _MOST_CLASSES_IN_HALF_WIDTH = 10
 _MOST_CLASSES_WITH_COUNTS = 30
 _LOWEST_RECALLS = 12
-_LEAST_SCORE_SPAN = 0.03
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "tidemill",
-    # A name between dollar signs is no formula.
-    "text.parse_math": False,
-    "font.size": 9,
-    "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
-    "axes.titlesize": 11,
-    "axes.titleweight": "bold",
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": GREY,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#e8ecf0",
-    "legend.frameon": False,
-    "xtick.color": "#52606d",
-    "ytick.color": "#52606d",
-}
-
-
-@dataclass
-class Chart:
-    title: str
-    width: float
-    """In inches."""
-    svg: bytes = b""
-
-    @property
-    def pixels(self) -> int:
-        return round(self.width * _PIXELS_PER_INCH)
-
-    @property
-    def url(self) -> str:
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
-
-
-@contextmanager
-def canvas(title: str, width: float = WIDTH, height: float = HEIGHT) -> Iterator[tuple[Chart, Axes]]:
-    """The chart has its picture once the block ends."""
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        chart, figure = Chart(title, width), Figure((width, height), layout="constrained")
-        yield chart, figure.add_subplot(title=title)
-        figure.savefig(
-            file := io.BytesIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
-        chart.svg = file.getvalue()
-
-
-def label(name: str, longest: int = _LONGEST_LABEL) -> str:
-    """A name that fits an axis. It loses its middle, since names often differ only at their end."""
-    text = " ".join(plain(name).split())
-    return text if len(text) <= longest else f"{text[: longest - 7]}…{text[-6:]}"
-
-
-def loss_curves(report: Mapping[str, Any], scored_on: str) -> Chart:
-    with canvas("Loss") as (chart, axes):
-        losses, checks = _by_epoch(report, "losses"), _by_epoch(report, "checks")
-        axes.plot(losses[0], losses[1], color=BLUE, linewidth=1.2, label="training batches")
-        if checks.size:
-            axes.plot(checks[0], checks[1], "o-", color=ORANGE, markersize=3, linewidth=1.4, label=scored_on)
-        if losses[1].max() > 20 * losses[1].min() > 0:
-            axes.set_yscale("log")
-            axes.yaxis.set_major_locator(
-                LogLocator(subs=(1,) if losses[1].max() > 300 * losses[1].min() else (1, 3))
-            )
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.set(xlabel="epoch", xlim=(0, None))
-        axes.legend()
-    return chart
-
-
-def score_curve(report: Mapping[str, Any], score: str, scored_on: str, final: float) -> Chart:
-    with canvas(f"{score} on the {scored_on}") as (chart, axes):
-        checks = _by_epoch(report, "checks")
-        if checks.size:
-            axes.plot(
-                checks[0], checks[2], "o-", color=ORANGE, markersize=3, linewidth=1.4, label="during the run"
-            )
-        axes.axhline(final, color=GREY, linestyle="--", linewidth=1, label=f"this version: {final:.3f}")
-        axes.set(xlabel="epoch", xlim=(0, 1.04 * _by_epoch(report, "losses")[0, -1]))
-        _calm(axes)
-        axes.legend()
-    return chart
+_MOST_COLUMNS = 15
 
 
 def confusion(counts: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
@@ -176,30 +73,33 @@ def residuals(pairs: Sequence[Sequence[float]], target: str) -> list[Chart]:
     return [scatter, spread]
 
 
-def history(versions: Sequence[Mapping[str, Any]], key: str, score: str) -> Chart:
-    with canvas(f"{score} of each version", 2 * WIDTH, 2.0) as (chart, axes):
-        for outcome, style, colour in (("promoted", "o-", BLUE), ("rejected", "X", RED)):
-            if points := [
-                (each["version"], each["metrics"][key]) for each in versions if each["outcome"] == outcome
-            ]:
-                axes.plot(*zip(*points, strict=True), style, color=colour, markersize=6, label=outcome)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.set(xlabel="version")
-        axes.margins(y=0.15)
-        _calm(axes)
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+def calibration(points: Sequence[Sequence[float]], positive: str | None) -> Chart:
+    """Of the `positive` class of two, or else of each row's likeliest class. The bars are 95% Wilson intervals."""
+    given, found, rows = np.array(points).T
+    middle = (found * rows + 2) / (rows + 4)
+    reach = 2 * np.sqrt(rows * found * (1 - found) + 1) / (rows + 4)
+    with canvas("Calibration", WIDTH, TALL) as (chart, axes):
+        axes.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=1)
+        axes.vlines(given, middle - reach, middle + reach, color=BLUE, alpha=0.35, linewidth=1.5)
+        axes.plot(given, found, "o-", color=BLUE, markersize=4, linewidth=1.2, clip_on=False)
+        top = min(1.05 * max(*given, *(middle + reach)), 1)
+        axes.set(
+            xlim=(0, top),
+            ylim=(0, top),
+            xlabel=f"predicted probability of {label(positive) if positive else 'the likeliest class'}",
+            ylabel="true rate",
+        )
     return chart
 
 
-def _calm(axes: Axes) -> None:
-    """On an axis that fits them tightly, scores that hardly differ would look far apart."""
-    low, high = axes.get_ylim()
-    top = min(high + max(_LEAST_SCORE_SPAN - (high - low), 0) / 2, max(high, 1.002))
-    axes.set_ylim(min(low, top - _LEAST_SCORE_SPAN), top)
-
-
-def _by_epoch(report: Mapping[str, Any], curve: str) -> Any:
-    """A curve's columns, with epochs for steps."""
-    columns = np.array(report[curve], float).T
-    columns[:1] /= report["steps_per_epoch"]
-    return columns
+def importance(ranked: Sequence[tuple[str, float]]) -> Chart:
+    names, rises = zip(*ranked[:_MOST_COLUMNS], strict=True)
+    with canvas("Importance of the columns", 2 * WIDTH, 0.9 + 0.22 * len(names)) as (chart, axes):
+        bars = axes.barh(range(len(names)), np.maximum(rises, 0), 0.6, color=BLUE)
+        axes.bar_label(bars, [f"{max(rise, 0):.1%}" for rise in rises], padding=3)
+        axes.set_yticks(range(len(names)), [label(name, 32) for name in names])
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.set(xlabel="share of what shuffling the columns, one by one, adds to the loss")
+        axes.set(xlim=(0, 1.1 * max(*rises, 0.01)), ylim=(len(names) - 0.5, -0.5))
+        axes.grid(False, axis="y")
+    return chart

@@ -15,7 +15,7 @@ from tidemill.data.ingest.deliveries import segments_of
 from tidemill.data.segments.segment import Side
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
-from tidemill_flows.report.charts import TALL, WIDTH, Chart, canvas, label
+from tidemill_flows.report.canvas import TALL, WIDTH, Chart, canvas, label
 
 _CELLS = 400
 _POINTS = 400

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,17 +14,22 @@ from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
 from tidemill.versions.snapshot import read_snapshot
 from tidemill_flows import wording
-from tidemill_flows.report import charts
+from tidemill_flows.report import charts, curves
+from tidemill_flows.report.canvas import WIDTH, Chart
 from tidemill_flows.report.landscape import has_two_inputs, landscape
 
-_SCORE_NAMES = {"accuracy": "Accuracy", "r2": "R²"}
+_SCORE_NAMES = {
+    key: name[0].upper() + name[1:]
+    for key, name in {"accuracy": "accuracy", "r2": "R²", **wording.FURTHER_SCORES}.items()
+}
 
 
 def as_page(ledger: Ledger, number: int | None) -> str:
     """One file that loads nothing else and runs no script."""
     contents, versions = _contents(ledger, number), overview.versions(ledger)
-    chart = charts.history(versions, contents["key"], contents["score"]) if len(versions) > 1 else None
-    return _render("page.html", **contents, versions=versions, history=chart)
+    main = wording.main_key(contents["version"])
+    chart = curves.history(versions, main, _SCORE_NAMES[main]) if len(versions) > 1 else None
+    return _render("page.html", **contents, versions=versions, main=main, history=chart)
 
 
 def as_artifact(ledger: Ledger, number: int | None) -> str:
@@ -39,23 +45,13 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
     schema, report, metrics = snapshot.schema, snapshot.report, version["metrics"]
     model = Model(snapshot, tidemill_kernels.load("cpu", "reference"), chosen.number)
     key, final = model.task.score, metrics[model.task.score]
-    fit = []
-    if report["confusion"]:
-        fit.append(charts.confusion(report["confusion"], schema.classes))
-    if report["residuals"]:
-        fit += charts.residuals(report["residuals"], schema.target_names[0])
-    if has_two_inputs(model):
-        fit.append(landscape(ledger, model))
-    # They fill the place that a small confusion matrix leaves, or stand in for one that would be too large.
-    if schema.classes and sum(chart.width for chart in fit) <= charts.WIDTH:
-        fit.append(charts.recalls(metrics["recall"]))
     if version["config"].get("training", {}).get("epochs"):
         # Such a run keeps its last weights, so the final scores end the curves.
         earlier = [check for check in report["checks"] if check[0] < version["steps"]]
         report = {**report, "checks": [*earlier, (version["steps"], metrics["loss"], final)]}
-    curves = [
-        charts.loss_curves(report, metrics["on"]),
-        charts.score_curve(report, _SCORE_NAMES[key], metrics["on"], final),
+    training = [
+        curves.loss_curves(report, metrics["on"]),
+        curves.score_curve(report, _SCORE_NAMES[key], metrics["on"], final),
     ]
     return {
         "name": version["config"]["name"],
@@ -65,9 +61,27 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
         "score": _SCORE_NAMES[key],
         "schema": schema,
         "weights": snapshot.network.size,
-        "curves": curves,
-        "fit": fit,
+        "names": _SCORE_NAMES,
+        "curves": training,
+        "fit": _fit(ledger, model, report, metrics),
+        "importance": report.get("importance") and charts.importance(report["importance"]),
     }
+
+
+def _fit(ledger: Ledger, model: Model, report: Mapping[str, Any], metrics: dict[str, Any]) -> list[Chart]:
+    schema, fit = model.schema, []
+    if report["confusion"]:
+        fit.append(charts.confusion(report["confusion"], schema.classes))
+    if report.get("calibration"):
+        fit.append(charts.calibration(report["calibration"], metrics.get("positive_class")))
+    if report["residuals"]:
+        fit += charts.residuals(report["residuals"], schema.target_names[0])
+    if has_two_inputs(model):
+        fit.append(landscape(ledger, model))
+    # They fill an empty place, or stand in for a confusion matrix that would be too large.
+    if schema.classes and (not report["confusion"] or sum(chart.width == WIDTH for chart in fit) % 2):
+        fit.append(charts.recalls(metrics["recall"]))
+    return fit
 
 
 def _render(template: str, **contents: Any) -> str:
@@ -84,4 +98,4 @@ def _render(template: str, **contents: Any) -> str:
         "score": "{:.3f}".format,
         "time": lambda iso: f"{iso[:16].replace('T', ' ')} UTC",
     }
-    return environment.get_template(template).render(**contents, wording=wording)
+    return environment.get_template(template).render(**contents, wording=wording, half=WIDTH)
