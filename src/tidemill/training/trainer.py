@@ -7,6 +7,9 @@ leg overwrites all that it reads.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from tidemill.training.device_check import compare_with_cpu
@@ -29,17 +32,15 @@ class Trainer:
         self.feed = Feed(plan, shards, backend)
         size = plan.network.size
         self._state = {name: backend.empty((size,), np.float32) for name in plan.collections}
-        self.weights, *self._slots = self._state.values()
+        self.weights, *slots = self._state.values()
         # The loss travels as one more element.
         self.rank = Rank(backend, size + 1, range(plan.sampling.shards), shards)
         self._noise = int(
             np.random.SeedSequence(plan.sampling.seed, spawn_key=[_NOISE]).generate_state(1, "u8")[0]
         )
-        self._rounds = plan.strategy.prepare(self)
-
-    def noise(self, step: int, shard: int) -> int:
-        """The seed of a shard's dropout masks at a step."""
-        return (self._noise + step * self.plan.sampling.shards + shard) % _WORD
+        update = plan.outer_optimiser.update
+        self._update = partial(update, backend, plan.network, self.weights, slots, self.rank.total)
+        self._shard_steps = plan.strategy.shard_steps(self)
 
     def warm_up(self, step: int, state: State | None) -> None:
         """Compile the kernels that a round needs, on throwaway values, and check a GPU against the CPU."""
@@ -47,7 +48,7 @@ class Trainer:
         with backend.session():
             self._start(state)
             weights, start = backend.download(self.weights), step - step % plan.strategy.steps
-            for rows, rate in self._rounds(self, Leg(start, start + 1)):
+            for rows, rate in self._rounds(Leg(start, start + 1)):
                 backend.add(total, total, total)
                 if state:
                     self._update(rows, rate, step)
@@ -59,12 +60,12 @@ class Trainer:
 
     def run(self, leg: Leg, state: State | None) -> tuple[State, Floats] | None:
         """Compute a leg. The coordinator returns the state after it, and each round's summed loss."""
-        backend, rank, weights = self.backend, self.rank, self.weights
-        starts = range(leg.start, leg.stop, self.plan.strategy.steps)
+        backend, rank, weights, earlier = self.backend, self.rank, self.weights, self.plan.earlier_steps
+        starts = range(earlier + leg.start, earlier + leg.stop, self.plan.strategy.steps)
         losses = backend.empty((len(starts),), np.float32)
         with backend.session():
             self._start(state)
-            for index, (rows, rate) in enumerate(self._rounds(self, leg)):
+            for index, (rows, rate) in enumerate(self._rounds(leg)):
                 rank.reduce()
                 if state:
                     self._update(rows, rate, starts[index])
@@ -75,14 +76,24 @@ class Trainer:
             collections = {name: backend.download(array) for name, array in self._state.items()}
             return State.of(leg.stop, collections), backend.download(losses)
 
+    def _rounds(self, leg: Leg) -> Iterator[tuple[int, float]]:
+        """Fill the sums of this worker's shards for each round, and yield the update's divisor and rate."""
+        plan, add, shards = self.plan, self.backend.add, self.plan.sampling.shards
+        work, every = list(zip(self._shard_steps, self.rank.outputs, strict=True)), plan.strategy.steps
+        rate_at, outer_step = plan.schedule.rate, plan.strategy.outer_step
+        for step, (size, batches) in enumerate(self.feed.batches(leg.start, leg.stop), leg.start):
+            noise, rate, age = self._noise + step * shards, leg.scale * rate_at(step), step % every
+            ends_round = age + 1 == every or step + 1 == leg.stop
+            # `strict` would cost a small step a few percent.
+            for (shard_step, (shard, out, pairs)), rows in zip(work, batches):  # noqa: B905
+                shard_step(rows, (noise + shard) % _WORD, rate, age, out if ends_round else None)
+                for left, right in pairs if ends_round else ():
+                    add(left, right, left)
+            if ends_round:
+                yield outer_step(size, shards, rate)
+
     def _start(self, state: State | None) -> None:
         if state:
             for name, values in state.collections.items():
                 self.backend.fill(self._state[name], values)
         self.rank.broadcast(self.weights)
-
-    def _update(self, rows: int, rate: float, step: int) -> None:
-        plan, age = self.plan, self.plan.earlier_steps + step
-        plan.outer_optimiser.update(
-            self.backend, plan.network, self.weights, self._slots, self.rank.total, rows, rate, age
-        )
