@@ -25,12 +25,12 @@ def _epochs(workload: Workload, steps: int) -> Sequence[object]:
     """A worker's own trainer, here in this process so that each leg can be exactly one epoch."""
     epochs = max(math.ceil(steps / workload.batches), 1) + 2 * COMPARED_EPOCHS
     with project_for(workload) as project:
-        job = project.job({"training.epochs": epochs, "training.shards": 1})
-        trainer, state, rates = Trainer(job.plan, range(1)), job.start, []
+        planned = project.planned({"training.epochs": epochs, "training.shards": 1})
+        trainer, state, rates = Trainer(planned.plan, range(1)), planned.start, []
         for _ in range(epochs):
             started = time.perf_counter()
-            state, _ = trainer.run(Leg(state.step, state.step + job.plan.sampling.steps_per_epoch), state)
-            rates.append(job.plan.sampling.rows / (time.perf_counter() - started))
+            state, _ = trainer.run(Leg(state.step, state.step + planned.plan.sampling.steps_per_epoch), state)
+            rates.append(planned.plan.sampling.rows / (time.perf_counter() - started))
     early, late = rates[1 : 1 + COMPARED_EPOCHS], rates[-COMPARED_EPOCHS:]
     still = f"{np.mean(state.slots['velocity'] == 0):.1%}"
     return (

@@ -114,7 +114,7 @@ class Project:
     def ledger(self) -> Ledger:
         return Ledger(open_store(str(self.folder / "job.store")))
 
-    def job(self, settings: Mapping[str, object]) -> PlannedRun:
+    def planned(self, settings: Mapping[str, object]) -> PlannedRun:
         """The plan of a first training."""
         config, ledger = load_config(self.folder / "job.toml", settings), self.ledger()
         return plan_run(config, ledger, None, ledger.pending(), Engine())

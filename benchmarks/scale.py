@@ -66,7 +66,7 @@ def _leg(workers: int) -> Sequence[object]:
 
 def _reading(workload: Workload) -> Sequence[object]:
     with project_for(workload) as project:
-        plan = project.job({"training.shards": 1}).plan
+        plan = project.planned({"training.shards": 1}).plan
         feed = Feed(replace(plan, engine=Engine(cache_bytes=0)), range(1), plan.engine.backend())
         started = time.perf_counter()
         for _ in feed.batches(0, plan.sampling.steps_per_epoch):

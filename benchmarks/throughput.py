@@ -29,7 +29,7 @@ OVER_ONE_WORKER = {"B": 1.4, "C": 1.7, "D": 1.7}
 
 
 @dataclass
-class Entry:
+class Timings:
     """One trainer's rates in samples a second: as it reports them, and for ours also by the wall clock."""
 
     name: str
@@ -47,53 +47,56 @@ class Entry:
 @dataclass(frozen=True)
 class Race:
     workload: Workload
-    ours: dict[str, Entry]
-    theirs: list[Entry]
+    ours: dict[str, Timings]
+    theirs: list[Timings]
 
-    def fastest_peer(self, most_cores: int) -> Entry:
+    def fastest_peer(self, most_cores: int) -> Timings:
         return max((each for each in self.theirs if each.cores <= most_cores), key=lambda each: each.rate)
 
 
-def _our_runs(project: Project, entry: Entry, settings: dict, seconds: float) -> Iterator[None]:
-    cores, epochs = TWO_CORES[-entry.cores :], project.workload.epochs
+def _our_runs(project: Project, timings: Timings, settings: dict, seconds: float) -> Iterator[None]:
+    cores, epochs = TWO_CORES[-timings.cores :], project.workload.epochs
     short = project.train(cores, settings | {"training.epochs": epochs})
     if short.outcome["workers"] != len(cores):
-        raise SystemExit(f"{entry.name}: {short.outcome['workers']} of {len(cores)} workers computed.")
-    entry.loss, rate = project.loss(short), short.rate
-    if entry.name == ALONE:
+        raise SystemExit(f"{timings.name}: {short.outcome['workers']} of {len(cores)} workers computed.")
+    timings.loss, rate = project.loss(short), short.rate
+    if timings.name == ALONE:
         # Once more, since the first may have had to compile.
         short = project.train(cores, settings | {"training.epochs": epochs})
     while True:
         more = math.ceil(seconds * rate / project.rows)
         long = project.train(cores, settings | {"training.epochs": epochs + more})
-        entry.rates.append(rate := long.rate)
-        entry.clocked.append((long.samples - short.samples) / (long.seconds - short.seconds))
-        entry.note = entry.note or f"{long.outcome['shards']} shards" * (entry.name != ALONE)
+        timings.rates.append(rate := long.rate)
+        timings.clocked.append((long.samples - short.samples) / (long.seconds - short.seconds))
+        timings.note = timings.note or f"{long.outcome['shards']} shards" * (timings.name != ALONE)
         yield
 
 
-def _their_runs(project: Project, entry: Entry) -> Iterator[None]:
+def _their_runs(project: Project, timings: Timings) -> Iterator[None]:
     workload = project.workload
     with peers.started(
-        entry.name, workload, project.data, workload.epochs, TWO_CORES[-entry.cores :]
+        timings.name, workload, project.data, workload.epochs, TWO_CORES[-timings.cores :]
     ) as train:
         while True:
             result = train()
-            entry.rates.append(result.samples_per_second)
-            entry.loss = result.loss
+            timings.rates.append(result.samples_per_second)
+            timings.loss = result.loss
             yield
 
 
 def race(workload: Workload, rivals: Sequence[str], repeats: int, seconds: float) -> Race:
     """`seconds` is the length of our long runs."""
-    ours = {name: Entry(name, cores) for name, cores in ((ALONE, 1), (SHARDED, 1), (TOGETHER, 2))}
+    ours = {name: Timings(name, cores) for name, cores in ((ALONE, 1), (SHARDED, 1), (TOGETHER, 2))}
     settings = {ALONE: {"training.shards": 1}, SHARDED: {}, TOGETHER: {}}
     if workload.default_shards() == 1:
         del ours[SHARDED]
         ours[TOGETHER].note = f"{LOCAL_STEPS} local steps"
         settings[TOGETHER] = {"training.shards": 2, "training.local_steps": LOCAL_STEPS}
     theirs = [
-        Entry(name, cores) for cores in (1, 2) for name in peers.peers_for(workload, cores) if name in rivals
+        Timings(name, cores)
+        for cores in (1, 2)
+        for name in peers.peers_for(workload, cores)
+        if name in rivals
     ]
     result = Race(workload, ours, theirs)
 
@@ -103,23 +106,23 @@ def race(workload: Workload, rivals: Sequence[str], repeats: int, seconds: float
         for _, run in runs:
             stack.callback(run.close)
         for turn in range(repeats):
-            for entry, run in runs:
-                is_rival = turn and entry in theirs and entry.name != DDP
-                if not is_rival or entry.rate * OUTCLASSED > result.fastest_peer(entry.cores).rate:
+            for timings, run in runs:
+                is_rival = turn and timings in theirs and timings.name != DDP
+                if not is_rival or timings.rate * OUTCLASSED > result.fastest_peer(timings.cores).rate:
                     next(run)
                     print(
-                        f"{workload.name}: {entry.name} on {entry.cores}: {entry.rates[-1]:,.0f}",
+                        f"{workload.name}: {timings.name} on {timings.cores}: {timings.rates[-1]:,.0f}",
                         file=sys.stderr,
                     )
     return result
 
 
 def _details(race: Race) -> Iterator[Sequence[object]]:
-    for entry in (*race.ours.values(), *race.theirs):
-        name = f"{entry.name} ({entry.note})" if entry.note else entry.name
-        step = f"{1e6 * race.workload.batch_size / entry.rate:,.0f}"
-        clocked = f"{median(entry.clocked) / entry.rate:.0%}" if entry.clocked else ""
-        yield name, entry.cores, with_spread(entry.rates), step, clocked, f"{entry.loss:.3f}"
+    for timings in (*race.ours.values(), *race.theirs):
+        name = f"{timings.name} ({timings.note})" if timings.note else timings.name
+        step = f"{1e6 * race.workload.batch_size / timings.rate:,.0f}"
+        clocked = f"{median(timings.clocked) / timings.rate:.0%}" if timings.clocked else ""
+        yield name, timings.cores, with_spread(timings.rates), step, clocked, f"{timings.loss:.3f}"
 
 
 def _ratios(race: Race, sgemm: float) -> Sequence[object]:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.flows.stand import PATIENCE, Stand, until
+from tests.flows.harness import TIMEOUT, Harness, until
 from tests.project import Project
 from tidemill_flows.regions import write_regions
 
@@ -38,10 +38,10 @@ def window():
     """It reaches nothing beyond this machine."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
-    expect.set_options(timeout=1000 * PATIENCE)
+    expect.set_options(timeout=1000 * TIMEOUT)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         context = browser.new_context(viewport={"width": 1280, "height": 800})
-        context.set_default_timeout(1000 * PATIENCE)
+        context.set_default_timeout(1000 * TIMEOUT)
         context.route(
             lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), lambda route: route.abort()
         )
@@ -58,11 +58,11 @@ def test_log_in_start_a_run_watch_its_legs_and_read_its_report(window, home, tmp
     project = Project(tmp_path / "regions")
     project.config_path.write_text(CONFIG)
     write_regions(project.incoming / "first.csv", 50_000, 1)
-    with Stand(project) as stand:
+    with Harness(project) as harness:
         dashboard, page = window.new_page(), window.new_page()
-        dashboard.goto(stand.dashboard)
-        page.goto(stand.ui)
-        page.get_by_placeholder("admin:pass").fill(stand.api.password)
+        dashboard.goto(harness.dashboard)
+        page.goto(harness.ui)
+        page.get_by_placeholder("admin:pass").fill(harness.api.password)
         page.get_by_role("button", name="Login").click()
         page.get_by_role("link", name="Deployments").click()
         page.get_by_role("row").filter(has_text="train").get_by_role("link", name="regions").click()
@@ -73,11 +73,11 @@ def test_log_in_start_a_run_watch_its_legs_and_read_its_report(window, home, tmp
         page.get_by_role("button", name="Submit").click()
         page.get_by_role("link", name="View run").click()
 
-        (run,) = (each["id"] for each in stand.api.runs("train/regions"))
+        (run,) = (each["id"] for each in harness.api.runs("train/regions"))
         until(lambda: dashboard.evaluate(f"{{{WORKERS_WITH_LEGS}}}") == 2)
-        assert stand.api.state(run)["type"] == "RUNNING"
+        assert harness.api.state(run)["type"] == "RUNNING"
         photograph(dashboard, "dashboard", 860, seconds=11)
-        assert stand.api.end(run)["name"] == "Promoted"
+        assert harness.api.end(run)["name"] == "Promoted"
         assert project.ledger().version(1).details["steps"] == EPOCHS * 44
 
         page.reload()

@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.flows.stand import alive, family, kill, listening, until
+from tests.flows.harness import alive, family, kill, listening, until
 from tests.project import COMMAND
 from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.flows.stand import Stand, model, until
+from tests.flows.harness import Harness, model, until
 from tests.project import blobs, csv
 from tidemill.training.checkpoints import interrupted
 
@@ -10,15 +10,15 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def stand(module_folder):
+def harness(module_folder):
     projects = [model(module_folder, name) for name in ("life", "faults")]
-    with Stand(*projects, model(module_folder, "long", 10**6, "shards = 4")) as stand:
-        yield stand
-        assert "Traceback" not in stand.said
+    with Harness(*projects, model(module_folder, "long", 10**6, "shards = 4")) as harness:
+        yield harness
+        assert "Traceback" not in harness.said
 
 
-def test_every_ending_has_a_state_of_its_own_that_an_automation_can_wait_for(stand):
-    api, project = stand.api, stand.projects["life"]
+def test_every_ending_has_a_state_of_its_own_that_an_automation_can_wait_for(harness):
+    api, project = harness.api, harness.projects["life"]
     trigger = {
         "type": "event",
         "posture": "Reactive",
@@ -42,8 +42,8 @@ def test_every_ending_has_a_state_of_its_own_that_an_automation_can_wait_for(sta
     until(lambda: api.post("/events/filter", filter=fired)["total"] == 2)
 
 
-def test_ingest_predict_and_rollback_work_from_their_forms(stand):
-    api, project = stand.api, stand.projects["faults"]
+def test_ingest_predict_and_rollback_work_from_their_forms(harness):
+    api, project = harness.api, harness.projects["faults"]
     project.deliver("a.csv", blobs(600, 0))
     assert api.run("ingest/faults")["message"] == "600 new rows."
     project.command("train", "job.toml")
@@ -62,18 +62,18 @@ def test_ingest_predict_and_rollback_work_from_their_forms(stand):
     assert (rolled_back["message"], project.ledger().live) == ("Version 1 is live.", 1)
 
 
-def test_bad_input_fails_at_once_with_its_message(stand):
-    run = stand.api.submit("train/life", files=["missing.csv"])
-    state = stand.api.end(run)
+def test_bad_input_fails_at_once_with_its_message(harness):
+    run = harness.api.submit("train/life", files=["missing.csv"])
+    state = harness.api.end(run)
     assert state["name"] == "Failed"
     assert "missing.csv" in state["message"]
-    until(lambda: stand.api.tasks(run) == [("ingest", "Failed")] and "missing.csv" in stand.api.log(run))
-    assert "Traceback" not in stand.api.log(run)
-    assert "Trying again" not in stand.api.log(run)
+    until(lambda: harness.api.tasks(run) == [("ingest", "Failed")] and "missing.csv" in harness.api.log(run))
+    assert "Traceback" not in harness.api.log(run)
+    assert "Trying again" not in harness.api.log(run)
 
 
-def test_a_run_outlasts_a_passing_fault_follows_scaling_and_resumes_after_cancel(stand):
-    api, project = stand.api, stand.projects["long"]
+def test_a_run_outlasts_a_passing_fault_follows_scaling_and_resumes_after_cancel(harness):
+    api, project = harness.api, harness.projects["long"]
     project.deliver("a.csv", blobs(2000, 0))
     project.config_path.write_text(project.config_path.read_text() + "wait_seconds = 1\n")
     assert project.command("scale", 0).stdout == "The cluster has 0 workers.\n"
@@ -82,14 +82,14 @@ def test_a_run_outlasts_a_passing_fault_follows_scaling_and_resumes_after_cancel
     project.command("scale", 1)
     api.wait_for_training(run)
     project.command("scale", 3)
-    until(lambda: stand.busy_workers() == 3)
+    until(lambda: harness.busy_workers() == 3)
     project.command("scale", 2)
-    assert stand.worker_count() == 2
-    until(lambda: stand.busy_workers() == 2 and any(interrupted(project.store, None)))
+    assert harness.worker_count() == 2
+    until(lambda: harness.busy_workers() == 2 and any(interrupted(project.store, None)))
 
     api.cancel(run)
     assert api.end(run)["name"] == "Cancelled"
-    until(lambda: stand.busy_workers() == 0)
+    until(lambda: harness.busy_workers() == 0)
     assert project.command("status", "job.toml", "--json").json["interrupted"]
     run = api.submit("train/long")
     until(lambda: "Resuming from the checkpoint" in api.log(run))

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.flows.stand import Stand, alive, kill, model, until
+from tests.flows.harness import Harness, alive, kill, model, until
 from tests.project import blobs
 from tidemill.training.checkpoints import interrupted
 
@@ -16,8 +16,8 @@ def every(seconds):
     return f'cron = "* * * * * */{seconds}"'
 
 
-def names(stand, deployment):
-    return [each["state_name"] for each in stand.api.runs(deployment) if each["state_type"] != "SCHEDULED"]
+def names(harness, deployment):
+    return [each["state_name"] for each in harness.api.runs(deployment) if each["state_type"] != "SCHEDULED"]
 
 
 @pytest.mark.parametrize("option", ["--port", "--dashboard-port"])
@@ -43,20 +43,20 @@ def test_a_dropped_file_becomes_the_next_version_and_the_tick_after_finds_nothin
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "owner:chosen")
     project = model(tmp_path, "job", retrain=every(5))
     project.deliver("a.csv", blobs(600, 0))
-    with Stand(project) as stand:
+    with Harness(project) as harness:
         until(lambda: project.ledger().live == 1)
         project.deliver("b.csv", blobs(600, 1))
         until(lambda: project.ledger().live == 2)
 
         def after_the_second_version():
             ended = [
-                name for name in names(stand, "train/job") if name in ("Promoted", "Nothing new", "Failed")
+                name for name in names(harness, "train/job") if name in ("Promoted", "Nothing new", "Failed")
             ]
             return ended.count("Promoted") == 2 and ended[-1] != "Promoted" and ended
 
         assert until(after_the_second_version)[-1] == "Nothing new"
-        assert stand.stop(signal.SIGTERM) == 0
-        assert "Traceback" not in stand.said
+        assert harness.stop(signal.SIGTERM) == 0
+        assert "Traceback" not in harness.said
     assert len(project.ledger().versions) == 2
     assert not (home / "password").exists()
 
@@ -66,50 +66,50 @@ def test_a_run_is_resumed_after_everything_was_killed_and_again_after_up_alone_w
     project = model(tmp_path, "job", 10**6, retrain=every(3))
     project.deliver("a.csv", blobs(2000, 0))
 
-    def running(stand):
+    def running(harness):
         (run,) = until(
-            lambda: [each for each in stand.api.runs("train/job") if each["state_type"] == "RUNNING"]
+            lambda: [each for each in harness.api.runs("train/job") if each["state_type"] == "RUNNING"]
         )
         return run
 
-    def resumed(stand):
-        run = running(stand)["id"]
-        until(lambda: "Resuming from the checkpoint" in stand.api.log(run))
+    def resumed(harness):
+        run = running(harness)["id"]
+        until(lambda: "Resuming from the checkpoint" in harness.api.log(run))
         return run
 
-    with Stand(project) as stand:
-        first = running(stand)
-        stand.api.wait_for_training(first["id"])
+    with Harness(project) as harness:
+        first = running(harness)
+        harness.api.wait_for_training(first["id"])
         until(lambda: any(interrupted(project.store, None)))
 
         def missed():
             """The ticks of the run's first seconds, once several later ones have passed too."""
-            ticks = [each["expected_start_time"] for each in stand.api.runs("train/job")]
+            ticks = [each["expected_start_time"] for each in harness.api.runs("train/job")]
             return len(ticks) > 2 and seconds_between(ticks[1], ticks[2]) > 9
 
         until(missed)
-        assert names(stand, "train/job") == ["Running"]
-        kill(stand.note_processes())
-        password, port = stand.api.password, stand.ui.rpartition(":")[2]
+        assert names(harness, "train/job") == ["Running"]
+        kill(harness.note_processes())
+        password, port = harness.api.password, harness.ui.rpartition(":")[2]
 
     assert (home / "up.json").exists()
     other = model(tmp_path, "other")
     other.deliver("a.csv", blobs(600, 0))
     assert "Flow run" not in other.command("train", "job.toml").stderr
 
-    with Stand(project, port=port) as stand:
-        assert stand.api.password == password
-        assert stand.api.state(first["id"])["name"] == "Crashed"
-        second = resumed(stand)
-        stand.note_processes()
-        stand.process.kill()
-        until(lambda: not alive(stand.processes))
+    with Harness(project, port=port) as harness:
+        assert harness.api.password == password
+        assert harness.api.state(first["id"])["name"] == "Crashed"
+        second = resumed(harness)
+        harness.note_processes()
+        harness.process.kill()
+        until(lambda: not alive(harness.processes))
 
-    with Stand(project, port=port) as stand:
-        assert stand.api.state(second)["name"] == "Crashed"
-        third = resumed(stand)
-        assert stand.stop(signal.SIGINT) == 0
-        assert "Traceback" not in stand.said
+    with Harness(project, port=port) as harness:
+        assert harness.api.state(second)["name"] == "Crashed"
+        third = resumed(harness)
+        assert harness.stop(signal.SIGINT) == 0
+        assert "Traceback" not in harness.said
     assert third != second
     assert not (home / "up.json").exists()
     assert any(interrupted(project.store, None))

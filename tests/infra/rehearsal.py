@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.flows.stand import alive, family, kill, until
+from tests.flows.harness import alive, family, kill, until
 from tests.project import ROOT
 
 INFRA = ROOT / "infra"

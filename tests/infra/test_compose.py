@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.flows.stand import Api
+from tests.flows.harness import Api
 from tests.infra.rehearsal import INFRA, Rehearsal, program
 from tests.project import blobs, csv
 

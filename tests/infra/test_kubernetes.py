@@ -10,7 +10,7 @@ import pytest
 import yaml
 from obstore.store import S3Store
 
-from tests.flows.stand import Api
+from tests.flows.harness import Api
 from tests.infra.rehearsal import INFRA, Rehearsal, program
 from tests.project import blobs, csv
 

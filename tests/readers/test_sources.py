@@ -3,6 +3,7 @@ import os
 import re
 import socket
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -111,6 +112,11 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("ETag", self.server.version)
         self.end_headers()
         return self.wfile.write(body[:9] if self.path.startswith("/cut") else body)
+
+    def handle(self):
+        # A reader that wants only the headers hangs up.
+        with suppress(ConnectionError):
+            super().handle()
 
     def log_message(self, *_):
         pass

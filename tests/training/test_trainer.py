@@ -17,24 +17,24 @@ from tidemill.training.trainer import Trainer
 LINEAR = {"model.hidden": [], "training.epochs": 9, "training.schedule": "constant"}
 
 
-def job_of(project, settings, rows=403, engine=Engine()):  # noqa: B008
+def planned_for(project, settings, rows=403, engine=Engine()):  # noqa: B008
     project.deliver("a.csv", blobs(rows, 0))
     project.ingest()
     ledger = project.ledger()
     return plan_run(project.config(settings), ledger, None, ledger.pending(), engine)
 
 
-def run(job, stops, workers=1):
+def run(planned, stops, workers=1):
     """The state after legs that end at `stops`."""
-    group, state = threads.ThreadProcessGroup(job.plan, workers), job.start
+    group, state = threads.ThreadProcessGroup(planned.plan, workers), planned.start
     for stop in stops:
         state = group.run_leg(Leg(state.step, stop), state).state
     return state
 
 
-def whole_gradient(job, weights):
+def whole_gradient(planned, weights):
     """The mean gradient of a linear classifier's cross-entropy over all training rows, in float64."""
-    plan = job.plan
+    plan = planned.plan
     read = [
         SegmentReader(plan.store, part.segment, plan.schema).read(part.side, 0) for part in plan.sampling.new
     ]
@@ -48,31 +48,33 @@ def whole_gradient(job, weights):
 @pytest.mark.parametrize("shards", [1, 3, 4, 7])
 def test_the_sharded_gradient_is_that_of_the_whole_batch(project, shards):
     settings = {"training.batch_size": 1000, "training.learning_rate": 1, "training.shards": shards}
-    job = job_of(project, LINEAR | settings)
-    velocity = run(job, [1], workers=2).slots["velocity"]
-    np.testing.assert_allclose(-velocity, whole_gradient(job, job.start.weights), rtol=1e-5, atol=1e-7)
+    planned = planned_for(project, LINEAR | settings)
+    velocity = run(planned, [1], workers=2).slots["velocity"]
+    np.testing.assert_allclose(
+        -velocity, whole_gradient(planned, planned.start.weights), rtol=1e-5, atol=1e-7
+    )
 
 
 def test_the_coordinator_follows_the_momentum_recurrence(project):
-    job = job_of(project, LINEAR | {"training.batch_size": 1000, "training.learning_rate": 0.5})
-    weights, velocity = job.start.weights, 0
+    planned = planned_for(project, LINEAR | {"training.batch_size": 1000, "training.learning_rate": 0.5})
+    weights, velocity = planned.start.weights, 0
     for _ in range(3):
-        velocity = 0.9 * velocity - 0.5 * whole_gradient(job, weights)
+        velocity = 0.9 * velocity - 0.5 * whole_gradient(planned, weights)
         weights = weights + velocity
-    np.testing.assert_allclose(run(job, [3]).weights, weights, atol=1e-6)
+    np.testing.assert_allclose(run(planned, [3]).weights, weights, atol=1e-6)
 
 
 def test_block_momentum_is_nesterovs_rule_on_the_replicas_change(project):
     settings = {"training.batch_size": 1000, "training.learning_rate": 0.5, "training.optimiser": "sgd"}
     local = {"training.local_steps": 2, "training.shards": 1, "training.block_momentum": 0.25}
-    job = job_of(project, LINEAR | settings | local)
-    weights, block = job.start.weights, 0
+    planned = planned_for(project, LINEAR | settings | local)
+    weights, block = planned.start.weights, 0
     for _ in range(2):
-        moved = weights - 0.5 * whole_gradient(job, weights)
-        change = moved - 0.5 * whole_gradient(job, moved) - weights
+        moved = weights - 0.5 * whole_gradient(planned, weights)
+        change = moved - 0.5 * whole_gradient(planned, moved) - weights
         block = 0.25 * block + change
         weights = weights + 0.25 * block + change
-    np.testing.assert_allclose(run(job, [4]).weights, weights, atol=1e-6)
+    np.testing.assert_allclose(run(planned, [4]).weights, weights, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -87,31 +89,31 @@ def test_block_momentum_is_nesterovs_rule_on_the_replicas_change(project):
 )
 def test_the_weights_depend_on_neither_the_workers_nor_the_ends_of_legs(project, settings):
     model = {"model.layers": [{"dense": 9}, "relu", {"dropout": 0.2}], "training.epochs": 9}
-    job = job_of(project, model | settings | {"training.shards": 6})
-    alone = run(job, [70])
-    assert not np.array_equal(alone.weights, job.start.weights)
+    planned = planned_for(project, model | settings | {"training.shards": 6})
+    alone = run(planned, [70])
+    assert not np.array_equal(alone.weights, planned.start.weights)
     for workers, stops in ((2, [5, 70]), (4, [25, 30, 70]), (6, [70])):
-        np.testing.assert_array_equal(run(job, stops, workers).weights, alone.weights)
+        np.testing.assert_array_equal(run(planned, stops, workers).weights, alone.weights)
 
 
 def test_ranks_that_have_both_a_parent_and_children_give_the_same_weights(project, monkeypatch):
-    job = job_of(project, LINEAR | {"training.batch_size": 50, "training.shards": 7})
-    alone = run(job, [20])
+    planned = planned_for(project, LINEAR | {"training.batch_size": 50, "training.shards": 7})
+    alone = run(planned, [20])
     leaves = Position(3, range(3, 5), 2), Position(4, range(5, 7), 1)
     lower = Position(2, range(2, 3), 1, leaves[:1])
     upper = Position(1, range(1, 2), 0, (lower, leaves[1]))
     monkeypatch.setattr(
         threads, "topology", lambda *_: [Position(0, range(1), None, (upper,)), upper, lower, *leaves]
     )
-    np.testing.assert_array_equal(run(job, [9, 20], 5).weights, alone.weights)
+    np.testing.assert_array_equal(run(planned, [9, 20], 5).weights, alone.weights)
 
 
 def test_streamed_samples_give_the_weights_of_cached_ones(project):
-    job = job_of(project, LINEAR | {"training.batch_size": 50, "training.shards": 2}, rows=3000)
+    planned = planned_for(project, LINEAR | {"training.batch_size": 50, "training.shards": 2}, rows=3000)
     # Chunks of four rows make this a data set of many buffers.
-    (part,) = job.plan.sampling.new
+    (part,) = planned.plan.sampling.new
     small = replace(part, segment=replace(part.segment, chunk_rows=4))
-    x, y = SegmentReader(job.plan.store, part.segment, job.plan.schema).read("train", 0)
+    x, y = SegmentReader(planned.plan.store, part.segment, planned.plan.schema).read("train", 0)
 
     def read(self, side, chunk, out=None):
         rows = slice(4 * chunk, 4 * chunk + 4)
@@ -123,8 +125,8 @@ def test_streamed_samples_give_the_weights_of_cached_ones(project):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(SegmentReader, "read", read)
         for cache_bytes in (0, 2**30):
-            plan = replace(job.plan, sampling=replace(job.plan.sampling, new=(small,)))
+            plan = replace(planned.plan, sampling=replace(planned.plan.sampling, new=(small,)))
             plan = replace(plan, engine=Engine(cache_bytes=cache_bytes))
             assert (len(Trainer(plan, range(2)).feed.x) < part.rows) == (cache_bytes == 0)
-            results.append(run(replace(job, plan=plan), [7, 61, 150]).weights)
+            results.append(run(replace(planned, plan=plan), [7, 61, 150]).weights)
     np.testing.assert_array_equal(*results)

@@ -61,16 +61,16 @@ def demo(arguments: Namespace) -> int:
     for name in [name for name in os.environ if name.startswith("PREFECT_")]:
         del os.environ[name]
     with ExitStack() as stack:
-        stack.enter_context(home.claimed())
+        stack.enter_context(home.locked())
         config = _start_afresh(path)
         show("Starting a Prefect server and two Dask workers. The first start takes about half a minute.")
         server = stack.enter_context(EmbeddedServer(home, listen(0, "a port"), home.password()))
         os.environ["PREFECT_HOME"] = str(home.folder("prefect"))
         server.address.choose()
         cluster = Cluster(stack.enter_context(EmbeddedCluster(config.cluster)).access)
-        from tidemill_flows.orchestration.foreground import send_the_rest
+        from tidemill_flows.orchestration.foreground import flush_logs
 
-        stack.callback(send_the_rest)
+        stack.callback(flush_logs)
         _cycle(folder, config, cluster, home, server)
         _draw(folder, config)
     _say_where(folder, path)

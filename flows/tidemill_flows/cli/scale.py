@@ -14,12 +14,12 @@ _MOST_PER_CORE = 4
 
 def scale(arguments: Namespace) -> int:
     home, count, cores = Home.of_user(), arguments.workers, os.cpu_count() or 1
-    presence = home.presence()
-    if presence is None:
+    endpoints = home.endpoints()
+    if endpoints is None:
         raise InputError(
             f"No `tidemill up` is running in {home.path}. For one run, use `train --workers {count}`."
         )
-    if presence.cluster.access is None:
+    if endpoints.cluster.access is None:
         raise InputError(
             "`tidemill up` has no cluster of its own. Add workers to the one at cluster.address."
         )
@@ -28,6 +28,6 @@ def scale(arguments: Namespace) -> int:
             f"{count} workers are too many for {cores} cores. The most is {_MOST_PER_CORE * cores}."
         )
     home.request_workers(count)
-    wait_for_workers(presence.cluster.access, count)
+    wait_for_workers(endpoints.cluster.access, count)
     show(f"The cluster has {count} worker{'s' * (count != 1)}.")
     return 0

@@ -18,7 +18,7 @@ from tidemill.errors import InputError, PassingError
 from tidemill_flows.cli.terminal import show_table, tell
 from tidemill_flows.services import clusters
 from tidemill_flows.services.addresses import Cluster, Server, server_in_environment
-from tidemill_flows.services.home import Home, Presence
+from tidemill_flows.services.home import Endpoints, Home
 from tidemill_flows.services.ports import listen
 from tidemill_flows.services.server import EmbeddedServer
 
@@ -28,13 +28,13 @@ _WATCH_SECONDS = 0.25
 
 def up(arguments: Namespace) -> int:
     configs, home = _load(arguments.configs), Home.of_user()
-    wishes = [config.cluster for config in configs.values() if not config.cluster.address]
+    requested = [config.cluster for config in configs.values() if not config.cluster.address]
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        stack.enter_context(home.claimed())
+        stack.enter_context(home.locked())
         server, embedded_server = server_in_environment(), None
         # Both ports are tried before anything slow begins.
         with ExitStack() as trial:
-            if wishes:
+            if requested:
                 held = trial.enter_context(listen(arguments.dashboard_port, "--dashboard-port"))
                 dashboard_port = held.getsockname()[1]
             if server is None:
@@ -51,8 +51,10 @@ def up(arguments: Namespace) -> int:
         if not embedded_server and (fault := server_fault()):
             raise PassingError(f"{fault} Unset PREFECT_API_URL to have `tidemill up` start a server.")
         workers, shared = None, Cluster()
-        if wishes:
-            workers = stack.enter_context(EmbeddedCluster(clusters.shared_settings(wishes), dashboard_port))
+        if requested:
+            workers = stack.enter_context(
+                EmbeddedCluster(clusters.shared_settings(requested), dashboard_port)
+            )
             shared = Cluster(workers.access, workers.dashboard_link)
         used = {
             path: clusters.find(each.cluster) if each.cluster.address else shared
@@ -65,7 +67,7 @@ def up(arguments: Namespace) -> int:
             for path, config in configs.items()
         ]
         stack.enter_context(Deployments(served, _log)).wait_until_ready()
-        stack.enter_context(home.announcing(Presence(server, shared)))
+        stack.enter_context(home.publishing(Endpoints(server, shared)))
         stack.callback(tell, "Stopping.")
         _welcome(ui_address(), server, home, list(used.values()), list(configs.values()))
         while True:

@@ -15,7 +15,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed
 
 
-async def bury(client: PrefectClient, deployment: UUID) -> list[FlowRun]:
+async def end_orphans(client: PrefectClient, deployment: UUID) -> list[FlowRun]:
     """End the runs that seem under way though nobody serves them. Returns those that were not being cancelled."""
     for run in await _runs(client, deployment, StateType.CANCELLING):
         await client.set_flow_run_state(run.id, Cancelled(), force=True)
@@ -27,18 +27,18 @@ async def bury(client: PrefectClient, deployment: UUID) -> list[FlowRun]:
     return dead
 
 
-async def owed_run(client: PrefectClient, deployment: UUID) -> dict[str, Any] | None:
-    """The parameters of the one run that makes up for it all, if one is due.
+async def catch_up_parameters(client: PrefectClient, deployment: UUID) -> dict[str, Any] | None:
+    """The parameters of the one run that makes up for dead runs and missed ticks, if one is due.
 
     A dead run's are kept, since its checkpoint serves only a run with the same settings.
     """
-    if dead := await bury(client, deployment):
+    if dead := await end_orphans(client, deployment):
         return dead[-1].parameters
     return {} if await _missed_ticks(client, deployment) else None
 
 
 async def collapse(client: PrefectClient, deployment: UUID) -> None:
-    """Keep the oldest missed tick, which is the one that the runner may be starting just now."""
+    """Delete all missed ticks but the oldest, which is the one that the runner may be starting just now."""
     for run in (await _missed_ticks(client, deployment))[1:]:
         with suppress(ObjectNotFound):
             await client.delete_flow_run(run.id)

@@ -38,7 +38,7 @@ Deploy = Callable[[PrefectClient, Runner], Awaitable[UUID | None]]
 
 
 def schedules_of(config: Config, path: str) -> list[CronSchedule]:
-    """This also refuses a name that Prefect would."""
+    """The schedules of a config's `train` deployment. This also refuses a name that Prefect would."""
     if banned := set(config.name) & set(BANNED_CHARACTERS):
         raise InputError(
             f"{path}: name is {config.name!r}, but a deployment's can't hold {min(banned)}. Change it."
@@ -53,17 +53,17 @@ def schedules_of(config: Config, path: str) -> list[CronSchedule]:
 
 
 class Deployments:
-    """Served from a thread of their own. On the way out, runs in progress are cancelled."""
+    """Serves the deployments of all configs from a thread of its own. On exit, runs in progress are cancelled."""
 
     def __init__(
         self, served: Sequence[tuple[Forms, list[CronSchedule]]], tell: Callable[[str], None]
     ) -> None:
         self._tell = tell
-        self._lanes: list[tuple[int, Deploy]] = [
+        self._runners: list[tuple[int, Deploy]] = [
             *((1, partial(self._deploy_training, *each)) for each in served),
             (_OTHER_RUNS_AT_ONCE, partial(self._deploy_others, [forms for forms, _ in served])),
         ]
-        self._ready: list[Future[None]] = [Future() for _ in self._lanes]
+        self._ready: list[Future[None]] = [Future() for _ in self._runners]
         self._stop = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve_all()), daemon=True)
 
@@ -82,7 +82,7 @@ class Deployments:
 
     async def _serve_all(self) -> None:
         await asyncio.gather(
-            *(self._serve(*lane, ready) for lane, ready in zip(self._lanes, self._ready, strict=True))
+            *(self._serve(*each, ready) for each, ready in zip(self._runners, self._ready, strict=True))
         )
 
     async def _serve(self, limit: int, deploy: Deploy, ready: Future[None]) -> None:
@@ -121,21 +121,23 @@ class Deployments:
         self, forms: Forms, schedules: list[CronSchedule], client: PrefectClient, runner: Runner
     ) -> UUID:
         # Deploying drops the ticks that are waiting, so they are looked at first.
-        owed = None
+        catch_up = None
         with suppress(ObjectNotFound):
-            owed = await backlog.owed_run(
+            catch_up = await backlog.catch_up_parameters(
                 client, (await client.read_deployment_by_name(f"train/{forms.name}")).id
             )
         deployment = await _deploy(client, runner, flow_of(forms.train), forms.name, schedules)
-        if owed is not None:
-            await client.create_flow_run_from_deployment(deployment, parameters=owed, tags=["catch-up"])
+        if catch_up is not None:
+            await client.create_flow_run_from_deployment(deployment, parameters=catch_up, tags=["catch-up"])
             self._tell(f"train/{forms.name}: Catching up on a run that was missed or cut short.")
         return deployment
 
     async def _deploy_others(self, served: Sequence[Forms], client: PrefectClient, runner: Runner) -> None:
         for forms in served:
             for form in (forms.ingest, forms.predict, forms.rollback):
-                await backlog.bury(client, await _deploy(client, runner, flow_of(form), forms.name, []))
+                await backlog.end_orphans(
+                    client, await _deploy(client, runner, flow_of(form), forms.name, [])
+                )
 
 
 async def _deploy(

@@ -37,8 +37,8 @@ def ui_address() -> str:
     return public(str(get_current_settings().ui_url))
 
 
-def send_the_rest() -> None:
-    """Logs and events leave in the background, and would find no server once ours has stopped."""
+def flush_logs() -> None:
+    """Send Prefect's last logs and events. They leave in the background, and our server may stop first."""
     for worker in (APILogWorker, EventsWorker):
         worker.drain_all(timeout=_SENDING_SECONDS)
 

@@ -39,7 +39,7 @@ Rate = Annotated[float, Field(gt=0)]
 
 @dataclass(frozen=True)
 class Forms:
-    """The config is read afresh for each run. `tell` gets a line on how each ended."""
+    """Each public method is a flow. The config is read afresh for each run, and `tell` gets a line on its end."""
 
     name: str
     path: Path
@@ -136,7 +136,7 @@ def flow_of(form: Callable[..., State[None]]) -> Flow[..., Any]:
 
 
 def schema_of(flow: Flow[..., Any]) -> dict[str, Any]:
-    """Prefect's own has defaults of null, with which the server refuses a form that has an empty field."""
+    """A form's JSON schema. Prefect's has null defaults, with which the server refuses an empty field."""
     schema = flow.parameters.model_dump_for_openapi()
     schema["properties"] = {
         name: {key: value for key, value in field.items() if value is not None}

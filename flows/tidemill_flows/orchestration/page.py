@@ -23,7 +23,7 @@ _POST_SECONDS = 2.0
 
 
 class RunPage(Progress):
-    """Made inside a flow run. `echo` is told everything too.
+    """Shows progress on the page of the flow run in which it is made, and passes it all on to `echo`.
 
     A thread posts the progress, so that a slow server can't hold up a leg.
     """
@@ -81,11 +81,12 @@ class RunPage(Progress):
         self._log.info("%s", plain(message))
 
     def pause(self, seconds: float) -> None:
+        """Sleep, but raise as soon as the run is cancelled."""
         if self._cancelled.wait(seconds):
             raise CancelledRunError("Cancelled in the Prefect UI. The next run resumes this one.")
 
     def finish(self, state: State[None]) -> None:
-        """The message of a state is easy to miss, so the log has it too."""
+        """Complete the progress bar, and log the final state's message, which is easy to miss."""
         (self._log.info if state.is_completed() else self._log.error)("%s", state.message)
         if self._latest and not state.is_cancelled() and state.name != "Failed":
             self._latest = ArtifactUpdate(data=100.0, description="done")

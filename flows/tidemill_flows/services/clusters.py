@@ -15,16 +15,17 @@ from tidemill_flows.services.addresses import Cluster
 _RESIZE_SECONDS = 300
 
 
-def shared_settings(wishes: Sequence[ClusterConfig]) -> ClusterConfig:
+def shared_settings(requested: Sequence[ClusterConfig]) -> ClusterConfig:
     """As many workers as any config asks for, and GPUs unless all decline them."""
-    devices = {each.device for each in wishes}
+    devices = {each.device for each in requested}
     return ClusterConfig(
-        workers=max(each.workers or 0 for each in wishes) or None,
+        workers=max(each.workers or 0 for each in requested) or None,
         device="cuda" if "cuda" in devices else "auto" if "auto" in devices else "cpu",
     )
 
 
 def find(settings: ClusterConfig) -> Cluster:
+    """Check that a configured cluster answers, and get the link to its dashboard."""
     with connect(settings) as client:
         return Cluster(None, client.dashboard_link)
 

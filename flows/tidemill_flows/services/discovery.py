@@ -9,9 +9,9 @@ from tidemill_flows.services.home import Home
 
 def discover(config: Config, own_workers: bool) -> tuple[Server | None, Cluster]:
     """No server means a direct run. With `own_workers`, the cluster of a running `up` is left alone."""
-    named, presence = server_in_environment(), Home.of_user().presence()
-    if presence is None:
+    named, endpoints = server_in_environment(), Home.of_user().endpoints()
+    if endpoints is None:
         return named or server_in_profile(), Cluster()
     # `up` knows the password of its own server.
-    server = named if named and named.api_url != presence.server.api_url else presence.server
-    return server, Cluster() if own_workers or config.cluster.address else presence.cluster
+    server = named if named and named.api_url != endpoints.server.api_url else endpoints.server
+    return server, Cluster() if own_workers or config.cluster.address else endpoints.cluster

@@ -23,8 +23,8 @@ from tidemill_flows.services.addresses import Cluster, Server
 
 
 @dataclass(frozen=True)
-class Presence:
-    """What a running `up` offers."""
+class Endpoints:
+    """Where the Prefect server and the cluster of a running `up` are."""
 
     server: Server
     cluster: Cluster
@@ -65,11 +65,11 @@ class Home:
         return password
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Two servers must not share one history."""
         with (self.folder() / "up.lock").open("w") as file:
             if not try_lock(file):
-                there = f", with Prefect at {found.server.api_url}" if (found := self.presence()) else ""
+                there = f", with Prefect at {found.server.api_url}" if (found := self.endpoints()) else ""
                 raise InputError(
                     f"Tidemill is already up in {self.path}{there}. Stop it and name all configs in one "
                     "`tidemill up`, or give this one another TIDEMILL_HOME and other ports."
@@ -78,14 +78,15 @@ class Home:
             yield
 
     @contextmanager
-    def announcing(self, presence: Presence) -> Iterator[None]:
-        with self._write("up.json", json.dumps(asdict(presence))):
+    def publishing(self, endpoints: Endpoints) -> Iterator[None]:
+        with self._write("up.json", json.dumps(asdict(endpoints))):
             try:
                 yield
             finally:
                 (self.path / "up.json").unlink(missing_ok=True)
 
-    def presence(self) -> Presence | None:
+    def endpoints(self) -> Endpoints | None:
+        """None unless `up` is running."""
         try:
             with (self.path / "up.json").open() as file:
                 if try_lock(file, fcntl.LOCK_SH):
@@ -94,7 +95,7 @@ class Home:
         except OSError:
             return None
         access = record["cluster"]["access"]
-        return Presence(
+        return Endpoints(
             Server(**record["server"]), Cluster(access and Access(**access), record["cluster"]["dashboard"])
         )
 

@@ -30,7 +30,7 @@ _SETTINGS = {
 
 
 class EmbeddedServer:
-    """It boots in the background, so that the cluster can start meanwhile."""
+    """Starts the server's process. It boots in the background, so that the cluster can start meanwhile."""
 
     def __init__(self, home: Home, listener: socket.socket, password: str) -> None:
         self._log, self._port = home.server_log, listener.getsockname()[1]

@@ -9,7 +9,7 @@ import socket
 import sys
 import threading
 
-from tidemill_flows.services.patience import patient
+from tidemill_flows.services.retry import retrying
 
 _GRACE_SECONDS = 3
 
@@ -20,7 +20,7 @@ def serve(descriptor: int) -> None:
     from prefect.server.api.server import create_app
 
     config = uvicorn.Config(
-        patient(create_app(final=True)), log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS
+        retrying(create_app(final=True)), log_level="warning", timeout_graceful_shutdown=_GRACE_SECONDS
     )
     uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 

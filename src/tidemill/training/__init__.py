@@ -1,1 +1,1 @@
-"""Training without a cluster in sight: the plan, a worker's part in a leg, the course of a run, and the gate."""
+"""Training, wherever it runs: the plan, the loop of legs, one worker's part in a leg, and checkpoints."""

@@ -27,7 +27,7 @@ def learning_rate(training: TrainingConfig, task: str) -> float:
 
 
 def retraining_rate_scale(novelty: float) -> float:
-    """`novelty` is the new rows' share of all. At the full rate, a small delivery would be learned by heart."""
+    """`novelty` is the new rows' share of all. At the full rate, a small delivery would be memorised."""
     return max(math.sqrt(novelty), _LEAST_RATE_SCALE)
 
 

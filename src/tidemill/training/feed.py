@@ -26,7 +26,7 @@ _Lanes = dict[int, tuple[int, Array]]
 
 class Feed:
     def __init__(self, plan: Plan, shards: range, backend: Backend) -> None:
-        self._diet, self._shards, self._backend = plan.sampling, shards, backend
+        self._sampling, self._shards, self._backend = plan.sampling, shards, backend
         self._order = order = RowOrder(plan.sampling)
         self._lanes = sorted({order.lane(shard) for shard in shards})
         self._reader = cache(partial(SegmentReader, plan.store, schema=plan.schema))
@@ -52,7 +52,7 @@ class Feed:
 
     def batches(self, start: int, stop: int) -> Iterator[tuple[int, list[Array]]]:
         """For each step, the batch's true row count and each shard's rows, good until the next step."""
-        order, iterations, batches = self._order, self._diet.iterations, self._diet.batches
+        order, iterations, batches = self._order, self._sampling.iterations, self._sampling.batches
         while start < stop:
             stretch = order.stretch(start)
             steps = range(start, min(order.steps(stretch).stop, stop))

@@ -1,4 +1,4 @@
-"""The course of a run: leg after leg, with checks of the holdout and checkpoints in between.
+"""The training loop: leg after leg, with checks of the holdout and checkpoints in between.
 
 The clock decides only where legs end and when a checkpoint is written, and neither changes the weights.
 """
@@ -62,7 +62,7 @@ class ProcessGroup(Protocol):
 
 @dataclass(frozen=True)
 class Fit:
-    """The candidate, and the effort: `seconds` and `rows` leave out what came before a resume."""
+    """What training gave, and what it took: `seconds` and `rows` leave out what came before a resume."""
 
     state: State
     checkpoint: Checkpoint
@@ -107,7 +107,7 @@ def fit(
         started = time.monotonic()
         is_due = started > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
         if is_due if end else stop % interval == 0:
-            checkpoint = _checked(plan, checkpoint, check(result.state.weights), steers=not end)
+            checkpoint = _checked(plan, checkpoint, check(result.state.weights), on_plateau=not end)
             check_due = started + (time.monotonic() - started) / _MOST_OVERHEAD
         checkpoints.offer(checkpoint)
         progress.advance("train", stop, end, _detail(plan, checkpoint))
@@ -116,10 +116,10 @@ def fit(
     return Fit(checkpoint.best or checkpoint.state, checkpoint, seconds, rows, workers)
 
 
-def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], steers: bool) -> Checkpoint:
+def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], on_plateau: bool) -> Checkpoint:
     loss, score, state = metrics["loss"], metrics[task_of(plan.schema).score], checkpoint.state
     checkpoint = replace(checkpoint, checks=_thin((*checkpoint.checks, (state.step, loss, score))))
-    if not steers:
+    if not on_plateau:
         return checkpoint
     plateau = checkpoint.plateau.after(loss)
     best = checkpoint.best if checkpoint.best and not checkpoint.plateau.improves(loss) else state

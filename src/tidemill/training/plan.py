@@ -36,6 +36,8 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that decides a run's weights. Each worker gets a copy, and never reads the config."""
+
     store: Store
     schema: Schema
     network: Network

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 _PATIENCE = 6
 _CUTS = 2
 _CUT = 0.2
-# An improvement counts if it is this share of the loss, and more than the floor: a net that has its rows by
-# heart would otherwise go on for ever.
+# An improvement counts if it is this share of the loss, and more than the floor: a net that has memorised
+# its rows would otherwise go on for ever.
 _LEAST_GAIN, _FLOOR = 0.002, 1e-4
 _MOST_CHECKS = 400
 _INTERVALS = range(200, 2001)

@@ -35,7 +35,7 @@ class Memory:
             raise CUDARuntimeError("cudaErrorIllegalAddress: a write outside an allocation")
 
 
-class Pool:
+class MemoryPool:
     largest = 1 << 30
     allocations = 0
 
@@ -46,7 +46,7 @@ class Pool:
         return Memory(size)
 
 
-pool = Pool()
+pool = MemoryPool()
 
 
 def alloc(size):

@@ -13,12 +13,12 @@ import psutil
 
 from tests.project import COMMAND, Project
 
-PATIENCE = 300
+TIMEOUT = 300
 _FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
 def until(found):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := found()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.25)
@@ -130,7 +130,7 @@ class Api:
         until(lambda: self.artifacts(run).get("progress", {}).get("description", "").startswith("train"))
 
 
-class Stand:
+class Harness:
     """It works in the TIDEMILL_HOME of this process. Leaving it kills whatever is left of it."""
 
     def __init__(self, *projects, port=0):
@@ -178,7 +178,7 @@ class Stand:
         """As a terminal's Ctrl-C does, SIGINT goes to the whole group. Returns the exit status."""
         self.note_processes()
         (os.killpg if number == signal.SIGINT else os.kill)(self.process.pid, number)
-        status = self.process.wait(PATIENCE)
+        status = self.process.wait(TIMEOUT)
         until(lambda: not alive(self.processes))
         return status
 

@@ -16,26 +16,26 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 _PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
-def patient(app: App) -> App:
+def retrying(app: App) -> App:
     async def serve(scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
-        heard: list[Message] = []
+        received: list[Message] = []
         for pause in _PAUSES:
-            if await _answered(app, dict(scope), _replaying(heard, receive), send):
+            if await _answered(app, dict(scope), _replaying(received, receive), send):
                 return None
             await asyncio.sleep(pause)
-        return await app(scope, _replaying(heard, receive), send)
+        return await app(scope, _replaying(received, receive), send)
 
     return serve
 
 
-def _replaying(heard: list[Message], receive: Receive) -> Receive:
-    again = iter(heard.copy())
+def _replaying(received: list[Message], receive: Receive) -> Receive:
+    again = iter(received.copy())
 
     async def replay() -> Message:
         if (message := next(again, None)) is None:
-            heard.append(message := await receive())
+            received.append(message := await receive())
         return message
 
     return replay
