@@ -101,22 +101,22 @@ def _start_afresh(path: Path) -> Config:
 
 
 def _cycle(folder: Path, config: Config, cluster: Cluster, home: Home, server: EmbeddedServer) -> None:
-    from tidemill_flows.orchestration import foreground, jobs
+    from tidemill_flows.orchestration import foreground, operations
 
     server.wait_until_ready()
     for seed, (name, rows) in enumerate(_DELIVERIES.items(), 1):
         show(f"\n{seed}. {rows:,} points from three regions arrive in {name}.")
         write_regions(folder / "incoming" / name, rows, seed)
         with TerminalProgress() as progress:
-            job = partial(jobs.train, config, False, cluster, home)
-            show("\n".join(outcome_lines(foreground.run_here("train", config.name, job, progress))))
+            operation = partial(operations.train, config, False, cluster, home)
+            show("\n".join(outcome_lines(foreground.run_here("train", config.name, operation, progress))))
 
     show(f"\n3. The live version predicts {_FRESH_ROWS:,} fresh points.")
     fresh = folder.absolute() / "fresh.csv"
     write_regions(fresh, _FRESH_ROWS, 0)
-    job = partial(jobs.predict, config, str(fresh), folder / "predictions.csv", None)
+    operation = partial(operations.predict, config, str(fresh), folder / "predictions.csv", None)
     with TerminalProgress() as progress:
-        show(prediction_line(foreground.run_here("predict", config.name, job, progress)))
+        show(prediction_line(foreground.run_here("predict", config.name, operation, progress)))
     show(f"Fresh points: {scores(evaluate(config.store, str(fresh), None, Progress()))}.")
 
 

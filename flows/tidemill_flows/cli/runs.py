@@ -25,10 +25,10 @@ def train(arguments: Namespace) -> int:
     outcome: runs.Outcome
     with TerminalProgress() as progress:
         if as_flow:
-            from tidemill_flows.orchestration import foreground, jobs
+            from tidemill_flows.orchestration import foreground, operations
 
-            job = partial(jobs.train, config, arguments.fresh, cluster, Home.of_user())
-            outcome = foreground.run_here("train", config.name, job, progress)
+            operation = partial(operations.train, config, arguments.fresh, cluster, Home.of_user())
+            outcome = foreground.run_here("train", config.name, operation, progress)
         else:
             outcome = runs.train(config, progress, arguments.fresh, cluster.access)
     (tell if arguments.json else show)("\n".join(outcome_lines(outcome)))
@@ -46,10 +46,10 @@ def ingest(arguments: Namespace) -> int:
     intake: IngestReport
     with TerminalProgress() as progress:
         if as_flow:
-            from tidemill_flows.orchestration import foreground, jobs
+            from tidemill_flows.orchestration import foreground, operations
 
-            job = partial(jobs.ingest, config, replacing, cluster)
-            intake = foreground.run_here("ingest", config.name, job, progress)
+            operation = partial(operations.ingest, config, replacing, cluster)
+            intake = foreground.run_here("ingest", config.name, operation, progress)
         else:
             intake = runs.ingest(config, progress, replacing, cluster.access)
     if arguments.json:

@@ -13,7 +13,7 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, t
 
 from tidemill.config.locations import public
 from tidemill.progress import Progress
-from tidemill_flows.orchestration.jobs import Ending, Job, perform
+from tidemill_flows.orchestration.operations import Operation, RunResult, perform
 
 _SENDING_SECONDS = 10
 
@@ -43,26 +43,26 @@ def flush_logs() -> None:
         worker.drain_all(timeout=_SENDING_SECONDS)
 
 
-def run_here(kind: str, name: str, job: Job, echo: Progress) -> Any:
-    """The job's result, or its error. As in a direct run, a passing fault is not tried again."""
-    endings: list[Ending] = []
+def run_here(kind: str, name: str, operation: Operation, echo: Progress) -> Any:
+    """The operation's result, or its error. As in a direct run, a passing fault is not tried again."""
+    results: list[RunResult] = []
 
     @flow(name=kind, persist_result=False, retries=0)
     def run(config: str) -> State[None]:
         context = FlowRunContext.get()
         assert context and context.flow_run
         echo.say(f"Flow run: {ui_address()}/runs/flow-run/{context.flow_run.id}")
-        endings.append(perform(config, job, echo))
-        return endings[0].state
+        results.append(perform(config, operation, echo))
+        return results[0].state
 
     try:
         state = run(name, return_state=True)
-        if not endings:
+        if not results:
             state.result()
     except httpx.HTTPError:
-        if not endings:
+        if not results:
             raise
         echo.say("The Prefect server has gone, so it doesn't know how this run ended.")
-    if endings[0].error:
-        raise endings[0].error
-    return endings[0].result
+    if results[0].error:
+        raise results[0].error
+    return results[0].result

@@ -23,7 +23,7 @@ from tidemill.config.locations import absolute, public
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
 from tidemill.progress import Progress
-from tidemill_flows.orchestration import jobs
+from tidemill_flows.orchestration import operations
 from tidemill_flows.orchestration.page import RunPage
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.home import Home
@@ -65,7 +65,9 @@ class Forms:
         settings = {"training.epochs": epochs, "training.learning_rate": learning_rate}
         return self._perform(
             "train",
-            lambda page: jobs.train(self._config(files, settings), fresh, self.cluster, self.home, page),
+            lambda page: operations.train(
+                self._config(files, settings), fresh, self.cluster, self.home, page
+            ),
         )
 
     def ingest(self, files: list[str] | Blank = None) -> State[None]:
@@ -74,7 +76,9 @@ class Forms:
         Args:
             files: Files, folders, globs or URLs, relative to the config. Left empty, the config's data.train.
         """
-        return self._perform("ingest", lambda page: jobs.ingest(self._config(files), (), self.cluster, page))
+        return self._perform(
+            "ingest", lambda page: operations.ingest(self._config(files), (), self.cluster, page)
+        )
 
     def predict(
         self,
@@ -90,12 +94,12 @@ class Forms:
             version: Left empty, the live one.
         """
 
-        def job(page: RunPage) -> jobs.Ending:
+        def operation(page: RunPage) -> operations.RunResult:
             source = absolute(file, self.path.parent)
             name = output or _SUFFIXES.sub("", PurePosixPath(public(source)).name) + ".csv"
-            return jobs.predict(self._config(), source, self._place_for(name), version, page)
+            return operations.predict(self._config(), source, self._place_for(name), version, page)
 
-        return self._perform("predict", job)
+        return self._perform("predict", operation)
 
     def rollback(self, version: Count | Blank = None) -> State[None]:
         """Make an earlier version live, and hold aside the files learned since.
@@ -103,11 +107,11 @@ class Forms:
         Args:
             version: Left empty, the parent of the live version.
         """
-        return self._perform("rollback", lambda page: jobs.rollback(self._config(), version, page))
+        return self._perform("rollback", lambda page: operations.rollback(self._config(), version, page))
 
-    def _perform(self, kind: str, job: jobs.Job) -> State[None]:
+    def _perform(self, kind: str, operation: operations.Operation) -> State[None]:
         _follow_parent()
-        state = jobs.perform(self.name, job, Progress(), RETRY_PAUSES).state
+        state = operations.perform(self.name, operation, Progress(), RETRY_PAUSES).state
         self.tell(f"{kind}/{self.name}: {state.name}: {state.message}")
         return state
 

@@ -29,7 +29,7 @@ def state_of_outcome(outcome: Outcome) -> State[None]:
     return Failed(message=message) if outcome.refused else Completed(name="Nothing new", message=message)
 
 
-def state_of_intake(intake: IngestReport) -> State[None]:
+def state_of_ingest(intake: IngestReport) -> State[None]:
     message = plain(" ".join([intake_line(intake), *refusal_lines(intake.refused)]))
     if intake.refused:
         return Failed(message=message)

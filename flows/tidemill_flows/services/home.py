@@ -106,12 +106,12 @@ class Home:
         """The count that `tidemill scale` has asked for since the last call."""
         return int(text) if (text := self._take_request()).isdecimal() else None
 
-    def turn_file(self, store: str) -> IO[str]:
+    def store_lock_file(self, store: str) -> IO[str]:
         """Whoever has this file locked is training that store."""
         name = hashlib.sha256(
             os.fsencode(os.path.realpath(store) if store.startswith("/") else store)
         ).hexdigest()
-        return (self.folder("turns") / name[:16]).open("w")
+        return (self.folder("locks") / name[:16]).open("w")
 
     def _take_request(self) -> str:
         try:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tidemill.cluster.access import InProcess, Workers
 from tidemill.cluster.dask.forks import start_fork_server
-from tidemill.cluster.local import MOST_WORKERS
 from tidemill.cluster.threads import ThreadExecutor
+from tidemill.config.cluster import ClusterConfig
 from tidemill.config.settings import Config
 from tidemill.data.ingest.arrivals import training_files
 from tidemill.engine import Engine
@@ -72,8 +70,7 @@ class RunContext(ExitStack):
         if self._config.cluster.address:
             return self.executor.map(name, function, items)
         self._prepare()
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_WORKERS)) as threads:
-            return list(threads.map(function, items))
+        return ThreadExecutor(ClusterConfig(device="cpu"), Progress()).map(name, function, items)
 
     def sources(self, patterns: Iterable[str], known: Iterable[str] = ()) -> list[Source]:
         """The training files among `patterns`. On a configured cluster, every worker must find them all."""

@@ -1,4 +1,4 @@
-"""What the flows do: the pipeline's functions, each ending in a result and in the state that stands for it."""
+"""The operations that flows run: each calls the pipeline, and gives its result with the Prefect state to show."""
 
 from __future__ import annotations
 
@@ -19,39 +19,39 @@ from tidemill.progress import Progress
 from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 from tidemill_flows.orchestration.page import RunPage
-from tidemill_flows.orchestration.states import EXPLAINED, state_of_error, state_of_intake, state_of_outcome
+from tidemill_flows.orchestration.states import EXPLAINED, state_of_error, state_of_ingest, state_of_outcome
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.home import Home, try_lock
 from tidemill_flows.wording import plain, prediction_line
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunResult:
     state: State[None]
     result: Any = None
     error: BaseException | None = None
 
 
-Job = Callable[[RunPage], Ending]
+Operation = Callable[[RunPage], RunResult]
 
 
-def perform(name: str, job: Job, echo: Progress, pauses: Sequence[float] = ()) -> Ending:
-    """The body of every flow. After a passing fault, the job runs again at the end of the next of `pauses`.
+def perform(name: str, operation: Operation, echo: Progress, pauses: Sequence[float] = ()) -> RunResult:
+    """The body of every flow. After a passing fault, the operation runs again at the end of the next of `pauses`.
 
     Prefect's own retries would repeat bad input and rejected versions too.
     """
     with RunPage(name, echo) as page:
         try:
-            ending = _persistently(job, page, pauses)
+            result = _with_retries(operation, page, pauses)
         except EXPLAINED as error:
-            ending = Ending(state_of_error(error), error=error)
-        page.finish(ending.state)
-    return ending
+            result = RunResult(state_of_error(error), error=error)
+        page.finish(result.state)
+    return result
 
 
-def train(config: Config, fresh: bool, cluster: Cluster, home: Home, page: RunPage) -> Ending:
+def train(config: Config, fresh: bool, cluster: Cluster, home: Home, page: RunPage) -> RunResult:
     _link_dashboard(page, cluster)
-    with _turn(page, home, config.store):
+    with _store_lock(page, home, config.store):
         outcome = runs.train(config, page, fresh, cluster.access)
     if outcome.outcome != "nothing-new":
         try:
@@ -59,21 +59,21 @@ def train(config: Config, fresh: bool, cluster: Cluster, home: Home, page: RunPa
         except Exception as error:
             # The version is committed, so the run's state must say so.
             page.say(f"The report is missing: {error}")
-    return Ending(state_of_outcome(outcome), outcome)
+    return RunResult(state_of_outcome(outcome), outcome)
 
 
-def ingest(config: Config, replacing: Sequence[str], cluster: Cluster, page: RunPage) -> Ending:
+def ingest(config: Config, replacing: Sequence[str], cluster: Cluster, page: RunPage) -> RunResult:
     _link_dashboard(page, cluster)
     intake = runs.ingest(config, page, replacing, cluster.access)
-    return Ending(state_of_intake(intake), intake)
+    return RunResult(state_of_ingest(intake), intake)
 
 
-def predict(config: Config, file: str, output: Path, version: int | None, page: RunPage) -> Ending:
+def predict(config: Config, file: str, output: Path, version: int | None, page: RunPage) -> RunResult:
     done = page.stage("predict", lambda: serving.predict(config.store, file, output, version, page))
-    return Ending(Completed(message=plain(prediction_line(done))), done)
+    return RunResult(Completed(message=plain(prediction_line(done))), done)
 
 
-def rollback(config: Config, version: int | None, page: RunPage) -> Ending:
+def rollback(config: Config, version: int | None, page: RunPage) -> RunResult:
     ledger = Ledger(open_store(config.store))
     number = version or ledger.version(None).parent
     if number is None:
@@ -82,23 +82,23 @@ def rollback(config: Config, version: int | None, page: RunPage) -> Ending:
         )
     for delivery in page.stage("rollback", lambda: lifecycle.rollback(ledger, number)):
         page.say(f"Held aside until `tidemill retry`: {delivery.location}")
-    return Ending(Completed(message=f"Version {number} is live."))
+    return RunResult(Completed(message=f"Version {number} is live."))
 
 
-def _persistently(job: Job, page: RunPage, pauses: Sequence[float]) -> Ending:
+def _with_retries(operation: Operation, page: RunPage, pauses: Sequence[float]) -> RunResult:
     for seconds in pauses:
         try:
-            return job(page)
+            return operation(page)
         except PassingError as error:
             page.say(f"{error} Trying again in {seconds:g} s.")
         page.pause(seconds)
-    return job(page)
+    return operation(page)
 
 
 @contextmanager
-def _turn(page: RunPage, home: Home, store: str) -> Iterator[None]:
+def _store_lock(page: RunPage, home: Home, store: str) -> Iterator[None]:
     """The store is safe without this, but of two runs at once, the slower would train in vain."""
-    with home.turn_file(store) as file:
+    with home.store_lock_file(store) as file:
         if not try_lock(file):
             page.say("Waiting for another run of this store to end.")
             while not try_lock(file):
