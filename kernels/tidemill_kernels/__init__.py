@@ -17,6 +17,7 @@ from tidemill_kernels.specs import (
     LossKind,
     Rule,
     Stencil,
+    Vectors,
 )
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "LossKind",
     "Rule",
     "Stencil",
+    "Vectors",
     "gpu_count",
     "load",
 ]

@@ -22,6 +22,7 @@ from tidemill_kernels.reference import (
     convolution,
     losses,
     pooling,
+    tables,
     updates,
 )
 from tidemill_kernels.reference import dense as dense_layers
@@ -65,6 +66,11 @@ class Backend:
     average_pool_backward = pooling.average_pool_backward
     add = updates.add
     update = updates.update
+    lookup = tables.lookup
+    add_rows = tables.add_rows
+    merge_rows = tables.merge_rows
+    take_rows = tables.take_rows
+    put_rows = tables.put_rows
 
     @property
     def description(self) -> str:

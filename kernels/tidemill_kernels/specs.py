@@ -1,8 +1,8 @@
 """The plain records that describe work to a kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any
 """A C-contiguous NumPy or CuPy array."""
@@ -73,3 +73,18 @@ class Rule:
     clip_norm: float | None = None
     square_decay: float = 0.999
     epsilon: float = 1e-8
+    weight_decay: float = 0.0
+
+
+class Vectors(NamedTuple):
+    """The flat arrays of an update. The gradient may be longer than the weights, whose first `decayed` decay.
+
+    `whole` is the gradient whose norm is clipped, of which this one may be a part. `lag` serves an average.
+    """
+
+    weights: Array
+    slots: Sequence[Array]
+    gradient: Array
+    decayed: int
+    whole: Array
+    lag: Array | None = None

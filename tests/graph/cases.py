@@ -63,6 +63,7 @@ X, CUBE, IMAGES, FILTERS = (5, 4), (5, 3, 4), (5, 2, 7, 6), (3, 2, 3, 2)
 # ruff: noqa: E501
 # fmt: off
 CASES = {
+    "embedding": case(lambda x, t: g.embedding(x > 0, t) * x[..., None], lambda x, t: t[1 * (x > 0)] * x[..., None], X, (2, 3)),
     "add": same(lambda x, y: x + y, CUBE, (3, 1)),
     "subtract": same(lambda x, y: y - x, X, (4,)),
     "multiply": same(lambda x, y: x * y, X, ()),

@@ -76,7 +76,9 @@ def test_the_cases_reach_every_op():
         reached |= {node.op.name for node in ordered([cost, *g.grad(cost, inputs)])}
     made_by_fusion = {"activate", "dense", "conv_relu_pool", "gather", "total", "chain"}
     without_a_true_gradient = {"shared", "stop_gradient"}
-    assert set(OPS) - reached == made_by_fusion | without_a_true_gradient
+    # These have tests of their own, against PyTorch.
+    of_batch_norm = {"increment", "shard_statistic"}
+    assert set(OPS) - reached == made_by_fusion | without_a_true_gradient | of_batch_norm
 
 
 @each_case

@@ -8,19 +8,28 @@ import pytest
 import tidemill_kernels
 from tests.kernels.parity import assert_close, normal
 from tidemill.config.training import TrainingConfig
-from tidemill_kernels import Rule
+from tidemill_kernels import Rule, Vectors
 from tidemill_kernels.reference.rules import RULES
 
 SLOTS = {kind: len(each.slots) for kind, each in RULES.items()}
 
 
-def descend(backend, rule, start, gradients, decayed, rows=4, rate=0.1):
+def descend(backend, rule, start, gradients, decayed, rows=4, rate=0.1, lagging=False):
     """The weights and the slots after a step for each gradient."""
     weights = backend.upload(start)
     slots = [backend.upload(np.zeros_like(start)) for _ in range(SLOTS[rule.kind])]
+    lag = backend.upload(np.zeros_like(start)) if lagging else None
     for step, gradient in enumerate(gradients):
-        backend.update(rule, weights, slots, backend.upload(gradient), decayed, rows, rate, step)
-    return [backend.download(array) for array in (weights, *slots)]
+        total = backend.upload(gradient)
+        backend.update(
+            rule,
+            Vectors(weights, slots, total, decayed, total[: len(start)], lag),
+            rows,
+            rate,
+            step,
+            0.5**step,
+        )
+    return [backend.download(array) for array in (weights, *slots, *[lag] * lagging)]
 
 
 def test_add_may_overwrite_an_operand(backend):
@@ -44,11 +53,13 @@ def test_momentum_gives_the_values_worked_out_by_hand(backend):
 @pytest.mark.parametrize(("size", "decayed"), [(1, 0), (37, 37), (1003, 900)])
 @pytest.mark.parametrize(("l2", "clip_norm"), [(0.0, None), (0.01, 1.0)])
 def test_five_steps_match_the_reference(backend, kind, size, decayed, l2, clip_norm):
-    rng, rule = np.random.default_rng(size), Rule(kind, 0.9, l2, clip_norm)
+    rng, rule = np.random.default_rng(size), Rule(kind, 0.9, l2, clip_norm, weight_decay=3 * l2)
     start, gradients = normal(rng, size), normal(rng, 5, size + 1)
     reference = tidemill_kernels.load("cpu", "reference")
-    expected = descend(reference, rule, start.astype(np.float64), gradients.astype(np.float64), decayed)
-    assert_close(descend(backend, rule, start, gradients, decayed), expected)
+    expected = descend(
+        reference, rule, start.astype(np.float64), gradients.astype(np.float64), decayed, lagging=bool(l2)
+    )
+    assert_close(descend(backend, rule, start, gradients, decayed, lagging=bool(l2)), expected)
 
 
 def test_clipping_tames_a_gradient_whose_square_overflows(backend):
@@ -69,7 +80,7 @@ def test_a_broken_gradient_shows_in_its_weight(backend, kind, clip_norm, broken)
 def test_an_unknown_optimiser_is_refused(backend):
     weights = backend.upload(np.ones(3, np.float32))
     with pytest.raises(ValueError, match="unknown optimiser 'lion'"):
-        backend.update(Rule("lion"), weights, [], weights, 0, 1, 0.1, 0)
+        backend.update(Rule("lion"), Vectors(weights, [], weights, 0, weights), 1, 0.1, 0)
 
 
 def test_the_config_offers_every_optimiser():

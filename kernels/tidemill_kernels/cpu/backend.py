@@ -13,6 +13,7 @@ from tidemill_kernels.cpu import (
     chains,
     copies,
     losses,
+    tables,
     updates,
 )
 from tidemill_kernels.cpu import dense as dense_layers
@@ -45,6 +46,11 @@ class FusedBackend(Backend):
     average_pool = pooling.average_pool
     average_pool_backward = pooling.average_pool_backward
     update = updates.update
+    lookup = tables.lookup
+    add_rows = tables.add_rows
+    merge_rows = tables.merge_rows
+    take_rows = tables.take_rows
+    put_rows = tables.put_rows
 
     @property
     def description(self) -> str:

@@ -1,7 +1,6 @@
 """The optimisers' steps, each as one pass over the flat vectors."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, TypeAlias
 
@@ -15,7 +14,7 @@ from tidemill_kernels.cpu.native.registers import address, bank, load, store
 from tidemill_kernels.cpu.native.vectors import fma, sqrt
 from tidemill_kernels.reference.rules import Constants, constants, recurrence, with_functions
 from tidemill_kernels.reference.updates import CLIP_EPSILON
-from tidemill_kernels.specs import Array, Rule
+from tidemill_kernels.specs import Rule, Vectors
 
 _Numbers: TypeAlias = Annotated[Any, types.UniTuple(types.float32, len(Constants._fields))]
 
@@ -53,27 +52,36 @@ def _chosen_formula(kind: Any, w: Any, g: Any, first: Any, second: Any, c: Any) 
 
 
 @cache
-def _stepper(kind: str) -> Function:
+def _stepper(kind: str, lags: bool) -> Function:
     slots = len(recurrence(kind).slots)
 
     def step(
         weights: FlatArray,
         first_slot: FlatArray,
         last_slot: FlatArray,
+        lag: FlatArray,
         gradient: FlatArray,
         decayed: int,
         scale: Float,
         l2: Float,
+        kept: Float,
+        lag_gain: Float,
         numbers: _Numbers,
     ) -> None:
         w_at, g_at, m_at, s_at = address(weights), address(gradient), address(first_slot), address(last_slot)
-        c = Constants(*numbers)
-        for start, stop, decay in ((0, decayed, l2 * 1.0), (decayed, len(weights), 0.0)):
+        lag_at, c = address(lag), Constants(*numbers)
+        for start, stop, decay, keep in (
+            (0, decayed, l2 * 1.0, kept * 1.0),
+            (decayed, len(weights), 0.0, 1.0),
+        ):
             for i in range(start, stop, LANES):
                 count = stop - i
-                w = load(w_at + i, count)
-                g = fma(decay, w, load(g_at + i, count) * scale)
-                w, first, second = _formula(kind, w, g, load(m_at + i, count), load(s_at + i, count), c)
+                old = load(w_at + i, count)
+                g = fma(decay, old, load(g_at + i, count) * scale)
+                first, second = load(m_at + i, count), load(s_at + i, count)
+                w, first, second = _formula(kind, old * keep, g, first, second, c)
+                if lags:
+                    store(lag_at + i, count, fma(lag_gain, w - old, load(lag_at + i, count)))
                 if slots > 0:
                     store(m_at + i, count, first)
                 if slots > 1:
@@ -84,23 +92,18 @@ def _stepper(kind: str) -> Function:
 
 
 def update(
-    backend: Backend,
-    rule: Rule,
-    weights: Array,
-    slots: Sequence[Array],
-    gradient: Array,
-    decayed: int,
-    rows: int,
-    rate: float,
-    step: int,
+    backend: Backend, rule: Rule, vectors: Vectors, rows: int, rate: float, step: int, lag_gain: float = 0.0
 ) -> None:
-    # A rule with fewer than two slots leaves these stand-ins alone.
+    weights, slots, gradient, decayed, whole, lag = vectors
+    # The loop leaves these stand-ins alone.
     first, last = (slots[0], slots[-1]) if slots else (weights, weights)
-    if not 0 <= decayed <= len(weights) == len(first) == len(last) <= len(gradient):
+    lagging = weights if lag is None else lag
+    if not 0 <= decayed <= len(weights) == len(first) == len(last) == len(lagging) <= len(gradient):
         raise ValueError(f"the gradient, the slots or `decayed` do not fit {len(weights)} weights")
     scale = 1 / rows
     if rule.clip_norm is not None:
-        shrink = rule.clip_norm / (for_python(_norm)(gradient, len(weights), scale) + CLIP_EPSILON)
+        shrink = rule.clip_norm / (for_python(_norm)(whole, len(whole), scale) + CLIP_EPSILON)
         scale *= 1 if shrink > 1 else shrink
+    factors = scale, float(rule.l2), 1.0 - rate * rule.weight_decay, lag_gain
     numbers = tuple(constants(rule, rate, step))
-    _stepper(rule.kind)(weights, first, last, gradient, decayed, scale, float(rule.l2), numbers)
+    _stepper(rule.kind, lag is not None)(weights, first, last, lagging, gradient, decayed, *factors, numbers)

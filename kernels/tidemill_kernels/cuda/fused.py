@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tidemill_kernels.cuda import chains, images, layers, updates
+from tidemill_kernels.cuda import chains, images, layers, tables, updates
 from tidemill_kernels.cuda.device import CupyBackend
 from tidemill_kernels.cuda.graphs import Recorder, Replay
 from tidemill_kernels.cuda.launches import Launches
@@ -33,6 +33,11 @@ class FusedBackend(CupyBackend):
     average_pool = images.average_pool
     average_pool_backward = images.average_pool_backward
     update = updates.update
+    lookup = tables.lookup
+    add_rows = tables.add_rows
+    merge_rows = tables.merge_rows
+    take_rows = tables.take_rows
+    put_rows = tables.put_rows
 
     def __init__(self, cupy: Any, cublas: Any, tf32: bool) -> None:
         super().__init__(cupy)

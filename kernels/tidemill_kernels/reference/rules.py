@@ -71,6 +71,8 @@ RULES = {
     "momentum": Recurrence(momentum, ("velocity",)),
     "nesterov": Recurrence(nesterov, ("velocity",)),
     "adam": Recurrence(adam, ("mean", "square")),
+    # Adam with a `weight_decay`, which the update applies before any formula.
+    "adamw": Recurrence(adam, ("mean", "square")),
 }
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tidemill_kernels.reference.rules import constants, with_functions
-from tidemill_kernels.specs import Array, Rule
+from tidemill_kernels.specs import Array, Rule, Vectors
 
 if TYPE_CHECKING:
     from tidemill_kernels.backend import Backend
@@ -22,31 +21,26 @@ def add(backend: Backend, a: Array, b: Array, out: Array) -> None:
 
 
 def update(
-    backend: Backend,
-    rule: Rule,
-    weights: Array,
-    slots: Sequence[Array],
-    gradient: Array,
-    decayed: int,
-    rows: int,
-    rate: float,
-    step: int,
+    backend: Backend, rule: Rule, vectors: Vectors, rows: int, rate: float, step: int, lag_gain: float = 0.0
 ) -> None:
-    """Take one step in place, at once. `gradient` is a sum over `rows` rows, and may be longer than `weights`.
+    """Take one step in place, at once. The gradient is a sum over `rows` rows, and `step` counts from 0.
 
-    `g = gradient / rows` is scaled down to a norm of `clip_norm`, and then `l2 * w` is added to its first
-    `decayed` elements: PyTorch's order. `rules.py` has the rest. `step` counts from 0.
+    `g = gradient / rows` is scaled down to a norm of `clip_norm`. For the weights that decay, `l2 * w` is then
+    added to it, and `w` shrinks by the share `rate * weight_decay`: PyTorch's order. `rules.py` has the rest.
+    The lag gains `lag_gain` times the weights' change.
     """
-    xp = backend.xp
-    g = gradient[: len(weights)] * (1 / rows)
+    weights, slots, gradient, decayed, whole, lag = vectors
+    xp, g, w = backend.xp, gradient[: len(weights)] * (1 / rows), weights.copy()
     if rule.clip_norm is not None:
-        norm = xp.sqrt(xp.square(g.astype(np.float64)).sum())
+        norm = xp.sqrt(xp.square((whole * (1 / rows)).astype(np.float64)).sum())
         g *= xp.minimum(1, rule.clip_norm / (norm + CLIP_EPSILON)).astype(g.dtype)
     if rule.l2:
         g[:decayed] += rule.l2 * weights[:decayed]
+    w[:decayed] *= 1 - rate * rule.weight_decay
 
-    formula = with_functions(rule.kind, sqrt=xp.sqrt)
     first, second = (*slots, None, None)[:2]
-    results = formula(weights, g, first, second, constants(rule, rate, step))
+    results = with_functions(rule.kind, sqrt=xp.sqrt)(w, g, first, second, constants(rule, rate, step))
+    if lag is not None:
+        lag += lag_gain * (results[0] - weights)
     for array, result in zip((weights, *slots), results, strict=False):
         array[...] = result

@@ -27,11 +27,16 @@ class TrainingConfig(Section):
     schedule: Literal["cosine", "constant"] = Field("cosine", description="How the rate falls over `epochs`.")
     warmup_steps: int = Field(0, ge=0, description="Steps over which the rate rises to its peak.")
     shuffle: bool = Field(True, description="Whether each epoch takes the rows in a new order.")
-    optimiser: Literal["sgd", "momentum", "nesterov", "adam"] = Field(
+    optimiser: Literal["sgd", "momentum", "nesterov", "adam", "adamw"] = Field(
         "momentum", description="The update rule."
     )
     momentum: float = Field(0.9, ge=0, lt=1, description="The share of the velocity that a step keeps.")
     l2: float = Field(0.0, ge=0, description="The factor of the L2 penalty on weights; biases are free.")
+    weight_decay: float | None = Field(
+        None,
+        ge=0,
+        description='The share of each weight, times the rate, that a step of "adamw" takes off. Left out, 0.01.',
+    )
     clip_norm: float | None = Field(
         None, gt=0, description="The longest gradient allowed. It is set for you if `learning_rate` is not."
     )
@@ -56,6 +61,8 @@ class TrainingConfig(Section):
             raise ValueError(
                 "local_steps needs `shards`, the number of replicas, since it changes the result"
             )
+        if self.weight_decay is not None and self.optimiser != "adamw":
+            raise ValueError(f'`weight_decay` goes with optimiser = "adamw"; for {self.optimiser}, set `l2`')
         if self.window and self.local_steps > 1:
             raise ValueError("`window` and `local_steps` don't go together; remove one")
         if self.window and self.batch_size:

@@ -164,6 +164,7 @@ RULES: dict[str, Rule] = {
     "conv2d": _sliding("Conv"),
     "max_pool2d": _sliding("MaxPool"),
     "avg_pool2d": _sliding("AveragePool", count_include_pad=1),
+    "lookup": _plain("Gather"),
     "index": _index,
     "count": _count,
     "one_hot": _one_hot,

@@ -81,6 +81,7 @@ from tidemill.graph.ops.slicing import expand_dims as expand_dims
 from tidemill.graph.ops.slicing import index as index
 from tidemill.graph.ops.slicing import squeeze as squeeze
 from tidemill.graph.ops.slicing import stack as stack
+from tidemill.graph.ops.tables import embedding as embedding
 from tidemill.graph.printing import pp as pp
 from tidemill.graph.shapes import ShapeError as ShapeError
 from tidemill.graph.symbol import Symbol as Symbol

@@ -14,6 +14,7 @@ from tidemill.graph.compiler.rows import mixing, rows_per_block
 from tidemill.graph.leaves import INPUT, Shared, as_symbol, converted, input
 from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import cast
+from tidemill.graph.ops.statistics import increments
 from tidemill.graph.randomness import generator
 from tidemill.graph.shapes import ShapeError, agree
 from tidemill.graph.symbol import Operand, Symbol
@@ -53,6 +54,10 @@ class Function:
         self._single = not isinstance(outputs, list | tuple)
         listed: Sequence[Any] = outputs if isinstance(outputs, list | tuple) else [outputs]
         changes = {old: _standing_for(old, new, "update") for old, new in _unique(updates, "updates").items()}
+        moved = increments([*map(as_symbol, listed), *changes.values()])
+        changes = {
+            old: cast(old + by, old.dtype) for old, by in moved.items() if isinstance(old, Shared)
+        } | changes
         self._updated = list(changes)
         for variable in self._updated:
             if not isinstance(variable, Shared):

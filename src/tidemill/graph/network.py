@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +17,8 @@ from tidemill.graph.ops.broadcasting import Broadcasting
 from tidemill.graph.ops.images import CONV, Pooling
 from tidemill.graph.ops.noise import DROPOUT
 from tidemill.graph.ops.products import MATMUL
+from tidemill.graph.ops.statistics import INCREMENT, SHARD_STATISTIC
+from tidemill.graph.ops.tables import LOOKUP
 from tidemill.graph.records import Record, frozen, record, replay, thawed
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
@@ -24,29 +26,40 @@ from tidemill.graph.traversal import ordered, rewrite, simplified, substitute
 from tidemill_kernels import Array
 
 Floats = NDArray[np.float32]
+Role = Literal["counter", "buffer", "decayed", "parameter", "decayed table", "table"]
+"""In the order of the flat vector. A counter is a buffer of whole numbers, and a table is a sparse parameter."""
 
 
 class Placement(NamedTuple):
-    """Where a parameter lies in the flat vector. A tied one has several keys."""
+    """Where a parameter or a buffer lies in the flat vector. A tied one has several keys."""
 
     keys: tuple[str, ...]
     shape: tuple[int, ...]
     offset: int
     moves: tuple[Move, ...]
-    input_axes: tuple[int, ...]
+    input_axes: tuple[int, ...] = ()
+    role: Role = "parameter"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_buffer(self) -> bool:
+        return self.role in ("counter", "buffer")
 
     def within(self, flat: Array) -> Array:
         """The parameter's part of a flat vector, as a view in the stored layout."""
         shape = [self.moves[-1].shape[axis] for axis in self.moves[-1].axes] if self.moves else self.shape
-        return flat[self.offset : self.offset + math.prod(self.shape)].reshape(shape)
+        return flat[self.offset : self.offset + self.size].reshape(shape)
 
 
 class Traced(NamedTuple):
-    """A parameter as tracing finds it."""
+    """A parameter or a buffer as tracing finds it."""
 
     keys: tuple[str, ...]
     leaf: Symbol
-    decays: bool
+    role: Role
     input_axes: tuple[int, ...]
 
 
@@ -54,8 +67,9 @@ class Traced(NamedTuple):
 class Network:
     """Plain data that compares and hashes by value. The weights are kept elsewhere.
 
-    The flat vector holds first the `decayed` floats that L2 applies to. Each parameter is stored as the
-    kernels read it, and `placements` records how, so a snapshot outlives a change of kernels.
+    The flat vector holds the buffers, the `decayed` floats that weight decay applies to, the other parameters
+    and the tables. Each is stored as the kernels read it, and `placements` records how, so a
+    snapshot outlives a change of kernels.
     """
 
     input_shape: tuple[int, ...]
@@ -81,25 +95,52 @@ class Network:
 
         offsets: dict[Symbol, int] = {}
         size = 0
-        for parameter in sorted(parameters, key=lambda parameter: not parameter.decays):
+        for parameter in sorted(parameters, key=lambda parameter: get_args(Role).index(parameter.role)):
             offsets[parameter.leaf] = size
             size += math.prod(parameter.leaf.lengths)
         placements = tuple(
-            Placement(keys, leaf.lengths, offsets[leaf], path, input_axes)
-            for (keys, leaf, _, input_axes), path in zip(parameters, moves, strict=True)
+            Placement(keys, leaf.lengths, offsets[leaf], path, input_axes, role)
+            for (keys, leaf, role, input_axes), path in zip(parameters, moves, strict=True)
         )
-        decayed = sum(math.prod(parameter.leaf.lengths) for parameter in parameters if parameter.decays)
+        decayed = sum(place.size for place in placements if place.role == "decayed")
         return cls(input_shape, probe.lengths[1], placements, decayed, records, first, second, codes)
 
     @cached_property
     def size(self) -> int:
         """The number of floats in the flat vector."""
-        return sum(math.prod(place.shape) for place in self.placements)
+        return sum(place.size for place in self.placements)
+
+    @cached_property
+    def buffers(self) -> int:
+        """How many floats, the first, belong to buffers."""
+        return sum(place.size for place in self.placements if place.is_buffer)
+
+    @cached_property
+    def first_table(self) -> int:
+        """Where the sparse tables begin, which is at the end if there are none."""
+        return min((place.offset for place in self.placements if "table" in place.role), default=self.size)
+
+    @cached_property
+    def takes_statistics(self) -> bool:
+        """Whether training depends on how the rows fall into shards, as with batch norm."""
+        return any(each.op == SHARD_STATISTIC.name for each in self.records)
+
+    def lookups(self, rows: int) -> dict[Placement, int]:
+        """For each sparse table, how many of its rows training looks up for a batch of that many rows."""
+        output, leaves = self.graph(input(shape=(rows, *self.input_shape)), training=True)
+        nodes = [node for node in ordered([output]) if node.op is LOOKUP]
+        return {
+            place: max(1, sum(math.prod(node.inputs[1].lengths) for node in nodes if node.inputs[0] is leaf))
+            for place, leaf in zip(self.placements, leaves, strict=True)
+            if "table" in place.role
+        }
 
     @cached_property
     def mixes_rows(self) -> str | None:
         """Why a batch can't be split into shards, or None if it can."""
-        return mixing(*self.probe(training=True)) or mixing(*self.probe(training=False))
+        batch, output = self.probe(training=True)
+        apart = {node: input(shape=node.shape) for node in ordered([output]) if node.op is SHARD_STATISTIC}
+        return mixing(batch, *substitute([output], apart)) or mixing(*self.probe(training=False))
 
     @cached_property
     def flops_per_row(self) -> int:
@@ -122,7 +163,7 @@ class Network:
         if training:
             return nodes[self.training_output], leaves
         # Even where `forward` asks for it in both modes, as `functional.dropout` does by default.
-        return rewrite([nodes[self.prediction_output]], _without_dropout)[0], leaves
+        return rewrite([nodes[self.prediction_output]], _for_prediction)[0], leaves
 
     def probe(self, *, training: bool) -> tuple[Symbol, Symbol]:
         """A batch of PROBE_ROWS rows and the output on it, for questions about shapes."""
@@ -151,19 +192,22 @@ class Network:
         return flat
 
     def unpack(self, flat: NDArray[Any]) -> dict[str, Floats]:
-        """Copies of the parameters, with PyTorch's keys and layout."""
-        return {
-            key: restored(place.within(flat), place.moves, place.shape).copy()
-            for place in self.placements
-            for key in place.keys
-        }
+        """Copies of the parameters and buffers, with PyTorch's keys, layout and types."""
+        found: dict[str, NDArray[Any]] = {}
+        for place in self.placements:
+            array = restored(place.within(flat), place.moves, place.shape)
+            for key in place.keys:
+                found[key] = np.array(array.round(), np.int64) if place.role == "counter" else array.copy()
+        return found
 
     def to_json(self) -> dict[str, Any]:
         """The format on disk. Its keys, and the order within each list, must never change."""
         return {
             "input_shape": list(self.input_shape),
             "outputs": self.outputs,
-            "entries": [thawed((p.keys, p.shape, p.offset, p.moves, p.input_axes)) for p in self.placements],
+            "entries": [
+                thawed((p.keys, p.shape, p.offset, p.moves, p.input_axes, p.role)) for p in self.placements
+            ],
             "decayed": self.decayed,
             "records": [thawed((each.op, each.inputs, each.settings)) for each in self.records],
             "training_output": self.training_output,
@@ -173,10 +217,10 @@ class Network:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        """Release 0.1.0 stored no codes and no input axes. Only a new net's axes are ever read."""
+        """Release 0.1.0 stored no codes, input axes or roles. It had only parameters, and `decayed` is enough."""
         placements = tuple(
-            Placement(keys, shape, offset, tuple(Move(*move) for move in moves), axes[0] if axes else ())
-            for keys, shape, offset, moves, *axes in frozen(data["entries"])
+            Placement(keys, shape, offset, tuple(Move(*move) for move in moves), *declared)
+            for keys, shape, offset, moves, *declared in frozen(data["entries"])
         )
         records = tuple(Record(op, inputs, settings) for op, inputs, settings in frozen(data["records"]))
         ends = data["training_output"], data["prediction_output"]
@@ -184,5 +228,5 @@ class Network:
         return cls(shape, data["outputs"], placements, data["decayed"], records, *ends, codes)
 
 
-def _without_dropout(node: Symbol, original: Symbol) -> Symbol:
-    return node.inputs[0] if node.op is DROPOUT else node
+def _for_prediction(node: Symbol, original: Symbol) -> Symbol:
+    return node.inputs[0] if node.op in (DROPOUT, INCREMENT, SHARD_STATISTIC) else node

@@ -16,6 +16,7 @@ from tidemill.graph.leaves import input
 from tidemill.graph.network import Network
 from tidemill.graph.ops.batches import GATHER
 from tidemill.graph.shapes import ShapeError
+from tidemill.graph.sums import Sums
 from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import simplified
 from tidemill_kernels import Array, Backend, Call, LossKind
@@ -40,7 +41,7 @@ class _Step:
     code: Executable
     leaves: list[Symbol]
     rows: Array
-    bindings: dict[tuple[int, int, int], tuple[Call, tuple[Array, ...]]] = field(default_factory=dict)
+    bindings: dict[tuple[int, ...], tuple[Call, tuple[Array, ...]]] = field(default_factory=dict)
 
 
 class Gradient:
@@ -49,22 +50,27 @@ class Gradient:
     A call is quick when it has seen the very same `x`, `y` and `out` objects before. It keeps them alive.
     """
 
-    def __init__(self, network: Network, loss: Loss, backend: Backend, weights: Array) -> None:
+    def __init__(
+        self, network: Network, loss: Loss, backend: Backend, weights: Array, sums: Sums | None = None
+    ) -> None:
         if loss.class_weights is not None and len(loss.class_weights) != network.outputs:
             raise ShapeError(f"{len(loss.class_weights)} class weights don't fit {network.outputs} outputs")
         self.network, self.loss, self.backend, self.weights = network, loss, backend, weights
+        self.sums = sums or Sums(network)
         self._steps: dict[int, _Step] = {}
 
-    def __call__(self, x: Array, y: Array, rows: Array, noise: int, out: Array) -> None:
-        """Write the gradient to `out[:size]` and the loss to `out[size]`, both summed over the `rows`.
+    def __call__(self, x: Array, y: Array, rows: Array, noise: int, out: Array, shard: int = 0) -> None:
+        """Write the gradient and the loss to `out`, both summed over the `rows`, where `sums` says.
 
         `x` is float32 (N, features); `y` is int32 (N,) or float32 (N, outputs); `noise` seeds dropout.
         """
         step = self._steps.get(len(rows)) or self._compile(len(rows))
-        call, _ = step.bindings.get((id(x), id(y), id(out))) or self._bind(step, x, y, out)
+        call, _ = step.bindings.get((id(x), id(y), id(out), shard)) or self._bind(step, x, y, out, shard)
         step.rows[...] = rows
         if step.code.streams:
             step.code.noise.fill(np.uint64(noise % 2**64))
+        if self.sums.listed:
+            out[self.sums.dense :].fill(0)
         call()
 
     def _compile(self, count: int) -> _Step:
@@ -76,21 +82,24 @@ class Gradient:
         total, seeds = fuse_loss(
             fuse(output), y, rows, kind=self.loss.kind, class_weights=self.loss.class_weights
         )
-        code = Executable(simplified([*backpropagate(seeds, parameters), total]), self.backend)
+        results = self.sums.results(parameters, backpropagate(seeds, parameters), total, count)
+        code = Executable(simplified(results), self.backend)
         step = _Step(code, [x, y, rows, *parameters], self.backend.upload(np.zeros(count, np.int32)))
         return keep(self._steps, count, step, EXECUTABLES_KEPT)
 
-    def _bind(self, step: _Step, x: Array, y: Array, out: Array) -> tuple[Call, tuple[Array, ...]]:
-        placements, size = self.network.placements, self.network.size
+    def _bind(
+        self, step: _Step, x: Array, y: Array, out: Array, shard: int
+    ) -> tuple[Call, tuple[Array, ...]]:
+        placements = self.network.placements
         for leaf, array in zip(step.leaves, (x, y), strict=False):
             # Compiled kernels trust their arguments.
             if array.dtype != leaf.dtype or array.shape[1:] != leaf.shape[1:] or not array.flags.c_contiguous:
                 raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
         arrays = [x, y, step.rows, *(place.within(self.weights) for place in placements)]
-        destinations = [*(place.within(out) for place in placements), out[size : size + 1]]
+        destinations = self.sums.destinations(step.code.outputs, out, shard)
         call, _ = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
         # Holding the arrays stops their identities from passing to others.
-        return keep(step.bindings, (id(x), id(y), id(out)), (call, (x, y, out)), BINDINGS_KEPT)
+        return keep(step.bindings, (id(x), id(y), id(out), shard), (call, (x, y, out)), BINDINGS_KEPT)
 
 
 class Forward:

@@ -110,6 +110,9 @@ class Symbol:
     def float(self) -> Symbol:
         return self.astype(np.float32)
 
+    def long(self) -> Symbol:
+        return self.astype(np.int64)
+
     def eval(self, values: Mapping[Symbol, ArrayLike] | None = None) -> NDArray[Any]:
         """The value, given those of the inputs. For repeated use, `function` is faster."""
         values = values or {}

@@ -15,10 +15,16 @@ from tidemill.nn.activations import SiLU as SiLU
 from tidemill.nn.activations import Softmax as Softmax
 from tidemill.nn.activations import Softplus as Softplus
 from tidemill.nn.activations import Tanh as Tanh
+from tidemill.nn.batch_norm import BatchNorm1d as BatchNorm1d
+from tidemill.nn.batch_norm import BatchNorm2d as BatchNorm2d
 from tidemill.nn.containers import ModuleList as ModuleList
 from tidemill.nn.containers import Sequential as Sequential
+from tidemill.nn.embeddings import Embedding as Embedding
+from tidemill.nn.embeddings import EmbeddingBag as EmbeddingBag
 from tidemill.nn.files import load as load
 from tidemill.nn.files import save as save
+from tidemill.nn.layers import AdaptiveAvgPool2d as AdaptiveAvgPool2d
+from tidemill.nn.layers import AdaptiveMaxPool2d as AdaptiveMaxPool2d
 from tidemill.nn.layers import AvgPool2d as AvgPool2d
 from tidemill.nn.layers import Conv2d as Conv2d
 from tidemill.nn.layers import Dropout as Dropout
@@ -29,6 +35,7 @@ from tidemill.nn.layers import Linear as Linear
 from tidemill.nn.layers import MaxPool2d as MaxPool2d
 from tidemill.nn.losses import cross_entropy as cross_entropy
 from tidemill.nn.losses import mse_loss as mse_loss
+from tidemill.nn.module import Buffer as Buffer
 from tidemill.nn.module import Module as Module
 from tidemill.nn.module import Parameter as Parameter
 from tidemill.nn.tracing import trace as trace

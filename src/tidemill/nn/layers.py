@@ -89,6 +89,25 @@ class AvgPool2d(_Pool2d):
         return g.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
 
 
+class AdaptiveAvgPool2d(Layer):
+    """Averages images of any size down to `output_size`."""
+
+    shown = ("output_size",)
+
+    def __init__(self, output_size: functional.Size) -> None:
+        self.output_size = output_size
+
+    def forward(self, x: g.Symbol) -> Any:
+        return functional.adaptive_avg_pool2d(x, self.output_size)
+
+
+class AdaptiveMaxPool2d(AdaptiveAvgPool2d):
+    """Takes the maxima of images of any size, down to `output_size`."""
+
+    def forward(self, x: g.Symbol) -> Any:
+        return functional.adaptive_max_pool2d(x, self.output_size)
+
+
 class Flatten(Layer):
     shown = ("start_dim", "end_dim")
 

@@ -1,11 +1,17 @@
-"""The step that turns a summed gradient into a network's next weights."""
+"""The step that turns a summed gradient into a network's next weights, and their running average."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tidemill.graph.network import Network
-from tidemill_kernels import Array, Backend, Rule
+from tidemill.graph.sums import Sums
+from tidemill_kernels import Array, Backend, Call, Rule, Vectors
 from tidemill_kernels.reference.rules import recurrence
+
+_DESCENT = Rule("sgd")
 
 
 @dataclass(frozen=True)
@@ -30,5 +36,101 @@ class Optimiser(Rule):
         rate: float,
         step: int,
     ) -> None:
-        """Take a step in place. `gradient` is a sum over `rows` rows, and `step` counts from 0."""
-        backend.update(self, weights, slots, gradient, network.decayed, rows, rate, step)
+        """One step of `Update`, on a gradient in the weights' layout."""
+        Update(self, backend, Sums(network), weights, slots, gradient)(rows, rate, step)
+
+
+@dataclass(frozen=True)
+class Average:
+    """A running average of the weights, which step t moves by 1 - (1 - 1/t)^(1/span), or about 1 / (span * t).
+
+    That is the weights less a lag: the sum of every step's change, each times (steps before it / t)^(1/span).
+    The lag is what a run keeps, since a step then touches only what it changes. It is stored as of the next
+    power of two above t, and so has to be scaled only when t passes one.
+    """
+
+    span: float
+
+    def factor(self, step: int, until: int) -> float:
+        """What a change made after `step` steps counts for in the lag that is stored after `until` steps."""
+        return math.pow(step / self.horizon(until), 1 / self.span)
+
+    def horizon(self, step: int) -> int:
+        return 1 << max(step - 1, 0).bit_length()
+
+
+class Update:
+    """An optimiser's step in place, bound to its arrays. `total` is laid out as `sums` says.
+
+    Of a sparse table, a step reads and writes only the listed rows. It leaves their new values and their marks in
+    `touched`, from which `apply_touched` brings another copy of the table up to date.
+    """
+
+    def __init__(
+        self,
+        rule: Rule,
+        backend: Backend,
+        sums: Sums,
+        weights: Array,
+        slots: Sequence[Array],
+        total: Array,
+        lag: Array | None = None,
+        touched: Array | None = None,
+    ) -> None:
+        network, self._update = sums.network, backend.update
+        whole = total[network.buffers : sums.dense + sums.values]
+
+        def part(start: int, stop: int, decayed: int, slots: Sequence[Array] = slots) -> Vectors:
+            span = slice(start, stop)
+            own_lag = None if lag is None else lag[span]
+            return Vectors(
+                weights[span], [each[span] for each in slots], total[span], decayed, whole, own_lag
+            )
+
+        self._rule, self._buffers = rule, part(0, network.buffers, 0, ()) if network.buffers else None
+        parts = [part(network.buffers, network.first_table, network.decayed)]
+        self._before: Call | None = None
+        self._after: Call | None = None
+        if sums.tables:
+            state = [weights, *slots, *([] if lag is None else [lag])]
+            rows = [backend.empty((sums.listed,), np.float32) for _ in state]
+            rows[0] = rows[0] if touched is None else touched
+            self._bind_tables(backend, sums, total[sums.dense : sums.dense + sums.listed], state, rows)
+            own, *others = (each[: sums.values] for each in rows)
+            own_lag = None if lag is None else others.pop()
+            parts.append(Vectors(own, others, total[sums.dense :], sums.decayed_values, whole, own_lag))
+        else:
+            decayed = sum(each.size for each in network.placements if each.role == "decayed table")
+            parts.append(part(network.first_table, network.size, decayed))
+        self._parts = [each for each in parts if len(each.weights)]
+
+    def __call__(self, rows: int, rate: float, step: int, lag_gain: float = 0.0) -> None:
+        """`total` is a sum over `rows` rows, and `step` counts from 0. The lag gains `lag_gain` times the change."""
+        if self._before:
+            self._before()
+        for part in self._parts:
+            self._update(self._rule, part, rows, rate, step, lag_gain)
+        if self._after:
+            self._after()
+        if self._buffers:
+            self._update(_DESCENT, self._buffers, rows, 1.0, step, lag_gain)
+
+    def _bind_tables(
+        self, backend: Backend, sums: Sums, listed: Array, state: list[Array], rows: list[Array]
+    ) -> None:
+        lists = list(sums.lists(listed))
+        before = [backend.merge_rows(table.shape[0], marks, values) for table, values, marks in lists]
+        after: list[Call] = [lambda: rows[0][sums.values :].__setitem__(..., listed[sums.values :])]
+        for vector, own in zip(state, rows, strict=True):
+            for (table, _, marks), (_, values, _) in zip(lists, sums.lists(own), strict=True):
+                before.append(backend.take_rows(table.within(vector), marks, values))
+                after.append(backend.put_rows(values, marks, table.within(vector)))
+        self._before, self._after = backend.sequence(before), backend.sequence(after)
+
+
+def apply_touched(backend: Backend, sums: Sums, touched: Array, weights: Array) -> Call:
+    """The call that writes the rows which another worker's `Update` left in `touched`."""
+    lists = sums.lists(touched)
+    return backend.sequence(
+        [backend.put_rows(rows, marks, table.within(weights)) for table, rows, marks in lists]
+    )

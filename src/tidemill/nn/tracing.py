@@ -1,16 +1,24 @@
 """From a module to a network: run `forward` on a symbol, and keep the graph."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from tidemill import graph as g
 from tidemill.graph.leaves import CONSTANT, INPUT
-from tidemill.graph.network import Network, Traced
+from tidemill.graph.network import Network, Role, Traced
 from tidemill.graph.op import PROBE_ROWS
-from tidemill.graph.ops.broadcasting import CAST
+from tidemill.graph.ops.broadcasting import CAST, STOP_GRADIENT
+from tidemill.graph.ops.tables import LOOKUP
 from tidemill.graph.traversal import ordered, rewrite, substitute
-from tidemill.nn.module import Module, Parameter
+from tidemill.nn.module import Buffer, Module, Parameter, Variable, variables
+
+# Up to these, a step over the whole table costs no more than one over a batch's rows.
+_MOST_DENSE_WEIGHTS, _USUAL_BATCH = 32_768, 256
+# Codes travel as float32.
+_MOST_ROWS = 2**24
 
 
 def trace(module: Module, input_shape: Sequence[int], *, logits: bool = False, codes: int = 0) -> Network:
@@ -23,21 +31,53 @@ def trace(module: Module, input_shape: Sequence[int], *, logits: bool = False, c
     batch = g.input("x", (None, *input_shape))
     inputs = (batch[:, :-codes], g.cast(batch[:, -codes:], np.int32)) if codes else (batch,)
     outputs = [_output(module, inputs, training, logits) for training in (True, False)]
-    keys: dict[Parameter, list[str]] = {}
-    for key, parameter in module.named_parameters(remove_duplicate=False):
+    keys: dict[Variable, list[str]] = {}
+    for key, parameter in variables(module):
         keys.setdefault(parameter, []).append(key)
     _check_leaves(outputs, batch, keys)
     _check_shapes(outputs, batch)
 
-    traced = [Traced(tuple(names), p, _decays(names[0], p), p.input_axes) for p, names in keys.items()]
-    frozen: dict[g.Symbol, g.Symbol] = {p: g.stop_gradient(p) for p in keys if not p.requires_grad}
+    frozen: dict[g.Symbol, g.Symbol] = {
+        p: g.stop_gradient(p) for p in module.parameters() if not p.requires_grad
+    }
     training, prediction = rewrite(substitute(outputs, frozen), _in_float32)
+    tables = _sparse_tables(training)
+    traced = [
+        Traced(tuple(names), each, _role(names[0], each, each in tables), getattr(each, "input_axes", ()))
+        for each, names in keys.items()
+    ]
     return Network.of(batch, traced, training, prediction, codes)
 
 
-def _decays(key: str, parameter: Parameter) -> bool:
-    is_weight = parameter.ndim >= 2 and not key.endswith("bias")
-    return parameter.requires_grad and (is_weight if parameter.decays is None else parameter.decays)
+def _role(key: str, variable: Variable, is_table: bool) -> Role:
+    if isinstance(variable, Buffer):
+        return "counter" if variable.is_whole else "buffer"
+    is_weight = variable.ndim >= 2 and not key.endswith("bias")
+    if variable.requires_grad and (is_weight if variable.decays is None else variable.decays):
+        return "decayed table" if is_table else "decayed"
+    return "table" if is_table else "parameter"
+
+
+def _sparse_tables(output: g.Symbol) -> set[g.Symbol]:
+    """The parameters that are only looked up, and that ask to be sparse or are too large to update whole."""
+    lookups: Counter[g.Symbol] = Counter()
+    others: set[g.Symbol] = set()
+    for node in ordered([output]):
+        if node.op is LOOKUP:
+            table = node.inputs[0]
+            table = table.inputs[0] if table.op is STOP_GRADIENT else table
+            lookups[table] += math.prod(length or 1 for length in node.inputs[1].shape)
+        elif node.op is not STOP_GRADIENT:
+            others.update(node.inputs)
+    tables: set[g.Symbol] = set()
+    for table, each_row in lookups.items():
+        if isinstance(table, Parameter) and table not in others:
+            is_large = table.numel() > _MOST_DENSE_WEIGHTS and len(table) > _USUAL_BATCH * each_row
+            if is_large if table.sparse is None else table.sparse:
+                tables.add(table)
+    if any(len(table) >= _MOST_ROWS for table in lookups):
+        raise ValueError(f"an embedding must have fewer than {_MOST_ROWS:,} rows: split it")
+    return tables
 
 
 def _output(module: Module, inputs: Sequence[g.Symbol], training: bool, logits: bool) -> g.Symbol:
@@ -54,7 +94,7 @@ def _output(module: Module, inputs: Sequence[g.Symbol], training: bool, logits: 
     return g.cast(output[:, None] if output.ndim == 1 else output, np.float32)
 
 
-def _check_leaves(outputs: Sequence[g.Symbol], batch: g.Symbol, keys: dict[Parameter, list[str]]) -> None:
+def _check_leaves(outputs: Sequence[g.Symbol], batch: g.Symbol, keys: dict[Variable, list[str]]) -> None:
     nodes = ordered(outputs)
     for node in nodes:
         if node.op is INPUT and node is not batch:
@@ -65,13 +105,16 @@ def _check_leaves(outputs: Sequence[g.Symbol], batch: g.Symbol, keys: dict[Param
                 "make it an nn.Parameter, and an attribute, in __init__"
             )
     used = set(nodes)
-    for parameter, names in keys.items():
-        if parameter.requires_grad and parameter not in used:
+    trained = {
+        each: names for each, names in keys.items() if isinstance(each, Parameter) and each.requires_grad
+    }
+    for parameter, names in trained.items():
+        if parameter not in used:
             raise ValueError(
                 f"the output doesn't depend on the parameter {names[0]}, so it would never be trained: "
                 "use it in forward as it is (its .data is a fixed array), or remove it"
             )
-    if not any(parameter.requires_grad for parameter in keys):
+    if not trained:
         raise ValueError("the module has no parameters to train")
 
 

@@ -21,6 +21,7 @@ from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.models.building import build, default_hidden
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
+from tidemill.nn.module import variables
 from tidemill.nn.optimisers import Optimiser
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
@@ -146,7 +147,14 @@ def _notes(selection: Selection, net: _Net, sampling: Sampling) -> Iterator[str]
 
 def _optimiser(training: TrainingConfig) -> Optimiser:
     clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
-    return Optimiser(kind=training.optimiser, momentum=training.momentum, l2=training.l2, clip_norm=clip_norm)
+    decay = defaults.WEIGHT_DECAY if training.weight_decay is None else training.weight_decay
+    return Optimiser(
+        kind=training.optimiser,
+        momentum=training.momentum,
+        l2=training.l2,
+        clip_norm=clip_norm,
+        weight_decay=decay if training.optimiser == "adamw" else 0.0,
+    )
 
 
 def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.Module, Network]:
@@ -164,7 +172,7 @@ def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Fl
 def _carried_slots(parent: Snapshot, module: nn.Module, network: Network) -> dict[str, Floats]:
     """A parameter that has been frozen since loses its velocity, or it would coast on."""
     moving = network.pack(
-        {key: np.full(each.lengths, each.requires_grad) for key, each in module.named_parameters()}
+        {key: np.full(each.lengths, getattr(each, "requires_grad", False)) for key, each in variables(module)}
     )
     zeros = np.zeros_like(moving)
     return {name: _grown(parent, slot, network, zeros) * moving for name, slot in parent.slots.items()}

@@ -7,6 +7,7 @@ import math
 from tidemill.config.training import TrainingConfig
 
 CLIP_NORM = 5.0
+WEIGHT_DECAY = 0.01
 _RETRAINING_STEPS = 20_000
 _LEAST_RATE_SCALE = 0.2
 
@@ -19,7 +20,7 @@ def batch_size(rows: int) -> int:
 
 
 def learning_rate(training: TrainingConfig, task: str) -> float:
-    if training.optimiser == "adam":
+    if training.optimiser in ("adam", "adamw"):
         return 0.001
     rate = 0.03 if task == "classification" else 0.005
     # Momentum multiplies a step by 1 / (1 - momentum); the rates above are for 0.9.

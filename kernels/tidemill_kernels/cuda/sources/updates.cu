@@ -12,10 +12,10 @@ KERNEL sum_squares(const float* gradient, float per_row, int size, double* parts
 }
 
 // With a `part_count` (at most THREADS) above 0, every block finishes the norm for itself, which saves a launch.
-// `first` and `second` are the slots, or null.
+// `first` and `second` are the slots. They and `lag` may be null.
 KERNEL update(int rule, const float* gradient, float per_row, const double* parts, int part_count,
-              float clip_norm, float clip_epsilon, float l2, int decayed, Constants constants,
-              float* first, float* second, float* weights, int size) {
+              float clip_norm, float clip_epsilon, float l2, float kept, int decayed, Constants constants,
+              float* first, float* second, float lag_gain, float* lag, float* weights, int size) {
     float clip = 1.f;
     if (part_count > 0) {
         const int thread = threadIdx.x;
@@ -27,9 +27,14 @@ KERNEL update(int rule, const float* gradient, float per_row, const double* part
     if (i >= size) return;
 
     float g = gradient[i] * per_row * clip;
-    if (i < decayed) g += l2 * weights[i];
+    float w = weights[i];
+    if (i < decayed) {
+        g += l2 * w;
+        w *= kept;
+    }
 
-    const Next next = apply_rule(rule, weights[i], g, first ? first[i] : 0.f, second ? second[i] : 0.f, constants);
+    const Next next = apply_rule(rule, w, g, first ? first[i] : 0.f, second ? second[i] : 0.f, constants);
+    if (lag) lag[i] += lag_gain * (next.weight - weights[i]);
     weights[i] = next.weight;
     if (first) first[i] = next.first;
     if (second) second[i] = next.second;
