@@ -97,22 +97,72 @@ def recalls(metrics: dict[str, Any]) -> list[str]:
 
 
 def outcome_lines(outcome: Outcome) -> list[str]:
-    if outcome.outcome == "nothing-new":
-        return [f"Nothing new. Version {outcome.version} stays live." if outcome.version else "Nothing new."]
-    if outcome.outcome == "rejected":
-        return [
-            f"Version {outcome.version} was rejected: {outcome.reason}.",
-            "The live version stays, and the new files are held aside. `tidemill retry` trains on them again, "
-            "and `tidemill promote` overrules the gate.",
+    """First comes the score to believe: the live version's on rows that it had not seen."""
+    before = (
+        [f"The live version on the new rows, before it saw them: {scores(outcome.before)}."]
+        if outcome.before
+        else []
+    )
+    metrics, details = outcome.metrics, []
+    if outcome.outcome in ("promoted", "trial"):
+        details = [
+            f"{metrics['on'].capitalize()}: {scores(metrics)}.",
+            *recalls(metrics),
+            *([f"Test: {scores(metrics['test'])}."] if "test" in metrics else []),
         ]
-    metrics = outcome.metrics
+    if outcome.outcome == "trial":
+        details += [_against_live(title, each) for title, each in outcome.gate.items()]
+    return [*before, *verdict_lines(outcome), *details, *held_lines(outcome)]
+
+
+def verdict_lines(outcome: Outcome) -> list[str]:
+    effort = (
+        f"{outcome.new_rows:,} new rows, {outcome.steps:,} steps in {outcome.train_seconds:.1f} s on "
+        f"{outcome.workers} worker{'s' * (outcome.workers != 1)}"
+    )
+    match outcome.outcome:
+        case "nothing-new":
+            return [
+                f"Nothing new. Version {outcome.version} stays live." if outcome.version else "Nothing new."
+            ]
+        case "promoted":
+            return [f"Version {outcome.version} is live: {effort}."]
+        case "trial":
+            verdict = f"reject it: {outcome.reason}" if outcome.reason else "let it go live"
+            return [f"A trial, which changes nothing: {effort}.", f"The gate would {verdict}."]
+    if outcome.version is None:
+        return [f"Nothing was learned. Version {outcome.parent} stays live."]
+    standing = (
+        "The live version stays" if outcome.gate else "The files stay usable, and the next run tries again"
+    )
     return [
-        f"Version {outcome.version} is live: {outcome.new_rows:,} new rows, {outcome.steps:,} steps in "
-        f"{outcome.train_seconds:.1f} s on {outcome.workers} worker{'s' * (outcome.workers != 1)}.",
-        f"{metrics['on'].capitalize()}: {scores(metrics)}.",
-        *recalls(metrics),
-        *([f"Test: {scores(metrics['test'])}."] if "test" in metrics else []),
+        f"Version {outcome.version} was rejected: {outcome.reason}.",
+        f"{standing}. If the settings are to blame, `tidemill train --trial` tries others; "
+        "`tidemill promote` overrules the gate.",
     ]
+
+
+def held_lines(outcome: Outcome) -> list[str]:
+    if outcome.outcome == "trial":
+        return [
+            f"Left out {file}, which a run would hold aside: {why}." for file, why in outcome.held.items()
+        ]
+    advice = [
+        "If a file is wrong, deliver it again mended, or leave it aside.",
+        "If the world has changed, `tidemill retry` lets the next run learn it, and files like it.",
+    ]
+    return [
+        *(f"Held aside {file}: {why}." for file, why in outcome.held.items()),
+        *advice * bool(outcome.held),
+    ]
+
+
+def _against_live(title: str, compared: dict[str, Any]) -> str:
+    listed = ", ".join(
+        f"{name} {each['candidate']:.4g} (live {each['live']:.4g})"
+        for name, each in compared["scores"].items()
+    )
+    return f"On {compared['rows']:,} {title} held-out rows: {listed}."
 
 
 def intake_line(intake: IngestReport) -> str:

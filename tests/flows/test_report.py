@@ -11,6 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.project import QUICK, Project, blobs
+from tidemill.pipeline.lifecycle import retry
 from tidemill_flows.report.rendering import as_artifact, as_page
 
 _TAGS = {"div", "h2", "h3", "p", "strong", "code", "img", "table", "thead", "tbody", "tr", "th", "td"}
@@ -54,9 +55,11 @@ def named(tmp_path_factory):
     project.deliver("first.csv", table(blobs(1000, 0)))
     project.train()
     project.deliver(FILE, table(blobs(1000, 1), shift=20))
+    project.train()
+    retry(project.ledger())
     project.train({**QUICK, "training.epochs": 30})
-    project.deliver("bad.csv", table([(x, y, "bca"["abc".index(c)]) for x, y, c in blobs(2000, 2)], shift=20))
-    assert project.train({**QUICK, "training.epochs": 30, "retrain.replay": 0}).outcome == "rejected"
+    project.deliver("bad.csv", table(blobs(2000, 2), shift=20))
+    assert project.train({**QUICK, "training.learning_rate": 1e-7}, fresh=True).outcome == "rejected"
     return project
 
 
@@ -88,7 +91,13 @@ def test_the_command_writes_the_live_versions_page_with_the_history(named):
     ]
     details = named.ledger().version(2).details
     assert f"{details['metrics']['accuracy']:.3f}" in reading.text
-    for words in ("Candidate against live", details["drift"][0][1], "promoted, live", "rejected", "bad.csv"):
+    for words in (
+        "Candidate against live",
+        details["drift"][0][1],
+        "promoted, live",
+        "rejected",
+        "and 2 more",
+    ):
         assert words in reading.text
 
 
@@ -110,7 +119,7 @@ def test_a_regression_gets_residuals_and_with_two_inputs_its_surface(project, in
 
 
 def test_more_classes_than_a_matrix_can_show_get_their_lowest_recalls(project):
-    rows = np.random.default_rng(0).normal(size=(3000, 3)).round(3)
+    rows = (np.random.default_rng(0).normal(size=(3000, 3)) + np.arange(3000)[:, None] % 150).round(3)
     project.deliver(
         "a.csv", "x,y,z,label\n" + "".join(f"{x},{y},{z},c{i % 150}\n" for i, (x, y, z) in enumerate(rows))
     )

@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 import tidemill
-from tests.project import Listener, blobs
+from tests.project import QUICK, Listener, blobs
 from tidemill.errors import DamageError, InputError, PassingError
 from tidemill.pipeline import committing, overview
 from tidemill.pipeline.lifecycle import promote, retry, rollback
 from tidemill.pipeline.pruning import prune
 from tidemill.store.groups import write_group
+
+UNTRAINED = QUICK | {"training.epochs": 1, "training.learning_rate": 1e-7}
 
 
 def make_versions(project, count):
@@ -51,8 +53,8 @@ def test_rollback_holds_the_files_learned_since_until_they_are_retried(project):
 
 def test_promote_overrules_the_gate(project):
     make_versions(project, 1)
-    project.deliver("swapped.csv", [(x, y, "cab"["abc".index(label)]) for x, y, label in blobs(2000, 5)])
-    assert project.train().outcome == "rejected"
+    project.deliver("2.csv", blobs(2000, 5))
+    assert project.train(UNTRAINED, fresh=True).outcome == "rejected"
     with pytest.raises(InputError, match="tidemill promote"):
         rollback(project.ledger(), 2)
     promote(project.ledger(), 2)
@@ -138,8 +140,8 @@ def test_a_dead_runs_marker_spares_nothing(project):
 def test_one_can_roll_back_to_a_version_that_was_promoted_by_hand(project):
     make_versions(project, 1)
     for number in (2, 3):
-        project.deliver(f"{number}.csv", [(y, x, label) for x, y, label in blobs(3000, number)])
-        outcome = project.train()
+        project.deliver(f"{number}.csv", blobs(3000, number))
+        outcome = project.train(UNTRAINED, fresh=True) if number == 2 else project.train()
         assert number == 3 or outcome.outcome == "rejected"
         promote(project.ledger(), number)
     rollback(project.ledger(), 2)

@@ -10,7 +10,7 @@ def parser() -> ArgumentParser:
     root = ArgumentParser(
         "tidemill",
         description="Keeps a neural network trained on sample files that keep arriving.",
-        epilog="Exit status: 0 done or nothing new, 2 bad input or config, 3 rejected by the gate, 1 the rest.",
+        epilog="Exit status: 0 done or nothing new, 2 bad input or config, 3 held or rejected, 1 the rest.",
     )
     root.add_argument("--version", action=_ShowVersion, nargs=0, help="show Tidemill's version and exit")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -35,6 +35,7 @@ def parser() -> ArgumentParser:
 
     train = command("train", "ingest what is new, and train on it from the live version", _config, _json)
     train.add_argument("--fresh", action="store_true", help="train from scratch, on all stored data")
+    train.add_argument("--trial", action="store_true", help="only score a candidate, and change nothing")
 
     ingest = command("ingest", "store what is new, without training", _config, _json)
     ingest.add_argument(

@@ -24,7 +24,10 @@ def train(arguments: Namespace) -> int:
     as_flow, cluster = _route(config, arguments)
     outcome: runs.Outcome
     with TerminalProgress() as progress:
-        if as_flow:
+        if arguments.trial:
+            # As a flow run, it would set off the automations that wait for a real one.
+            outcome = runs.trial(config, progress, arguments.fresh, cluster.access)
+        elif as_flow:
             from tidemill_flows.orchestration import foreground, operations
 
             operation = partial(operations.train, config, arguments.fresh, cluster, Home.of_user())

@@ -53,7 +53,7 @@ def train(config: Config, fresh: bool, cluster: Cluster, home: Home, page: RunPa
     _link_dashboard(page, cluster)
     with _store_lock(page, home, config.store):
         outcome = runs.train(config, page, fresh, cluster.access)
-    if outcome.outcome != "nothing-new":
+    if outcome.outcome != "nothing-new" and outcome.version:
         try:
             page.stage("report", lambda: _attach_report(page, config, outcome.version))
         except Exception as error:

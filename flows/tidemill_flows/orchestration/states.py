@@ -21,7 +21,9 @@ class CancelledRunError(TidemillError):
 
 def state_of_outcome(outcome: Outcome) -> State[None]:
     """A refused file fails every run that has nothing else to do, until somebody sees to it."""
-    message = plain(" ".join([*outcome_lines(outcome)[:2], *refusal_lines(outcome.refused)]))
+    message = plain(" ".join([*outcome_lines(outcome), *refusal_lines(outcome.refused)]))
+    if outcome.outcome == "promoted" and outcome.held:
+        return Failed(name="Held", message=message)
     if outcome.outcome == "promoted":
         return Completed(name="Promoted", message=message)
     if outcome.outcome == "rejected":

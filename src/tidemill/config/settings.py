@@ -6,6 +6,7 @@ from pydantic import Field
 
 from tidemill.config.cluster import ClusterConfig
 from tidemill.config.data import DataConfig
+from tidemill.config.gate import GateConfig
 from tidemill.config.locations import public
 from tidemill.config.model import ModelConfig
 from tidemill.config.section import Section
@@ -22,6 +23,7 @@ class Config(Section):
     model: ModelConfig = Field(default_factory=ModelConfig)
     training: TrainingConfig = Field(default_factory=TrainingConfig)
     retrain: RetrainConfig = Field(default_factory=RetrainConfig)
+    gate: GateConfig = Field(default_factory=GateConfig)
     cluster: ClusterConfig = Field(default_factory=ClusterConfig)
 
     def for_the_record(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tidemill.config.settings import Config
 from tidemill.errors import PassingError
+from tidemill.evaluation.gate import LEAP
 from tidemill.pipeline.evaluating import Evaluation
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.store import reserve
@@ -29,12 +30,48 @@ def commit_version(
     evaluation: Evaluation,
     effort: dict[str, Any],
 ) -> Version:
-    """`ledger` is as the planned was planned on. If another run has moved on from there, this one makes no version."""
+    """`ledger` is as the run was planned on. If another run has moved on from there, this one makes no version."""
     store, live, number = ledger.store, ledger.live, len(ledger.versions) + 1
-    snapshot = _snapshot(config, planned, fitted, evaluation)
-    name = write_snapshot(store, snapshot)
+    name = write_snapshot(store, _snapshot(config, planned, fitted, evaluation))
     learned = [delivery.number for delivery in planned.deliveries]
-    details = {
+    details, reason = details_of(config, planned, fitted, evaluation, effort), evaluation.verdict.reason
+    outcome = "rejected" if reason else "promoted"
+    record = {"number": number, "parent": planned.parent, "outcome": outcome, "snapshot": name}
+    entry: Entry = {"version": {**record, "deliveries": learned, "details": details}}
+    if not reason:
+        entry["live"] = number
+    # With no live version, nothing speaks against the files, and later ones may make up for what they lack.
+    elif live:
+        entry["hold"] = {
+            "deliveries": sorted(set(learned) - ledger.learned(live)),
+            "reason": f"version {number} was rejected: {reason}",
+            "run": ledger.length,
+            "changes": [LEAP] * evaluation.verdict.is_leap,
+        }
+
+    def unless_overtaken() -> Entry | None:
+        unusable = (ledger.retired | ledger.held().keys()).intersection(learned)
+        return None if ledger.live != live or number in ledger.versions or unusable else entry
+
+    if not ledger.commit(unless_overtaken):
+        delete_own(store, name)
+        raise overtaken(ledger)
+    delete_own(store, folder_of(live))
+    reserve.keep(store)
+    return ledger.versions[number]
+
+
+def overtaken(ledger: Ledger) -> PassingError:
+    return PassingError(
+        f"Another run changed the store first (version {ledger.live} is live), so this one made no "
+        "version. Run again to train on whatever is still new."
+    )
+
+
+def details_of(
+    config: Config, planned: PlannedRun, fitted: Fit, evaluation: Evaluation, effort: dict[str, Any]
+) -> dict[str, Any]:
+    return {
         **effort,
         "new_rows": sum(delivery.rows for delivery in planned.deliveries),
         "replayed_rows": planned.plan.sampling.replayed_rows,
@@ -44,36 +81,15 @@ def commit_version(
         "device": planned.plan.engine.device,
         "train_seconds": fitted.seconds,
         "samples_per_second": fitted.rows / fitted.seconds if fitted.seconds else 0.0,
-        "metrics": _without_confusion(evaluation.metrics),
+        "metrics": small(evaluation.metrics),
+        "before": evaluation.before and small(evaluation.before),
         "gate": evaluation.gate,
-        "reason": evaluation.reason,
+        "reason": evaluation.verdict.reason,
         "drift": evaluation.drift,
-        "weights_sha256": snapshot.weights_sha256(),
+        "weights_sha256": _snapshot(config, planned, fitted, evaluation).weights_sha256(),
         "config": config.for_the_record(),
         "libraries": {"python": platform.python_version(), **{each: installed(each) for each in _LIBRARIES}},
     }
-    outcome = "rejected" if evaluation.reason else "promoted"
-    record = {"number": number, "parent": planned.parent, "outcome": outcome, "snapshot": name}
-    entry: Entry = {"version": {**record, "deliveries": learned, "details": details}}
-    if evaluation.reason:
-        unproven = sorted(set(learned) - ledger.learned(live))
-        entry["hold"] = {"deliveries": unproven, "reason": f"version {number} was rejected"}
-    else:
-        entry["live"] = number
-
-    def unless_overtaken() -> Entry | None:
-        unusable = (ledger.retired | ledger.held().keys()).intersection(learned)
-        return None if ledger.live != live or number in ledger.versions or unusable else entry
-
-    if not ledger.commit(unless_overtaken):
-        delete_own(store, name)
-        raise PassingError(
-            f"Another run changed the store first (version {ledger.live} is live), so this one made no "
-            "version. Run again to train on whatever is still new."
-        )
-    delete_own(store, folder_of(live))
-    reserve.keep(store)
-    return ledger.versions[number]
 
 
 def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Evaluation) -> Snapshot:
@@ -93,10 +109,10 @@ def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Eval
     )
 
 
-def _without_confusion(metrics: dict[str, Any]) -> dict[str, Any]:
+def small(metrics: dict[str, Any]) -> dict[str, Any]:
     """Every run reads the whole log, so it holds only what is small."""
     return {
-        key: _without_confusion(value) if key == "test" else value
+        key: small(value) if key == "test" else value
         for key, value in metrics.items()
         if key not in ("confusion", "calibration")
     }

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tidemill.config.data import DataConfig
 from tidemill.config.settings import Config
 from tidemill.data.features.file_stream import FileStream
 from tidemill.errors import InputError
 from tidemill.evaluation import gate
+from tidemill.evaluation.comparison import Comparison
 from tidemill.evaluation.drift import drift
 from tidemill.evaluation.metrics import Scored, summarise
-from tidemill.evaluation.scoring import Sample, Scorer
+from tidemill.evaluation.scoring import Scorer
 from tidemill.pipeline.context import RunContext
-from tidemill.pipeline.evaluation_sets import evaluation_sets
+from tidemill.pipeline.evaluation_sets import evaluation_sets, excerpt_of, sample_of
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.progress import Progress
 from tidemill.readers.sources.files import find
+from tidemill.tasks import task_of
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
 
@@ -27,10 +32,11 @@ _RESIDUALS = 500
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`reason` is None if the candidate may go live."""
+    """`before` are the live version's metrics on the new rows, none of which it has seen."""
 
-    reason: str | None
+    verdict: gate.Verdict
     metrics: dict[str, Any]
+    before: dict[str, Any] | None
     gate: dict[str, Any]
     drift: list[tuple[str, str]]
     residuals: list[tuple[float, float]]
@@ -42,13 +48,15 @@ class Evaluator:
         self, config: Config, ledger: Ledger, planned: PlannedRun, context: RunContext, progress: Progress
     ) -> None:
         self._config, self._planned, self._context = config, planned, context
+        _refuse_unfit(config, ledger, planned)
         self._sets = evaluation_sets(ledger, planned, config.seed, context.executor.map, progress)
 
     def check(self, weights: Floats) -> dict[str, Any]:
         """The metrics of some weights on the holdout of all that they learn from."""
         return summarise(self._planned.plan.schema, [self._on_holdout(weights)])
 
-    def evaluate(self, weights: Floats, live: Snapshot | None) -> Evaluation:
+    def evaluate(self, weights: Floats, live: Snapshot | None, may_leap: bool = False) -> Evaluation:
+        """With `may_leap`, new rows that contradict the recent ones count as a real change."""
         plan, pool, sets = self._planned.plan, self._context.executor.map, self._sets
         scored = self._on_holdout(weights)
         metrics = summarise(plan.schema, [scored])
@@ -61,22 +69,41 @@ class Evaluator:
         if plan.schema.task == "regression":
             predicted, true = (each[:: len(scored) // _RESIDUALS + 1, 0].tolist() for each in scored.values())
             residuals = list(zip(true, predicted, strict=True))
-        if live is None:
-            return Evaluation(None, metrics, {}, [], residuals)
+        if live is None or live.schema.task != plan.schema.task:
+            return Evaluation(self._judge_first(weights, scored), metrics, None, {}, [], residuals)
 
         candidate = self._scorer(weights)
         incumbent = Scorer(plan.store, live.schema, live.network, live.weights, plan.engine)
-
-        def pair(sample: Sample) -> gate.Pair | None:
-            return gate.Pair(candidate.score(sample, pool), incumbent.score(sample, pool)) if sample else None
-
-        delivered = incumbent.score(sets.delivered, pool) if sets.delivered else None
-        verdict = gate.judge(pair(sets.new), pair(sets.recent), pair(sets.older), delivered)
-        comparisons = {name: asdict(each) for name, each in verdict.comparisons.items()}
+        new, recent, older, delivered = (
+            Comparison(candidate.score(each, pool), incumbent.score(each, pool), plan.loss.class_weights)
+            if each
+            else None
+            for each in (sets.new, sets.recent, sets.older, sets.delivered)
+        )
+        verdict = gate.judge(new, recent, self._config.gate.metric)
+        is_change = sets.is_released or (may_leap and verdict.is_leap)
+        if is_change and delivered and gate.has_followed(delivered):
+            verdict = gate.Verdict()
+        elif not verdict.reason and not self._planned.parent and older:
+            # From scratch, it has no drift to plead.
+            verdict = gate.judge_afresh(
+                [each for each in (new, recent, older) if each], self._config.gate.metric
+            )
+        record = gate.record_of({"new": new, "recent": recent, "older": older}, task_of(plan.schema).score)
+        before = summarise(live.schema, [delivered.live]) if delivered else None
         drifted = (
             drift(live.schema, sets.arrived, plan.store) if sets.arrived and self._planned.parent else []
         )
-        return Evaluation(verdict.reason, metrics, comparisons, list(drifted), residuals)
+        return Evaluation(verdict, metrics, before, record, list(drifted), residuals)
+
+    def _judge_first(self, weights: Floats, on_holdout: Scored) -> gate.Verdict:
+        plan = self._planned.plan
+        sample = sample_of(self._planned.deliveries, plan.schema, self._config.seed)
+        held_out, trained = (
+            Comparison(each, each, plan.loss.class_weights).with_constant()
+            for each in (on_holdout, self._scorer(weights).score(sample, self._context.executor.map))
+        )
+        return gate.judge_first(held_out if self._sets.is_unseen else None, trained, self._config.gate.metric)
 
     def _on_holdout(self, weights: Floats) -> Scored:
         return self._scorer(weights).score(self._sets.holdout, self._context.executor.map)
@@ -84,6 +111,31 @@ class Evaluator:
     def _scorer(self, weights: Floats) -> Scorer:
         plan = self._planned.plan
         return Scorer(plan.store, plan.schema, plan.network, weights, plan.engine)
+
+
+def _refuse_unfit(config: Config, ledger: Ledger, planned: PlannedRun) -> None:
+    """What would make the verdict meaningless is said before the training, and not after it."""
+    schema, metric = planned.plan.schema, config.gate.metric
+    if metric and (metric in ("rmse", "mae")) != (schema.task == "regression"):
+        fitting = (
+            "rmse or mae" if schema.task == "regression" else "log_loss, auc, average_precision or accuracy"
+        )
+        raise InputError(f"gate.metric is {metric!r}, but the task is a {schema.task}. Use {fitting}.")
+    if planned.parent:
+        return
+    values: Sequence[object] = [
+        name for name, count in zip(schema.classes, schema.class_counts, strict=True) if count
+    ]
+    if schema.task == "regression":
+        batches = excerpt_of(planned.deliveries, schema).read(ledger.store)
+        targets = np.concatenate([np.asarray(each.targets) for each in batches])
+        values = [", ".join(f"{each:g}" for each in row) for row in np.unique(targets, axis=0)[:2]]
+    if len(values) == 1:
+        raise InputError(
+            f"{', '.join(schema.target_names)} is {values[0]!r} in every row, so there is nothing to learn and no "
+            "version was made. The rows are kept for a run with rows that differ. If it is the wrong column, set "
+            "data.target and another `store`."
+        )
 
 
 def _score_tests(scorer: Scorer, data: DataConfig) -> dict[str, Any]:

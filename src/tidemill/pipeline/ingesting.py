@@ -238,7 +238,7 @@ class Ingester:
         refused |= self._refusals
         waiting = {name: before.waiting.get(name, time.time()) for name in intake.waiting}
         after = replace(before, refused=refused, waiting=waiting if whole_view else before.waiting)
-        if after != before:
+        if after != before and self._ledger.is_durable:
             write_notices(self._ledger.store, after)
 
 

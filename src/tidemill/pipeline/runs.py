@@ -1,4 +1,4 @@
-"""A run's stages in their order: ingest, plan, fit, evaluate, commit. The command and the flow both call this."""
+"""A run's stages in their order: ingest, check, plan, fit, evaluate, commit. Every way in calls this."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ from typing import Any, Literal
 from tidemill.cluster.access import Workers
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
-from tidemill.pipeline.committing import commit_version
+from tidemill.evaluation.gate import LEAP
+from tidemill.pipeline.checking import Checked, check_deliveries
+from tidemill.pipeline.committing import commit_version, details_of, overtaken, small
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating import Evaluator
 from tidemill.pipeline.ingesting import Ingester, IngestReport
@@ -19,17 +21,21 @@ from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
 from tidemill.store import open_store
 from tidemill.store.notices import read_notices, write_notices
-from tidemill.training.checkpoints import Checkpoints, interrupted
+from tidemill.training.checkpoints import Checkpoints, NoCheckpoints, interrupted
 from tidemill.training.loop import Fit, fit
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Snapshot, read_snapshot
+from tidemill.versions.trial import TrialLedger
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What `train --json` prints. With nothing new, `version` is the live one."""
+    """What `train --json` prints.
 
-    outcome: Literal["promoted", "rejected", "nothing-new"]
+    With nothing new, `version` is the live one. It is None after a trial, and if all that was new has been held.
+    """
+
+    outcome: Literal["promoted", "rejected", "nothing-new", "trial"]
     version: int | None
     parent: int | None = None
     new_rows: int = 0
@@ -46,10 +52,17 @@ class Outcome:
     device: str | None = None
     rows_read: dict[str, int] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
+    held: dict[str, str] = field(default_factory=dict)
+    """The files that this run has held aside, each with the reason."""
+    before: dict[str, Any] | None = None
+    """How the live version did on the new rows before it saw them."""
+    gate: dict[str, Any] = field(default_factory=dict)
 
     @property
     def exit_status(self) -> int:
-        return 3 if self.outcome == "rejected" else InputError.exit_status if self.refused else 0
+        if self.outcome == "rejected" or (self.held and self.outcome != "trial"):
+            return 3
+        return InputError.exit_status if self.refused else 0
 
 
 def ingest(
@@ -66,16 +79,23 @@ def train(config: Config, progress: Progress, fresh: bool = False, workers: Work
     with RunContext(config, progress, workers) as context:
         intake = _ingest(config, ledger, context, progress)
         ledger.refresh()
-        if any(each.rows for each in (ledger.usable() if fresh else ledger.pending())):
-            outcome = _make_version(config, ledger, context, progress, fresh)
-        else:
-            outcome = _nothing_new(ledger)
-            if ledger.held():
-                progress.say("Some files are held aside. `tidemill status` lists them.")
-    outcome = replace(outcome, refused=intake.refused)
+        outcome = replace(_learn(config, ledger, context, progress, fresh), refused=intake.refused)
     if outcome.exit_status == 0:
         write_notices(ledger.store, replace(read_notices(ledger.store), last_success=time.time()))
     return outcome
+
+
+def trial(config: Config, progress: Progress, fresh: bool = False, workers: Workers = None) -> Outcome:
+    """Train and judge a candidate as `train` would, and leave the store as it was.
+
+    It starts from scratch if there is nothing new, or the live version's weights don't fit the config.
+    """
+    with (
+        RunContext(config, progress, workers) as context,
+        closing(TrialLedger(open_store(config.store))) as ledger,
+    ):
+        intake = _ingest(config, ledger, context, progress)
+        return replace(_learn(config, ledger, context, progress, fresh), refused=intake.refused)
 
 
 def _ingest(
@@ -93,24 +113,70 @@ def _ingest(
     return intake
 
 
-def _make_version(
-    config: Config, ledger: Ledger, context: RunContext, progress: Progress, fresh: bool
-) -> Outcome:
+def _learn(config: Config, ledger: Ledger, context: RunContext, progress: Progress, fresh: bool) -> Outcome:
+    is_trial = not ledger.is_durable
+    if not any(each.rows for each in (ledger.usable() if fresh or is_trial else ledger.pending())):
+        if ledger.held():
+            progress.say("Some files are held aside. `tidemill status` lists them.")
+        return _nothing_new(ledger)
     live = read_snapshot(ledger.store, ledger.version(None).snapshot) if ledger.live else None
+    checked, was_live, was_held = Checked(), ledger.live, ledger.held()
+    if live and ledger.pending():
+        checked = progress.stage("check", lambda: check_deliveries(config, ledger, live, context, progress))
+    if ledger.live != was_live:
+        raise overtaken(ledger)
+    if fresh or is_trial or ledger.pending():
+        fresh = fresh or (is_trial and not _can_continue(config, ledger, context, live))
+        outcome = _train(config, ledger, context, progress, live, fresh, LEAP in checked.real_changes)
+    else:
+        reason, before = "; ".join(checked.held.values()), checked.before and small(checked.before)
+        outcome = Outcome("rejected", None, ledger.live, reason=reason, before=before)
+    held = {
+        ledger.deliveries[each].location: why for each, why in ledger.held().items() if each not in was_held
+    }
+    return replace(outcome, held=held)
+
+
+def _can_continue(config: Config, ledger: Ledger, context: RunContext, live: Snapshot | None) -> bool:
+    if not ledger.pending():
+        return False
+    try:
+        plan_run(config, ledger, live, ledger.pending(), context.engine)
+    except InputError:
+        # A fault that isn't the live version's comes up again in the plan from scratch.
+        return False
+    return True
+
+
+def _train(
+    config: Config,
+    ledger: Ledger,
+    context: RunContext,
+    progress: Progress,
+    live: Snapshot | None,
+    fresh: bool,
+    may_leap: bool,
+) -> Outcome:
     planned, checkpoints = progress.stage(
         "plan", lambda: _plan(config, ledger, context, progress, live, fresh)
     )
     evaluator = Evaluator(config, ledger, planned, context, progress)
     fitted, effort = progress.stage("fit", lambda: _fit(planned, evaluator, checkpoints, context, progress))
-    evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(fitted.state.weights, live))
+    evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(fitted.state.weights, live, may_leap))
     for column, change in evaluation.drift:
         progress.say(f"Column {column} has drifted: {change}.")
     effort["recoveries"] = context.executor.recoveries
+    if not ledger.is_durable:
+        details = details_of(config, planned, fitted, evaluation, effort)
+        return Outcome("trial", None, planned.parent, **_shown(details))
     version = progress.stage(
         "commit", lambda: commit_version(config, ledger, planned, fitted, evaluation, effort)
     )
-    shown = {key: value for key, value in version.details.items() if key in Outcome.__dataclass_fields__}
-    return Outcome(version.outcome, version.number, version.parent, **shown)
+    return Outcome(version.outcome, version.number, version.parent, **_shown(version.details))
+
+
+def _shown(details: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in details.items() if key in Outcome.__dataclass_fields__}
 
 
 def _plan(
@@ -128,7 +194,9 @@ def _plan(
         planned = plan_run(
             config, ledger, None if fresh else live, [due[each] for each in numbers], context.engine
         )
-        checkpoints = Checkpoints(planned.plan, planned.start, ledger.live, numbers)
+        checkpoints = (Checkpoints if ledger.is_durable else NoCheckpoints)(
+            planned.plan, planned.start, ledger.live, numbers
+        )
         if len(numbers) < len(due) and checkpoints.latest():
             progress.say("Finishing an interrupted run first. The next run takes the files that came since.")
             break

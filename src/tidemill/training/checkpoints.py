@@ -100,6 +100,19 @@ class Checkpoints:
         return Checkpoint(states["now"], Plateau(**saved["plateau"]), states.get("best"), losses, checks)
 
 
+class NoCheckpoints(Checkpoints):
+    """For a trial, which neither resumes a run nor leaves one to resume."""
+
+    def latest(self) -> None:
+        return None
+
+    def offer(self, checkpoint: Checkpoint) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
+
+
 def _groups(store: Store, folder: str) -> list[str]:
     """The checkpoints under a folder, newest first. Each is checkpoints/<live>/<plan>/<name>."""
     roots = [each for each in own_objects(store, folder) if each.key.count("/") == 4]

@@ -31,6 +31,8 @@ class Version:
 class Ledger:
     """The state of a store. Opening one whose log has lost an entry raises DamageError."""
 
+    is_durable = True
+
     def __init__(self, store: Store, *, trusting: bool = False) -> None:
         """A `trusting` ledger takes a log of format 1 as it finds it, whatever its snapshots suggest."""
         self.store, self._log = store, Log(store)
@@ -47,6 +49,10 @@ class Ledger:
         """Each location as it was when last read."""
         self.retired: set[int] = set()
         self.pruned: set[str] = set()
+        self.holds: list[dict[str, Any]] = []
+        """Every hold there has been, oldest first."""
+        self.released: set[int] = set()
+        """The deliveries that were let in after all, and so are not checked again."""
         self._held: dict[int, str] = {}
         self.refresh()
         if not trusting and (snapshots := self.unexplained_snapshots()):
@@ -85,9 +91,13 @@ class Ledger:
 
     def version(self, number: int | None) -> Version:
         """A version whose snapshot is still there; the live one for None."""
-        if self.live is None:
+        if not self.versions:
             raise InputError(f"{self.store.location} holds no version yet. Run `tidemill train` first.")
-        version = self.versions.get(self.live if number is None else number)
+        if (number := self.live if number is None else number) is None:
+            raise InputError(
+                f"No version in {self.store.location} has passed the gate yet. `tidemill versions` lists them."
+            )
+        version = self.versions.get(number)
         if version is None:
             raise InputError(
                 f"{self.store.location} has no version {number}; its versions are 1 to {len(self.versions)}."
@@ -139,8 +149,11 @@ class Ledger:
         self.pruned.update(entry.get("prune", ()))
         if "hold" in entry:
             self._held |= dict.fromkeys(entry["hold"]["deliveries"], entry["hold"]["reason"])
+            self.holds.append(entry["hold"])
+            self.released.difference_update(entry["hold"]["deliveries"])
         for number in entry.get("release", ()):
             self._held.pop(number, None)
+            self.released.add(number)
 
 
 def _groups(entry: Entry) -> Iterator[str]:

@@ -1,0 +1,21 @@
+"""The [gate] table."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tidemill.config.section import Section
+
+Metric = Literal["log_loss", "auc", "average_precision", "accuracy", "rmse", "mae"]
+
+
+class GateConfig(Section):
+    metric: Metric | None = Field(
+        None, description="The one score that a candidate is judged by. Left out, the gate weighs several."
+    )
+    follow_after: int = Field(
+        2,
+        ge=0,
+        description="Runs in a row that hold files for the same change, after which it counts as real. "
+        "With 0, it takes `tidemill retry`.",
+    )

@@ -1,0 +1,110 @@
+"""Whether a delivery's targets still follow its inputs.
+
+The link is the correlation between the live version's predictions and the targets. Unlike a loss, it ignores a
+change of level or rate. For classes it is taken between probabilities and one-hot rows, and for values between ranks.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tidemill.evaluation.checks.faults import Fault
+from tidemill.evaluation.checks.rows import Rows
+from tidemill.evaluation.metrics import Doubles
+
+_STANDARD_ERRORS = 3
+_WEAKEST = 0.15
+# The share of the usual link that must be left. A model does worse than on its holdout wherever the inputs move on.
+_LEFT, _LEFT_IF_STEADY = 0.3, 0.75
+_FEWEST_ROWS = 10
+
+
+class Link(NamedTuple):
+    """`telling` are the rows without the commonest target, since the others would look the same shuffled."""
+
+    strength: float = 0.0
+    rows: int = 0
+    telling: int = 0
+    spread: float = 0.0
+    """The predictions' deviation."""
+
+    def is_present(self) -> bool:
+        return self.strength > _WEAKEST and self.strength * math.sqrt(self.rows) > _STANDARD_ERRORS
+
+    def error(self, expected: float) -> float:
+        """The standard error of the strength, were it truly `expected` or none."""
+        return max(1 / math.sqrt(max(self.rows, 1)), expected / math.sqrt(max(self.telling, 1)))
+
+    def beats(self, other: "Link") -> bool:
+        """Whether it is much the stronger of two on the same rows."""
+        weaker = max(other.strength, 0)
+        is_far = self.strength > 1.5 * weaker or 1 - self.strength**2 < 0.85 * (1 - weaker**2)
+        error = self.error(self.strength) * (1 - self.strength * weaker)
+        return self.is_present() and is_far and self.strength - other.strength > _STANDARD_ERRORS * error
+
+
+def link_in(parts: Sequence[Rows], slip: int = 0) -> Link:
+    """Within each part, so that a difference between deliveries adds nothing. `slip` moves the targets by a row."""
+    parts = [each for each in parts if len(each.values[1]) > 1]
+    if not parts:
+        return Link()
+    predicted, true = map(np.concatenate, zip(*map(_centred, parts), strict=True))
+    scale = math.sqrt(np.square(predicted).sum() * np.square(true).sum())
+    strength = float((predicted * np.roll(true, slip, axis=0)).sum() / scale) if scale > 1e-12 else 0.0
+    telling = sum(len(each.values[1]) - _commonest(each) for each in parts)
+    variance = sum(each.values[0].var(axis=0).sum() * len(each.values[0]) for each in parts) / len(true)
+    return Link(strength, len(true), telling, math.sqrt(variance))
+
+
+def link_faults(new: Rows, periods: Sequence[Rows], usual: Link, is_steady: bool) -> Iterator[Fault]:
+    """`usual` is the link on held-out rows. The inputs are steady if they are spread as they were before."""
+    link, name = link_in([new]), ", ".join(new.scored.schema.target_names)
+    if link.rows < _FEWEST_ROWS or not link.telling:
+        return
+    for slip, neighbour in ((1, "above"), (-1, "below")):
+        if (slipped := link_in([new], slip)).beats(link):
+            yield Fault(
+                f"{name} seems to have slipped by a row: the live version's predictions correlate "
+                f"{slipped.strength:.2f} with that of the row {neighbour}, and {link.strength:.2f} with their own"
+            )
+            return
+    if not usual.is_present():
+        return
+    earlier = [each.strength for each in (link_in([period]) for period in periods) if each.telling]
+    # Rows that are much alike leave less to predict.
+    expected = min(usual.strength * min(link.spread / usual.spread, 1), np.quantile(earlier or 1.0, 0.2))
+    is_weak = link.strength < expected * (_LEFT_IF_STEADY if is_steady else _LEFT)
+    error = math.hypot(link.error(expected), usual.error(expected) * (1 - expected**2) * is_steady)
+    if is_weak and expected > _WEAKEST and expected - link.strength > _STANDARD_ERRORS * error:
+        yield Fault(
+            f"{name} doesn't follow the inputs as it did: its correlation with the live version's predictions is "
+            f"{link.strength:.2f} on {link.rows:,} rows, and was {usual.strength:.2f}",
+            f"{name} follows the inputs otherwise" if _has_any_link(new) else None,
+        )
+
+
+def _has_any_link(rows: Rows) -> bool:
+    """Whether any output goes with any target, as when classes trade places and unlike when rows do."""
+    predicted, true = (each / np.maximum(each.std(axis=0), 1e-12) for each in _centred(rows))
+    return bool(abs(predicted.T @ true).max() / len(true) > max(_WEAKEST, 6 / math.sqrt(len(true))))
+
+
+def _centred(rows: Rows) -> tuple[Doubles, Doubles]:
+    predicted, true = rows.values
+    if rows.scored.schema.task == "regression":
+        predicted, true = (np.apply_along_axis(_ranks, 0, each) for each in (predicted, true))
+    return predicted - predicted.mean(axis=0), true - true.mean(axis=0)
+
+
+def _ranks(values: Doubles) -> Doubles:
+    """From 0 to 1, and the same for equal values."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - counts / 2)[places] / len(values))
+
+
+def _commonest(rows: Rows) -> int:
+    if rows.scored.schema.task == "classification":
+        return int(rows.values[1].sum(axis=0).max())
+    return int(np.unique(rows.values[1].sum(axis=1), return_counts=True)[1].max())
