@@ -13,7 +13,6 @@ from tidemill.data.features.file_stream import FileStream
 from tidemill.data.features.inputs import LIMIT
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
-from tidemill.evaluation.drift import drift
 from tidemill.tasks import task_of
 
 NORMAL = np.random.default_rng(0).normal(size=400)
@@ -56,7 +55,6 @@ def test_a_constant_column_is_silent_until_it_is_trained_on_moving(tmp_path):
     )
     assert not schema.encode_rows([[1e6, "lima"], [0.3, "oslo"]]).any()
     later = shelf.ingest("x,site,y\n5,lima,a\n7,lima,a\n")
-    assert [each.column for each in drift(schema, later.segments, shelf.store)] == ["x", "site"]
     x = shelf.schema(later, schema).encode_rows([[0.3, "oslo"], [6, "lima"]])
     np.testing.assert_allclose(x, [[0, 0, 0], [1, 0, 1]], atol=0.02)
 
@@ -203,21 +201,10 @@ def test_a_streamed_file_and_a_chunk_read_in_place_equal_the_stored_rows(tmp_pat
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize(
-    ("values", "change"),
-    [
-        (NORMAL[::-1][:20], None),
-        ([*NORMAL, 1e9], None),
-        (NORMAL + 2, "its mean moved"),
-        (NORMAL * 5, "its deviation went"),
-        ([None] * 30, "is missing in 100%"),
-    ],
-)
-def test_drift_is_reported_and_sampling_noise_is_not(values, change, tmp_path):
+@pytest.mark.parametrize("values", [[*NORMAL, 1e9], NORMAL + 2, NORMAL * 5, [None] * 30])
+def test_later_rows_leave_the_scaling_as_it_is(values, tmp_path):
     shelf, schema = fitted(tmp_path, column_file(NORMAL))
     later = shelf.ingest(column_file(values))
-    found = drift(schema, later.segments, shelf.store)
-    assert [(each.column, change in each.change) for each in found] == ([("x", True)] if change else [])
     assert shelf.schema(later, schema).inputs[0] == schema.inputs[0]
 
 

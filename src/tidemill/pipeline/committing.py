@@ -85,7 +85,8 @@ def details_of(
         "before": evaluation.before and small(evaluation.before),
         "gate": evaluation.gate,
         "reason": evaluation.verdict.reason,
-        "drift": evaluation.drift,
+        "drift": evaluation.findings.drift,
+        "giveaways": evaluation.findings.giveaways,
         "weights_sha256": _snapshot(config, planned, fitted, evaluation).weights_sha256(),
         "config": config.for_the_record(),
         "libraries": {"python": platform.python_version(), **{each: installed(each) for each in _LIBRARIES}},
@@ -101,6 +102,7 @@ def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Eval
         "confusion": evaluation.metrics.get("confusion"),
         "calibration": evaluation.metrics.get("calibration"),
         "residuals": evaluation.residuals,
+        "importance": evaluation.findings.importance,
     }
     slots = {} if plan.strategy.replicas else state.slots
     steps = plan.earlier_steps + state.step

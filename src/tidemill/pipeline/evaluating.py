@@ -15,10 +15,10 @@ from tidemill.data.features.file_stream import FileStream
 from tidemill.errors import InputError
 from tidemill.evaluation import gate
 from tidemill.evaluation.comparison import Comparison
-from tidemill.evaluation.drift import drift
 from tidemill.evaluation.metrics import Scored, summarise
 from tidemill.evaluation.scoring import Scorer
 from tidemill.pipeline.context import RunContext
+from tidemill.pipeline.diagnosing import Findings, diagnose
 from tidemill.pipeline.evaluation_sets import evaluation_sets, excerpt_of, sample_of
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.progress import Progress
@@ -38,7 +38,7 @@ class Evaluation:
     metrics: dict[str, Any]
     before: dict[str, Any] | None
     gate: dict[str, Any]
-    drift: list[tuple[str, str]]
+    findings: Findings
     residuals: list[tuple[float, float]]
     """For a regression, some held-out rows' true and predicted values of the first target."""
 
@@ -47,7 +47,7 @@ class Evaluator:
     def __init__(
         self, config: Config, ledger: Ledger, planned: PlannedRun, context: RunContext, progress: Progress
     ) -> None:
-        self._config, self._planned, self._context = config, planned, context
+        self._config, self._ledger, self._planned, self._context = config, ledger, planned, context
         _refuse_unfit(config, ledger, planned)
         self._sets = evaluation_sets(ledger, planned, config.seed, context.executor.map, progress)
 
@@ -65,12 +65,12 @@ class Evaluator:
             (metrics["test"],) = pool(
                 "evaluate", partial(_score_tests, self._scorer(weights)), [self._config.data]
             )
-        residuals = []
+        findings, residuals = diagnose(self._ledger, self._planned, self._scorer(weights), pool), []
         if plan.schema.task == "regression":
             predicted, true = (each[:: len(scored) // _RESIDUALS + 1, 0].tolist() for each in scored.values())
             residuals = list(zip(true, predicted, strict=True))
         if live is None or live.schema.task != plan.schema.task:
-            return Evaluation(self._judge_first(weights, scored), metrics, None, {}, [], residuals)
+            return Evaluation(self._judge_first(weights, scored), metrics, None, {}, findings, residuals)
 
         candidate = self._scorer(weights)
         incumbent = Scorer(plan.store, live.schema, live.network, live.weights, plan.engine)
@@ -91,10 +91,7 @@ class Evaluator:
             )
         record = gate.record_of({"new": new, "recent": recent, "older": older}, task_of(plan.schema).score)
         before = summarise(live.schema, [delivered.live]) if delivered else None
-        drifted = (
-            drift(live.schema, sets.arrived, plan.store) if sets.arrived and self._planned.parent else []
-        )
-        return Evaluation(verdict, metrics, before, record, list(drifted), residuals)
+        return Evaluation(verdict, metrics, before, record, findings, residuals)
 
     def _judge_first(self, weights: Floats, on_holdout: Scored) -> gate.Verdict:
         plan = self._planned.plan

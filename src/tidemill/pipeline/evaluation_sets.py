@@ -9,7 +9,7 @@ from tidemill.data.columns import Columns
 from tidemill.data.features.schema import Schema
 from tidemill.data.ingest.deliveries import Delivery, segments_of
 from tidemill.data.sampling.chunks import count_rows, portions_of
-from tidemill.data.segments.segment import SIDES, Segment, Side
+from tidemill.data.segments.segment import SIDES, Side
 from tidemill.evaluation import gate
 from tidemill.evaluation.checks.excerpts import Excerpt, excerpt
 from tidemill.evaluation.checks.inspection import EARLIER_DELIVERIES, Inspection
@@ -34,10 +34,8 @@ class EvaluationSets:
     older: Sample
     is_unseen: bool
     """Whether no row of `holdout` is trained on."""
-    arrived: list[Segment]
-    """What the live version has not learned."""
     delivered: Sample
-    """Rows of `arrived`, held out or not."""
+    """Rows that the live version has not learned, held out or not."""
     is_released: bool
     """Whether some of them were held, and let in as a real change."""
 
@@ -81,7 +79,6 @@ def evaluation_sets(
         on_recent,
         on_older,
         is_unseen,
-        segments_of(new),
         drawn(new, SIDES),
         any(each.number in ledger.released for each in new),
     )

@@ -163,8 +163,8 @@ def _train(
     evaluator = Evaluator(config, ledger, planned, context, progress)
     fitted, effort = progress.stage("fit", lambda: _fit(planned, evaluator, checkpoints, context, progress))
     evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(fitted.state.weights, live, may_leap))
-    for column, change in evaluation.drift:
-        progress.say(f"Column {column} has drifted: {change}.")
+    for warning in evaluation.findings.warnings():
+        progress.say(warning)
     effort["recoveries"] = context.executor.recoveries
     if not ledger.is_durable:
         details = details_of(config, planned, fitted, evaluation, effort)

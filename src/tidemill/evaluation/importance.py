@@ -1,0 +1,51 @@
+"""The importance of each column: by how much the loss on held-out rows rises when its values are shuffled."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tidemill.evaluation.checks.rows import Rows, rescored
+from tidemill.evaluation.scoring import Scorer
+from tidemill.readers.blocks import Coded
+
+_MOST_RANKED = 15
+_MOST_GROUPS = 48
+# Each column costs a pass through the net, so a large net or a wide table gets fewer rows.
+_MOST_ROWS, _FEWEST_ROWS = 4000, 100
+_FLOPS, _VALUES = 3e10, 2e7
+
+
+def importance(rows: Rows, scorer: Scorer) -> list[tuple[str, float]]:
+    """The most important columns, each with the rise as a share of the loss. Images have none.
+
+    A wide table's columns are shuffled in groups, and only the groups that matter most are split further.
+    """
+    columns, random = scorer.schema.columns, np.random.default_rng(0)
+    candidates = np.array(columns.of_kind("number", "date", "category"))
+    if columns.shape or len(rows) < 2:
+        return []
+    affordable = min(_FLOPS / scorer.network.flops_per_row, _VALUES / scorer.schema.features)
+    count = int(np.clip(affordable / min(len(candidates), 2 * _MOST_GROUPS), _FEWEST_ROWS, _MOST_ROWS))
+    rows = rows.take(random.permutation(len(rows))[:count])
+    loss = max(float(rows.scored.losses().sum()), 1e-9)
+    while True:
+        groups = np.array_split(candidates, min(len(candidates), _MOST_GROUPS))
+        rises = np.array([_loss_without(group.tolist(), rows, scorer) / loss - 1 for group in groups])
+        best = np.argsort(-rises, kind="stable")[:_MOST_RANKED]
+        if len(groups) == len(candidates):
+            return [(columns.names[candidates[each]], float(f"{rises[each]:.4g}")) for each in best]
+        candidates = np.concatenate([groups[each] for each in best])
+
+
+def _loss_without(group: Sequence[int], rows: Rows, scorer: Scorer) -> float:
+    """The rows are in random order, so each may simply take its neighbour's values."""
+    batch, numbers = rows.batch, rows.batch.numbers.copy()
+    places = np.isin(batch.number_columns, group)
+    numbers[:, places] = np.roll(numbers[:, places], 1, axis=0)
+    categories = {
+        column: Coded(np.roll(coded.codes, 1), coded.values) if column in group else coded
+        for column, coded in batch.categories.items()
+    }
+    shuffled = rescored(rows, replace(batch, numbers=numbers, categories=categories), scorer)
+    return float(shuffled.scored.losses().sum())
