@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -10,8 +11,10 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.project import QUICK, Project, blobs
+from tests.project import QUICK, ROOT, Project, blobs
 from tidemill.pipeline.lifecycle import retry
+from tidemill.store import open_store
+from tidemill.versions.ledger import Ledger
 from tidemill_flows.report.rendering import as_artifact, as_page
 
 _TAGS = {"div", "h2", "h3", "p", "strong", "code", "img", "table", "thead", "tbody", "tr", "th", "td"}
@@ -84,12 +87,16 @@ def test_the_command_writes_the_live_versions_page_with_the_history(named):
         "Loss",
         "Accuracy on the holdout",
         "Confusion matrix",
-        "Calibration",
         "Learned regions",
+        "Calibration",
         "Recall by class",
+        "Importance of the columns",
         "Accuracy of each version",
     ]
     details = named.ledger().version(2).details
+    assert COLUMN in reading.charts["Importance of the columns"]
+    assert "new rows, before" in reading.charts["Accuracy of each version"]
+    assert f"{details['before']['accuracy']:.3f}" in reading.text
     assert f"{details['metrics']['accuracy']:.3f}" in reading.text
     for words in (
         "Candidate against live",
@@ -115,7 +122,14 @@ def test_a_regression_gets_residuals_and_with_two_inputs_its_surface(project, in
     np.savetxt(project.incoming / "a.csv", np.c_[x, x.sum(axis=1)], "%.4f", ",")
     project.train()
     charts = Reading(as_page(project.ledger(), None)).charts
-    assert list(charts) == ["Loss", "R² on the holdout", "Predicted against true", "Residuals", *more]
+    assert list(charts) == [
+        "Loss",
+        "R² on the holdout",
+        "Predicted against true",
+        "Residuals",
+        *more,
+        "Importance of the columns",
+    ]
 
 
 def test_more_classes_than_a_matrix_can_show_get_their_lowest_recalls(project):
@@ -124,5 +138,15 @@ def test_more_classes_than_a_matrix_can_show_get_their_lowest_recalls(project):
         "a.csv", "x,y,z,label\n" + "".join(f"{x},{y},{z},c{i % 150}\n" for i, (x, y, z) in enumerate(rows))
     )
     project.train()
-    *_, last = Reading(as_page(project.ledger(), None)).charts
+    *_, last, _ = Reading(as_page(project.ledger(), None)).charts
     assert last.startswith("Lowest recall of")
+
+
+def test_a_store_of_the_first_release_has_a_report_for_each_version(tmp_path):
+    ledger = Ledger(
+        open_store(str(shutil.copytree(ROOT / "tests/fixtures/format-1/store", tmp_path / "old")))
+    )
+    for number, version in ledger.versions.items():
+        text = Reading(as_page(ledger, number)).text
+        assert "hidden 8" in text
+        assert all(f"{each['candidate']:.3f}" in text for each in version.details["gate"].values())

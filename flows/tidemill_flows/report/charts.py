@@ -11,7 +11,6 @@ from tidemill_flows.report.canvas import BLUE, GREY, TALL, WIDTH, Chart, canvas,
 _MOST_CLASSES_IN_HALF_WIDTH = 10
 _MOST_CLASSES_WITH_COUNTS = 30
 _LOWEST_RECALLS = 12
-_MOST_COLUMNS = 15
 
 
 def confusion(counts: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
@@ -93,13 +92,13 @@ def calibration(points: Sequence[Sequence[float]], positive: str | None) -> Char
 
 
 def importance(ranked: Sequence[tuple[str, float]]) -> Chart:
-    names, rises = zip(*ranked[:_MOST_COLUMNS], strict=True)
+    names, rises = zip(*ranked, strict=True)
     with canvas("Importance of the columns", 2 * WIDTH, 0.9 + 0.22 * len(names)) as (chart, axes):
         bars = axes.barh(range(len(names)), np.maximum(rises, 0), 0.6, color=BLUE)
-        axes.bar_label(bars, [f"{max(rise, 0):.1%}" for rise in rises], padding=3)
+        axes.bar_label(bars, [f"{max(rise, 0):+,.{int(rise < 0.1)}%}" for rise in rises], padding=3)
         axes.set_yticks(range(len(names)), [label(name, 32) for name in names])
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.set(xlabel="share of what shuffling the columns, one by one, adds to the loss")
+        axes.set(xlabel="rise of the loss when the column's values are shuffled")
         axes.set(xlim=(0, 1.1 * max(*rises, 0.01)), ylim=(len(names) - 0.5, -0.5))
         axes.grid(False, axis="y")
     return chart

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +50,7 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
         # Such a run keeps its last weights, so the final scores end the curves.
         earlier = [check for check in report["checks"] if check[0] < version["steps"]]
         report = {**report, "checks": [*earlier, (version["steps"], metrics["loss"], final)]}
+    ranked = report.get("importance")
     training = [
         curves.loss_curves(report, metrics["on"]),
         curves.score_curve(report, _SCORE_NAMES[key], metrics["on"], final),
@@ -64,20 +66,31 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
         "names": _SCORE_NAMES,
         "curves": training,
         "fit": _fit(ledger, model, report, metrics),
-        "importance": report.get("importance") and charts.importance(report["importance"]),
+        "ranked": ranked,
+        "importance": ranked and charts.importance(ranked),
+        "compared": _by_score(version["gate"], key),
     }
+
+
+def _by_score(gate: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    """The gate's figures by score, and then by group of rows. A version of release 0.1.0 has only one score."""
+    table = defaultdict[str, dict[str, Any]](dict)
+    for group, each in gate.items():
+        for name, figures in each.get("scores", {key: each}).items():
+            table[name][group] = figures
+    return table
 
 
 def _fit(ledger: Ledger, model: Model, report: Mapping[str, Any], metrics: dict[str, Any]) -> list[Chart]:
     schema, fit = model.schema, []
     if report["confusion"]:
         fit.append(charts.confusion(report["confusion"], schema.classes))
-    if report.get("calibration"):
-        fit.append(charts.calibration(report["calibration"], metrics.get("positive_class")))
     if report["residuals"]:
         fit += charts.residuals(report["residuals"], schema.target_names[0])
     if has_two_inputs(model):
         fit.append(landscape(ledger, model))
+    if report.get("calibration"):
+        fit.append(charts.calibration(report["calibration"], metrics.get("positive_class")))
     # They fill an empty place, or stand in for a confusion matrix that would be too large.
     if schema.classes and (not report["confusion"] or sum(chart.width == WIDTH for chart in fit) % 2):
         fit.append(charts.recalls(metrics["recall"]))
