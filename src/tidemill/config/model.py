@@ -5,11 +5,12 @@ from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic.alias_generators import to_snake
 
 from tidemill.config.section import Section
 
 Activation = Literal["relu", "tanh", "sigmoid", "softplus", "leaky_relu", "elu", "gelu", "silu"]
-Word = Literal[Activation, "flatten", "layer_norm"]
+Word = Literal[Activation, "flatten", "layer_norm", "batch_norm"]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Margin = Annotated[int, Field(ge=0, strict=True)]
 
@@ -40,18 +41,28 @@ class AvgPool(PoolLayer):
     avg_pool: Count | tuple[Count, Count] = Field(description="The window's side, or [height, width].")
 
 
+class AdaptiveAvgPool(Section):
+    adaptive_avg_pool: Count | tuple[Count, Count] = Field(
+        description="The result's side, or [height, width]."
+    )
+
+
+class AdaptiveMaxPool(Section):
+    adaptive_max_pool: Count | tuple[Count, Count] = Field(
+        description="The result's side, or [height, width]."
+    )
+
+
+class Embedding(Section):
+    embedding: Count = Field(description="The number of learned values for each category.")
+
+
 class Dropout(Section):
     dropout: float = Field(ge=0, lt=1, description="The share of values that training sets to zero.")
 
 
-Table = Dense | Conv | MaxPool | AvgPool | Dropout
-TABLES: dict[str, type[Section]] = {
-    "dense": Dense,
-    "conv": Conv,
-    "max_pool": MaxPool,
-    "avg_pool": AvgPool,
-    "dropout": Dropout,
-}
+Table = Dense | Conv | MaxPool | AvgPool | AdaptiveAvgPool | AdaptiveMaxPool | Embedding | Dropout
+TABLES: dict[str, type[Section]] = {to_snake(table.__name__): table for table in get_args(Table)}
 
 
 def _unknown(what: str, word: object, choices: Sequence[str]) -> ValueError:
@@ -93,6 +104,15 @@ class ModelConfig(Section):
         None, description='"FILE.py:FUNCTION": `FUNCTION(input_shape, outputs)` returns the whole module.'
     )
 
+    codes: bool = Field(
+        False,
+        description="Give the `factory`'s module each column of categories as an integer code, for an embedding.",
+    )
+
+    @property
+    def takes_codes(self) -> bool:
+        return self.codes or any(isinstance(layer, Embedding) for layer in self.layers or ())
+
     @field_validator("factory")
     @classmethod
     def _names_a_function(cls, factory: str | None) -> str | None:
@@ -108,4 +128,8 @@ class ModelConfig(Section):
             raise ValueError(f"{' and '.join(given)} each describe the whole net: keep one")
         if self.activation != "relu" and given not in ([], ["hidden"]):
             raise ValueError(f"activation goes with hidden: put the activations in {given[0]} itself")
+        if self.codes and self.factory is None:
+            raise ValueError("codes goes with factory: in layers, begin with {embedding = WIDTH} instead")
+        if any(isinstance(layer, Embedding) for layer in (self.layers or ())[1:]):
+            raise ValueError("an embedding reads the table's categories: make it the first of the layers")
         return self

@@ -43,6 +43,12 @@ class TrainingConfig(Section):
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = Field(
         None, description='Each class\'s weight in the loss, or "balanced" for the inverse of its share.'
     )
+    average: float | None = Field(
+        None,
+        ge=0.02,
+        le=1,
+        description="Score and keep a running average of the weights, over about this share of the steps.",
+    )
     shards: int | None = Field(
         None,
         gt=0,

@@ -43,6 +43,8 @@ def _metadata(model: Model) -> dict[str, str]:
         "target_names": schema.target_names,
         "classes": schema.classes,
     }
+    if schema.codes:
+        facts["vocabulary"] = [(schema.columns.names[each.column], each.detail) for each in schema.vocabulary]
     return {key: json.dumps(value) for key, value in facts.items()}
 
 

@@ -30,8 +30,11 @@ def to_onnx(
     mean, gain, limit = schema.scaling
     precise = (np.abs(mean * gain) > MOST_FLOAT32_OFFSET).any() or (np.abs(mean) > 1e30).any()
     raw = g.input("input", (None, *network.input_shape), np.float64 if precise else np.float32)
+    bound = (
+        np.where([each.form == "code" for each in schema.inputs], np.inf, limit) if schema.codes else limit
+    )
     scaled = g.clip(
-        (raw - mean.reshape(network.input_shape)) * gain.reshape(network.input_shape), -limit, limit
+        (raw - mean.reshape(network.input_shape)) * gain.reshape(network.input_shape), -bound, bound
     )
     # Only NaN differs from itself.
     batch = g.cast(g.where(g.not_equal(scaled, scaled), 0, scaled), np.float32)

@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
+from tidemill.graph.objective import Forward
 from tidemill.graph.randomness import seeded
 from tidemill.nn.module import Module
 from tidemill.nn.tracing import trace
+from tidemill_kernels import Backend
 
 MODULE_NAME = "tidemill_factory"
 KEY = "model.factory"
@@ -25,8 +27,22 @@ KEY = "model.factory"
 _importing = threading.Lock()
 
 
+class Codes(NamedTuple):
+    """A row has a code for each of `columns` columns. All columns share the codes below `categories`."""
+
+    columns: int
+    categories: int
+
+
 def from_factory(
-    path: Path, name: str, input_shape: tuple[int, ...], outputs: int, seed: int, *, logits: bool
+    path: Path,
+    name: str,
+    input_shape: tuple[int, ...],
+    outputs: int,
+    seed: int,
+    *,
+    logits: bool,
+    codes: Codes | None,
 ) -> tuple[Module, Network]:
     """The result of `name(input_shape, outputs)` in that file, and its trace. Any mistake in it is an InputError.
 
@@ -40,7 +56,7 @@ def from_factory(
             attempts = []
             for _ in range(2):
                 with seeded(seed), _lent_generators(seed) if globals_seeded else nullcontext():
-                    attempts.append(_build(path, name, input_shape, outputs, logits))
+                    attempts.append(_build(path, name, input_shape, outputs, logits, codes))
             (module, network), (twin, twin_network) = attempts
             weights = [network.pack(module.state_dict()), twin_network.pack(twin.state_dict())]
             if network == twin_network and weights[0].tobytes() == weights[1].tobytes():
@@ -52,7 +68,7 @@ def from_factory(
 
 
 def _build(
-    path: Path, name: str, input_shape: tuple[int, ...], outputs: int, logits: bool
+    path: Path, name: str, input_shape: tuple[int, ...], outputs: int, logits: bool, codes: Codes | None
 ) -> tuple[Module, Network]:
     with _imported(path) as names:
         if not callable(names.get(name)):
@@ -61,16 +77,23 @@ def _build(
                 f"{KEY}: {path} has no function {name!r}; it defines {', '.join(own) or 'none'}. "
                 f"Write `def {name}(input_shape, outputs)` there, or name another."
             )
-        module = names[name](input_shape, outputs)
+        count = codes.columns if codes else 0
+        arguments = ((input_shape[0] - count,), outputs, codes) if codes else (input_shape, outputs)
+        module = names[name](*arguments)
         if not isinstance(module, Module):
             kind = f"{type(module).__module__}.{type(module).__name__}".removeprefix("builtins.")
             raise InputError(f"{KEY}: {name} in {path} must return a tidemill.nn.Module, not {kind}.")
-        network = trace(module, input_shape, logits=logits)
-        if network != trace(module, input_shape, logits=logits):
+        network = trace(module, input_shape, logits=logits, codes=count)
+        if network != trace(module, input_shape, logits=logits, codes=count):
             raise InputError(
                 f"{KEY}: forward in {path} gives another graph at each call. It runs once, so what it draws or "
                 "counts would stay fixed: do that in __init__, and use nn.Dropout for noise."
             )
+        if codes:
+            # The reference kernels name a code that a table lacks, where the fused ones would give NaN.
+            rows = np.full((2, *input_shape), codes.categories - 1, np.float32)
+            with (backend := Backend()).session():
+                Forward(network, backend, network.pack(module.state_dict()))(rows)
     if network.outputs != outputs:
         raise InputError(
             f"{KEY}: the module from {name} in {path} has {network.outputs} outputs, but the target needs "

@@ -64,10 +64,11 @@ class Sequential(ModuleList):
         else:
             super().__init__(modules)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Any, *others: Any) -> Any:
+        """Only the first module is given the `others`."""
         for key, module in self._items():
             try:
-                x = module(x)
+                x, others = module(x, *others), ()
             except ShapeError as error:
                 # No line of the user's is in the traceback to show which layer it was.
                 error.add_note(f"in layer {key}, {type(module).__name__}")

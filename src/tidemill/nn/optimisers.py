@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from tidemill.graph.network import Network
+from tidemill.graph.network import Floats, Network
 from tidemill.graph.sums import Sums
 from tidemill_kernels import Array, Backend, Call, Rule, Vectors
 from tidemill_kernels.reference.rules import recurrence
@@ -51,12 +52,24 @@ class Average:
 
     span: float
 
-    def factor(self, step: int, until: int) -> float:
-        """What a change made after `step` steps counts for in the lag that is stored after `until` steps."""
-        return math.pow(step / self.horizon(until), 1 / self.span)
+    def gain(self, step: int, stop: int) -> float:
+        """What a change made after `step` steps counts for, in the lag as it is stored after `stop` steps."""
+        return math.pow(step / _horizon(stop), 1 / self.span)
 
-    def horizon(self, step: int) -> int:
-        return 1 << max(step - 1, 0).bit_length()
+    def rescaling(self, step: int, stop: int) -> float:
+        """What the stored lag is multiplied by between these steps. It is nearly always 1."""
+        return self.gain(_horizon(step), stop)
+
+    def of(self, network: Network, weights: Floats, lag: Floats, step: int) -> Floats:
+        """The average after that many steps. Counters stay as they are."""
+        average = lag * np.float32(-1 / self.gain(step, step) if step else 0)
+        average[: sum(each.size for each in network.placements if each.role == "counter")] = 0
+        average += weights
+        return average
+
+
+def _horizon(step: int) -> int:
+    return 1 << max(step - 1, 0).bit_length()
 
 
 class Update:
@@ -120,7 +133,7 @@ class Update:
     ) -> None:
         lists = list(sums.lists(listed))
         before = [backend.merge_rows(table.shape[0], marks, values) for table, values, marks in lists]
-        after: list[Call] = [lambda: rows[0][sums.values :].__setitem__(..., listed[sums.values :])]
+        after: list[Call] = [partial(rows[0][sums.values :].__setitem__, ..., listed[sums.values :])]
         for vector, own in zip(state, rows, strict=True):
             for (table, _, marks), (_, values, _) in zip(lists, sums.lists(own), strict=True):
                 before.append(backend.take_rows(table.within(vector), marks, values))

@@ -107,7 +107,7 @@ def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Eval
     slots = {} if plan.strategy.replicas else state.slots
     steps = plan.earlier_steps + state.step
     return Snapshot(
-        plan.schema, config.data, plan.network, state.weights, slots, steps, planned.default_hidden, report
+        plan.schema, config.data, plan.network, plan.kept(state), slots, steps, planned.default_hidden, report
     )
 
 

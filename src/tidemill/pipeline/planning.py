@@ -20,9 +20,10 @@ from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.models.building import build, default_hidden
+from tidemill.models.factories import Codes
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
 from tidemill.nn.module import variables
-from tidemill.nn.optimisers import Optimiser
+from tidemill.nn.optimisers import Average, Optimiser
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
 from tidemill.training import defaults
@@ -71,7 +72,9 @@ def plan_run(
     selection = Selection(config, deliveries, [each for each in ledger.usable() if each.number in learned])
     assert ledger.columns
     columns, earlier = Columns.from_json(ledger.columns), parent.schema if parent else None
-    schema = build_schema(columns, selection.new_segments, ledger.store, config.data, earlier)
+    schema = build_schema(
+        columns, selection.new_segments, ledger.store, config.data, earlier, config.model.takes_codes
+    )
     hidden = parent.default_hidden if parent else default_hidden(selection.rows)
     net = _net(config, schema, hidden, parent)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
@@ -89,8 +92,15 @@ def plan_run(
         sampling=sampling,
         engine=engine,
         strategy=strategy,
+        average=Average(training.average) if training.average else None,
     )
-    start = State(0, net.weights, {name: np.zeros_like(net.weights) for name in plan.outer_optimiser.slots})
+    if net.network.takes_statistics and plan.shard_rows < 2:
+        raise InputError(
+            f"Batch norm needs at least 2 rows in each shard, but {sampling.shards} shards share a batch of "
+            f"{min(sampling.batch, sampling.rows)}. Raise training.batch_size, or lower training.shards."
+        )
+    zeros = np.zeros(net.network.size, np.float32)
+    start = State.of(0, dict.fromkeys(plan.collections, zeros) | {"weights": net.weights})
     if parent and not net.disturbed and not sampling.replicas and tuple(parent.slots) == plan.optimiser.slots:
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
         start = replace(start, slots=_carried_slots(parent, net.module, net.network))
@@ -103,7 +113,9 @@ def _net(config: Config, schema: Schema, hidden: tuple[int, ...], parent: Snapsh
     weights = network.pack(module.state_dict())
     if not parent:
         return _Net(module, network, weights)
-    if not same_architecture(_build(config, parent.schema, hidden)[1], parent.network, parent.weights):
+    if bool(schema.codes) != bool(parent.schema.codes) or not same_architecture(
+        _build(config, parent.schema, hidden)[1], parent.network, parent.weights
+    ):
         raise InputError(_CHANGED)
     weights = _grown(parent, parent.weights, network, weights)
     return _Net(
@@ -159,7 +171,10 @@ def _optimiser(training: TrainingConfig) -> Optimiser:
 
 def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.Module, Network]:
     logits = schema.task == "classification"
-    return build(config.model, schema.input_shape, schema.outputs, config.seed, hidden, logits=logits)
+    codes = Codes(schema.codes, len(schema.vocabulary) + 1) if schema.codes else None
+    return build(
+        config.model, schema.input_shape, schema.outputs, config.seed, hidden, logits=logits, codes=codes
+    )
 
 
 def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Floats:

@@ -162,7 +162,8 @@ def _train(
     )
     evaluator = Evaluator(config, ledger, planned, context, progress)
     fitted, effort = progress.stage("fit", lambda: _fit(planned, evaluator, checkpoints, context, progress))
-    evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(fitted.state.weights, live, may_leap))
+    weights = planned.plan.kept(fitted.state)
+    evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(weights, live, may_leap))
     for warning in evaluation.findings.warnings():
         progress.say(warning)
     effort["recoveries"] = context.executor.recoveries

@@ -122,6 +122,6 @@ def _groups(store: Store, folder: str) -> list[str]:
 def _identity(plan: Plan, start: State) -> str:
     """A digest of what decides the weights. The store's place and the engine may change before a resume."""
     decisive: list[Any] = [plan.schema.to_json(), plan.network.to_json(), plan.loss, plan.optimiser]
-    decisive += [plan.schedule, plan.sampling, plan.strategy, plan.earlier_steps]
+    decisive += [plan.schedule, plan.sampling, plan.strategy, plan.earlier_steps, plan.average]
     text = json.dumps(decisive, default=repr)
     return hashlib.sha256(text.encode() + start.weights.tobytes()).hexdigest()[:16]

@@ -107,7 +107,7 @@ def fit(
         started = time.monotonic()
         is_due = started > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
         if is_due if end else stop % interval == 0:
-            checkpoint = _checked(plan, checkpoint, check(result.state.weights), on_plateau=not end)
+            checkpoint = _checked(plan, checkpoint, check(plan.kept(result.state)), on_plateau=not end)
             check_due = started + (time.monotonic() - started) / _MOST_OVERHEAD
         checkpoints.offer(checkpoint)
         progress.advance("train", stop, end, _detail(plan, checkpoint))
@@ -125,7 +125,7 @@ def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], on_pla
     best = checkpoint.best if checkpoint.best and not checkpoint.plateau.improves(loss) else state
     if plateau.cuts > checkpoint.plateau.cuts:
         # The lower rate refines the best weights, and not those that have overfitted since.
-        state = replace(best, step=state.step)
+        state = plan.resumed_at(best, state.step)
     return replace(checkpoint, state=state, plateau=plateau, best=best)
 
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from tidemill.graph.objective import Gradient
-from tidemill.nn.optimisers import Optimiser
+from tidemill.graph.sums import Sums
+from tidemill.nn.optimisers import Optimiser, Update
 from tidemill_kernels import Array
 
 if TYPE_CHECKING:
@@ -40,15 +42,15 @@ class Synchronous:
     def shard_steps(self, trainer: Trainer) -> list[ShardStep]:
         """One for each of a trainer's shards. None holds the trainer, or its buffers would wait for a collection."""
         plan, feed = trainer.plan, trainer.feed
-        gradient = Gradient(plan.network, plan.loss, trainer.backend, trainer.weights)
+        gradient = Gradient(plan.network, plan.loss, trainer.backend, trainer.weights, plan.sums)
 
-        def step(rows: Array, noise: int, rate: float, age: int, out: Array) -> None:
+        def step(shard: int, rows: Array, noise: int, rate: float, age: int, out: Array) -> None:
             if len(rows):
-                gradient(feed.x, feed.y, rows, noise, out)
+                gradient(feed.x, feed.y, rows, noise, out, shard)
             else:
                 out.fill(0)
 
-        return [step] * len(trainer.shards)
+        return [partial(step, shard) for shard in trainer.shards]
 
 
 @dataclass(frozen=True)
@@ -81,24 +83,24 @@ Strategy = Synchronous | LocalSteps
 class _Replica:
     def __init__(self, trainer: Trainer) -> None:
         plan, backend, size = trainer.plan, trainer.backend, trainer.plan.network.size
-        self._plan, self._backend, self._feed, self._start = plan, backend, trainer.feed, trainer.weights
+        self._backend, self._feed, self._start = backend, trainer.feed, trainer.weights
         self._weights = backend.empty((size,), np.float32)
         self._slots = tuple(backend.empty((size,), np.float32) for _ in plan.optimiser.slots)
-        self._sum = backend.empty((size + 1,), np.float32)
-        self._step_loss, self._loss = self._sum[size:], backend.empty((1,), np.float32)
-        self._gradient = Gradient(plan.network, plan.loss, backend, self._weights)
+        sums = Sums(plan.network, plan.shard_rows)
+        self._sum = backend.empty((sums.size,), np.float32)
+        self._step_loss, self._loss = self._sum[-1:], backend.empty((1,), np.float32)
+        self._gradient = Gradient(plan.network, plan.loss, backend, self._weights, sums)
+        self._update = Update(plan.optimiser, backend, sums, self._weights, self._slots, self._sum)
 
     def step(self, rows: Array, noise: int, rate: float, age: int, out: Array | None) -> None:
-        plan, backend = self._plan, self._backend
+        backend = self._backend
         if age == 0:
             self._weights[...] = self._start
             for array in (*self._slots, self._loss):
                 array.fill(0)
         if len(rows):
             self._gradient(self._feed.x, self._feed.y, rows, noise, self._sum)
-            plan.optimiser.update(
-                backend, plan.network, self._weights, self._slots, self._sum, len(rows), rate, age
-            )
+            self._update(len(rows), rate, age)
             backend.add(self._loss, self._step_loss, self._loss)
         if out is not None:
             # The round's change, signed like a gradient, and then its summed loss.

@@ -8,10 +8,10 @@ leg overwrites all that it reads.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
+from tidemill.nn.optimisers import Update, apply_touched
 from tidemill.training.device_check import compare_with_cpu
 from tidemill.training.feed import Feed
 from tidemill.training.plan import Leg, Plan, State
@@ -30,16 +30,20 @@ class Trainer:
         self.plan, self.shards = plan, shards
         self.backend = backend = plan.engine.backend()
         self.feed = Feed(plan, shards, backend)
-        size = plan.network.size
-        self._state = {name: backend.empty((size,), np.float32) for name in plan.collections}
-        self.weights, *slots = self._state.values()
-        # The loss travels as one more element.
-        self.rank = Rank(backend, size + 1, range(plan.sampling.shards), shards)
+        size, sums = plan.network.size, plan.sums
+        # The rows that a step changed in sparse tables lie just before the weights, so one message carries both.
+        block = backend.empty((sums.listed + size,), np.float32)
+        touched, self.weights = block[: sums.listed], block[sums.listed :]
+        self._message = block[: sums.listed + sums.dense]
+        self._apply_touched = apply_touched(backend, sums, touched, self.weights) if sums.tables else None
+        others = {name: backend.empty((size,), np.float32) for name in plan.collections[1:]}
+        self._state, self._lag = {"weights": self.weights, **others}, others.get("lag")
+        self.rank = Rank(backend, sums.size, range(plan.sampling.shards), shards)
         self._noise = int(
             np.random.SeedSequence(plan.sampling.seed, spawn_key=[_NOISE]).generate_state(1, "u8")[0]
         )
-        update = plan.outer_optimiser.update
-        self._update = partial(update, backend, plan.network, self.weights, slots, self.rank.total)
+        rule, slots = plan.outer_optimiser, [others[name] for name in plan.outer_optimiser.slots]
+        self._update = Update(rule, backend, sums, self.weights, slots, self.rank.total, self._lag, touched)
         self._shard_steps = plan.strategy.shard_steps(self)
 
     def warm_up(self, step: int, state: State | None) -> None:
@@ -47,12 +51,13 @@ class Trainer:
         plan, backend, total = self.plan, self.backend, self.rank.total
         with backend.session():
             self._start(state)
-            weights, start = backend.download(self.weights), step - step % plan.strategy.steps
+            start = step - step % plan.strategy.steps
+            weights = None if backend.device == "cpu" else backend.download(self.weights)
             for rows, rate in self._rounds(Leg(start, start + 1)):
-                backend.add(total, total, total)
                 if state:
                     self._update(rows, rate, step)
-        if backend.device != "cpu":
+                backend.add(total, total, total)
+        if weights is not None:
             _, (batch, *_) = next(self.feed.batches(step, step + 1))
             x, y = (backend.download(each[batch[:_CHECKED_ROWS]]) for each in (self.feed.x, self.feed.y))
             if len(x):
@@ -60,17 +65,23 @@ class Trainer:
 
     def run(self, leg: Leg, state: State | None) -> tuple[State, Floats] | None:
         """Compute a leg. The coordinator returns the state after it, and each round's summed loss."""
-        backend, rank, weights, earlier = self.backend, self.rank, self.weights, self.plan.earlier_steps
-        starts = range(earlier + leg.start, earlier + leg.stop, self.plan.strategy.steps)
+        backend, rank, earlier = self.backend, self.rank, self.plan.earlier_steps
+        starts = range(leg.start, leg.stop, self.plan.strategy.steps)
         losses = backend.empty((len(starts),), np.float32)
         with backend.session():
             self._start(state)
             for index, (rows, rate) in enumerate(self._rounds(leg)):
                 rank.reduce()
                 if state:
-                    self._update(rows, rate, starts[index])
+                    step = starts[index]
+                    gain = (
+                        0.0 if self._lag is None else self._lag_gain(step, min(step + starts.step, leg.stop))
+                    )
+                    self._update(rows, rate, earlier + step, gain)
                     losses[index] = rank.total[-1]
-                rank.broadcast(weights)
+                rank.broadcast(self._message)
+                if self._apply_touched and not state:
+                    self._apply_touched()
             if not state:
                 return None
             collections = {name: backend.download(array) for name, array in self._state.items()}
@@ -91,6 +102,13 @@ class Trainer:
                     add(left, right, left)
             if ends_round:
                 yield outer_step(size, shards, rate)
+
+    def _lag_gain(self, step: int, stop: int) -> float:
+        """Ready the average's lag for the round between these steps, and say what its change counts for."""
+        assert self.plan.average
+        if (factor := self.plan.average.rescaling(step, stop)) != 1:
+            self.backend.xp.multiply(self._lag, factor, out=self._lag)
+        return self.plan.average.gain(step, stop)
 
     def _start(self, state: State | None) -> None:
         if state:

@@ -82,7 +82,8 @@ def join(group: GroupId, step: int, parent: Address | None, state: State | None)
         position, plan, up, down = member.position, member.trainer.plan, None, []
 
         def room(child: Position) -> tuple[int, int]:
-            return plan.network.size, len(list(subtrees(range(plan.sampling.shards), child.span)))
+            size = max(plan.network.size, plan.sums.size - 1)
+            return size, len(list(subtrees(range(plan.sampling.shards), child.span)))
 
         if parent:
             link = connect(

@@ -76,7 +76,7 @@ class MemoryLink:
         self._hang_up.register(socket.connection, select.POLLIN)
 
     def send(self, array: Floats) -> None:
-        self._outbox[self._sent % len(self._outbox)][:] = array
+        self._outbox[self._sent % len(self._outbox)][: len(array)] = array
         self._sent += 1
         self._counters[self._out] = self._sent
 
@@ -87,7 +87,7 @@ class MemoryLink:
                 break
         else:
             self._wait()
-        into[:] = self._inbox[received % len(self._inbox)]
+        into[:] = self._inbox[received % len(self._inbox)][: len(into)]
         self._received += 1
 
     def _wait(self) -> None:

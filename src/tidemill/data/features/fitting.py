@@ -20,6 +20,7 @@ from tidemill.readers.spelling import listed
 from tidemill.store.objects import Store
 
 _FEW_CATEGORIES = 10
+_MOST_CODES = 100_000
 _PIXELS_TO_JUDGE = 500_000
 
 
@@ -29,24 +30,32 @@ def build_schema(
     store: Store,
     data: DataConfig,
     previous: Schema | None = None,
+    coded: bool = False,
 ) -> Schema:
-    """The schema of these segments; or `previous`, with the classes and inputs that they bring added at the end."""
+    """The schema of these segments; or `previous`, with the classes and inputs that they bring added at the end.
+
+    If `coded`, a column of categories is one input that holds a code, and not an input for each category.
+    """
     columns = columns.under(data)
     if previous:
         _check_continues(previous.columns, columns)
     found = survey(columns, segments, store)
-    inputs = previous.inputs if previous else ()
+    inputs = (
+        (*(each for each in previous.inputs if each.form != "code"), *previous.vocabulary) if previous else ()
+    )
+    most = _MOST_CODES if coded and "max_categories" not in data.model_fields_set else data.max_categories
     if not columns.shape:
-        inputs = _table_inputs(columns, found, inputs, data.max_categories)
+        inputs = _table_inputs(columns, found, inputs, most)
     elif not inputs:
         inputs = tuple(_image_inputs(columns.shape, found))
     if not inputs:
         raise InputError(
             "No column can be an input: each is empty, ignored or has another text in every row."
         )
+    inputs, vocabulary = _coded(inputs) if coded else (inputs, ())
     if columns.task == "regression":
         scales = _target_scales(found, previous.target_scales if previous else ())
-        return Schema(columns, inputs, target_scales=scales, missing=data.missing)
+        return Schema(columns, inputs, target_scales=scales, missing=data.missing, vocabulary=vocabulary)
     aliases = {} if columns.one_hot else aliases_of(data)
     classes = _renamed(previous.classes, aliases) if previous else columns.one_hot_classes * columns.one_hot
     counts = Counter(dict(zip(classes, previous.class_counts, strict=True)) if previous else ())
@@ -61,7 +70,15 @@ def build_schema(
         tuple(counts[each] for each in classes),
         aliases=aliases,
         missing=data.missing,
+        vocabulary=vocabulary,
     )
+
+
+def _coded(inputs: tuple[Input, ...]) -> tuple[tuple[Input, ...], tuple[Input, ...]]:
+    """The inputs with a code for each column of categories, and the vocabulary."""
+    vocabulary = tuple(Input(*each[:3]) for each in inputs if each.form == "is")
+    codes = [Input(column, "code") for column in dict.fromkeys(each.column for each in vocabulary)]
+    return (*(each for each in inputs if each.form != "is"), *codes), vocabulary
 
 
 def _check_continues(old: Columns, new: Columns) -> None:

@@ -27,6 +27,7 @@ class Input(NamedTuple):
     - "value": (value - mean) * gain, and 0 if the value is missing.
     - "missing": 1 if the value is missing.
     - "is": 1 if the value is the category `detail`. Rare and unseen categories set no input at all.
+    - "code": the category's place in the schema's vocabulary, counted from 1; or 0 for a rare or unseen one.
     - "sine", "cosine": of a date's phase in the cycle `detail`.
 
     A gain of 0 silences the input of a column that has never varied, since its weights have never been trained.
@@ -58,7 +59,14 @@ def key_among(value: str, keys: Container[str]) -> str | None:
 class Encoder:
     """Makes float32 inputs of batches, from any thread. Unless `scaled`, they are raw and in float64."""
 
-    def __init__(self, inputs: Sequence[Input], columns: Columns, *, scaled: bool = True) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Input],
+        columns: Columns,
+        vocabulary: Sequence[Input] = (),
+        *,
+        scaled: bool = True,
+    ) -> None:
         self._features, self._meanings = len(inputs), columns
         places = [place for place, each in enumerate(inputs) if each.form == "value"]
         self._scaler = _Scaler([inputs[place] for place in places]) if scaled else None
@@ -76,9 +84,12 @@ class Encoder:
         for place, each in enumerate(inputs):
             if each.form == "is" and each.gain:
                 self._categories.setdefault(each.column, {})[category_key(each.detail)] = place
+        self._code_places = {each.column: place for place, each in enumerate(inputs) if each.form == "code"}
+        for code, each in enumerate(vocabulary, 1):
+            self._categories.setdefault(each.column, {})[category_key(each.detail)] = code
 
     def lookups(self, dictionaries: Mapping[int, Sequence[str]]) -> Lookups:
-        """The input of each code, or -1. They serve all batches that have these dictionaries."""
+        """The input or the vocabulary's code of each word, or -1. They serve all batches with these dictionaries."""
         return {
             column: self._lookup(column, values)
             for column, values in dictionaries.items()
@@ -111,7 +122,10 @@ class Encoder:
             codes, values = batch.as_category(column)
             lookup = lookups[column] if lookups and column in lookups else self._lookup(column, values)
             places = lookup.take(codes)
-            flat[(row_starts + places)[places >= 0]] = 1
+            if column in self._code_places:
+                x[:, self._code_places[column]] = np.maximum(places, 0)
+            else:
+                flat[(row_starts + places)[places >= 0]] = 1
         return x
 
     def _lookup(self, column: int, values: Sequence[str]) -> NDArray[np.int32]:

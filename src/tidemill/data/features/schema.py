@@ -22,7 +22,7 @@ from tidemill.readers.spelling import Spelling
 
 
 class Scaling(NamedTuple):
-    """inputs = clip((raw - mean) * gain, -limit, limit), and 0 where a raw value is NaN."""
+    """inputs = clip((raw - mean) * gain, -limit, limit), and 0 where a raw value is NaN. Codes have no limit."""
 
     mean: NDArray[np.float64]
     gain: NDArray[np.float64]
@@ -46,6 +46,7 @@ class Schema:
     target_scales: tuple[TargetScale, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
     missing: tuple[str, ...] | None = None
+    vocabulary: tuple[Input, ...] = ()  # the categories that have a code, in place of an input each
 
     @property
     def task(self) -> Task:
@@ -54,6 +55,11 @@ class Schema:
     @property
     def features(self) -> int:
         return len(self.inputs)
+
+    @property
+    def codes(self) -> int:
+        """How many of the inputs, the last, are codes."""
+        return sum(each.form == "code" for each in self.inputs)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -69,7 +75,7 @@ class Schema:
 
     @property
     def input_names(self) -> tuple[str, ...]:
-        patterns = {"value": "{0}", "missing": "{0} is missing", "is": "{0} = {2}"}
+        patterns = {"value": "{0}", "code": "{0}", "missing": "{0} is missing", "is": "{0} = {2}"}
         return tuple(
             patterns.get(each.form, "{0}: {1} of {2}").format(
                 self.columns.names[each.column], each.form, each.detail
@@ -87,7 +93,7 @@ class Schema:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.inputs, self.columns)
+        return Encoder(self.inputs, self.columns, self.vocabulary)
 
     def encode_rows(self, rows: Any) -> NDArray[np.float32]:
         """The inputs, (rows, features), of an array, a list of lists or dicts, a dict of columns or a data frame.
@@ -99,7 +105,7 @@ class Schema:
 
     def expand_rows(self, rows: Any) -> NDArray[np.float64]:
         """The inputs before `scaling` is applied."""
-        return Encoder(self.inputs, self.columns, scaled=False)(self._batch(rows))
+        return Encoder(self.inputs, self.columns, self.vocabulary, scaled=False)(self._batch(rows))
 
     def class_indices(self, labels: Sequence[str]) -> NDArray[np.int32]:
         """-1 for a label that is no class, nor another spelling of exactly one."""
@@ -137,6 +143,7 @@ class Schema:
             "target_scales": [list(each) for each in self.target_scales],
             "aliases": dict(self.aliases),
             "missing": None if self.missing is None else list(self.missing),
+            "vocabulary": [[each.column, each.detail] for each in self.vocabulary],
         }
 
     @classmethod
@@ -149,6 +156,7 @@ class Schema:
             tuple(TargetScale(*each) for each in record["target_scales"]),
             record["aliases"],
             None if record["missing"] is None else tuple(record["missing"]),
+            tuple(Input(column, "is", value) for column, value in record.get("vocabulary", ())),
         )
 
     @cached_property
