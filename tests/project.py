@@ -11,7 +11,12 @@ import pytest
 
 from tidemill.cluster.access import InProcess
 from tidemill.config.loading import load_config
+from tidemill.data.columns import Columns
+from tidemill.data.segments.holdout import Split
+from tidemill.data.segments.portions import count_rows
+from tidemill.executor import serially
 from tidemill.pipeline import runs
+from tidemill.pipeline.selection import SplitRows
 from tidemill.progress import Progress
 from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
@@ -62,9 +67,11 @@ def csv(rows, header="x,y,label"):
     )
 
 
-def in_process(name, function, items):
-    """A mapper without workers."""
-    return [function(item) for item in items]
+def held_out(project, deliveries, share=0.1):
+    """How many rows of these deliveries a first training would hold out."""
+    ledger = project.ledger()
+    rows = SplitRows(ledger, deliveries, Split(share, ()), Columns.from_json(ledger.columns), serially)
+    return count_rows(rows.held_out(rows.all(deliveries)))
 
 
 class Listener(Progress):

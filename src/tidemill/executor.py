@@ -34,3 +34,8 @@ class Executor(Protocol):
 
     def process_group(self, plan: Plan) -> ProcessGroup:
         """The workers that compute a plan's legs together."""
+
+
+def serially(name: str, function: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]:
+    """A mapper without workers."""
+    return [function(item) for item in items]

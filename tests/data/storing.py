@@ -5,13 +5,17 @@ import math
 import numpy as np
 import pytest
 
-from tests.project import in_process
 from tidemill.config.data import DataConfig
 from tidemill.data.features.encoding import SegmentReader
 from tidemill.data.features.fitting import build_schema
 from tidemill.data.ingest.files import ingest_file
-from tidemill.data.segments.segment import SIDES, StoredSegment
+from tidemill.data.segments.holdout import Holdout, Split
+from tidemill.data.segments.index import open_index
+from tidemill.data.segments.portions import Portion
+from tidemill.data.segments.segment import StoredSegment
+from tidemill.data.sparse import dense
 from tidemill.errors import InputError
+from tidemill.executor import serially
 from tidemill.readers.sources.files import stat
 from tidemill.store.folder import Folder
 
@@ -44,7 +48,7 @@ class Shelf:
         """`file` is a path or the content of one."""
         return stat(str(self.write(file) if isinstance(file, str | bytes) else file))
 
-    def ingest(self, file, run=in_process, **bounds):
+    def ingest(self, file, run=serially, **bounds):
         ingested = ingest_file(
             self.source(file), self.data, self.columns, self.store, run, known_labels=self.labels, **bounds
         )
@@ -61,29 +65,32 @@ class Shelf:
         assert self.store.list("segments") == before
         return str(caught.value)
 
-    def rows(self, file, sides=SIDES):
+    def rows(self, file):
         """The rows that a file stores, sorted: its inputs in the store's order, then its targets."""
-        return self.stored(self.ingest(file), sides)
+        return self.stored(self.ingest(file))
 
-    def stored(self, ingested, sides=SIDES):
+    def stored(self, ingested):
+        batches = (StoredSegment(self.store, segment).read() for segment in ingested.segments)
+        return sorted((row for batch in batches for row in plain_rows(batch)), key=repr)
+
+    def hashes(self, ingested):
+        """For each row, sorted: the two hashes that tell it from others, and whether it is held out."""
+        holdout = Holdout(Split.asked(self.data, ingested.columns), ingested.columns)
         rows = []
-        for segment in ingested.segments:
-            stored = StoredSegment(self.store, segment)
-            for side in sides:
-                for chunk in range(segment.chunks(side)):
-                    rows += _plain_rows(stored.read(side, chunk))
-        return sorted(rows, key=repr)
+        for segment, held in holdout.of_segments(self.store, ingested.segments, serially).items():
+            found = open_index(self.store, segment, segment.basis).in_row_order()
+            rows += zip(found.identities.tolist(), found.contents.tolist(), held.mask.tolist(), strict=True)
+        return sorted(rows)
 
     def schema(self, ingested=None, previous=None):
         segments = ingested.segments if ingested else self.segments
-        return build_schema(self.columns, segments, self.store, self.data, previous)
+        return build_schema(self.columns, list(map(Portion.whole, segments)), self.store, self.data, previous)
 
     def encoded(self, schema, ingested=None):
         pairs = [
-            SegmentReader(self.store, segment, schema).read(side, chunk)
+            SegmentReader(self.store, segment, schema).read(chunk)
             for segment in (ingested.segments if ingested else self.segments)
-            for side in SIDES
-            for chunk in range(segment.chunks(side))
+            for chunk in range(-(-segment.rows // segment.chunk_rows))
         ]
         return tuple(np.concatenate(arrays) for arrays in zip(*pairs, strict=True))
 
@@ -98,9 +105,10 @@ def in_order(rows):
     return sorted((tuple(float(c) if isinstance(c, int) else c for c in row) for row in rows), key=repr)
 
 
-def _plain_rows(batch):
+def plain_rows(batch):
     numbers = [
-        [None if math.isnan(v) else v for v in column] for column in batch.numbers.T.astype(float).tolist()
+        [None if math.isnan(v) else v for v in column]
+        for column in dense(batch.numbers).T.astype(float).tolist()
     ]
     columns = dict(zip(batch.number_columns, numbers, strict=True))
     columns |= {

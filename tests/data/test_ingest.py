@@ -154,14 +154,6 @@ def test_a_file_sorted_by_its_target_is_judged_by_more_than_its_top(tmp_path):
     )
 
 
-def test_equal_inputs_fall_on_one_side_whatever_their_label(tmp_path):
-    shelf = Shelf(tmp_path, holdout=0.5)
-    ingested = shelf.ingest(table(*((1e9 + n % 40, "abc"[n % 3]) for n in range(240))))
-    train, held = ({row[0] for row in shelf.stored(ingested, [side])} for side in ("train", "holdout"))
-    assert not train & held
-    assert 10 < len(held) == ingested.segments[0].distinct_holdout < 30
-
-
 @pytest.mark.parametrize(
     ("values", "dtype"),
     [
@@ -175,7 +167,7 @@ def test_equal_inputs_fall_on_one_side_whatever_their_label(tmp_path):
 def test_numbers_are_stored_in_the_smallest_type_that_keeps_their_signal(values, dtype, tmp_path):
     shelf = Shelf(tmp_path, holdout=0)
     (segment,) = shelf.ingest(table(*((value, "a") for value in values))).segments
-    stored = zarr.open(shelf.store.path(segment.name), mode="r")["train_numbers"]
+    stored = zarr.open(shelf.store.path(segment.name), mode="r")["numbers"]
     assert stored.dtype == dtype
     np.testing.assert_array_equal(stored[:, 0], values.astype(dtype))
 

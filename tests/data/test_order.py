@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tidemill.config.training import Window
-from tidemill.data.sampling.chunks import MIXED_CHUNKS, Portion
+from tidemill.data.sampling.chunks import MIXED_CHUNKS
 from tidemill.data.sampling.order import RowOrder, Sampling, shuffled
+from tidemill.data.segments.portions import Portion
 from tidemill.data.segments.segment import Segment
 
 quick = settings(max_examples=60, deadline=None, derandomize=True)
@@ -15,13 +16,13 @@ sizes = st.lists(st.integers(1, 400), min_size=1, max_size=4)
 
 
 def portions(sizes, chunk_rows):
-    return tuple(Portion(Segment(f"s{i}", rows, 0, chunk_rows, 0), "train") for i, rows in enumerate(sizes))
+    return tuple(Portion.whole(Segment(f"s{i}", rows, chunk_rows)) for i, rows in enumerate(sizes))
 
 
 def epoch_of(sampling, epoch=0):
     """For each step, each shard's rows, numbered through the new portions and then the old ones."""
     order = RowOrder(sampling)
-    firsts = order.blocks.rows.cumsum() - order.blocks.rows
+    firsts = order.chunks.rows.cumsum() - order.chunks.rows
     lanes, steps = {}, []
     for step in range(epoch * sampling.steps_per_epoch, (epoch + 1) * sampling.steps_per_epoch):
         stretch, batch = order.stretch(step), step // sampling.iterations % sampling.batches
@@ -89,14 +90,14 @@ def test_epochs_and_seeds_differ_and_neighbouring_seeds_share_no_epoch():
     assert len(set(orders)) == 4
 
 
-def test_each_shard_reads_its_own_blocks_and_every_buffer_mixes_enough():
+def test_each_shard_reads_its_own_chunks_and_every_buffer_mixes_enough():
     order = RowOrder(Sampling(portions([10_000], 4), (), 0, 40, 4, (0,)))
     stretches = {order.stretch(step) for step in range(order.sampling.steps_per_epoch)}
     readings = Counter()
     for stretch, lane in ((stretch, lane) for stretch in stretches for lane in range(4)):
         ((pieces, _),) = order.buffers(stretch, lane)[1]
-        assert MIXED_CHUNKS <= len(pieces.blocks) < 2 * MIXED_CHUNKS
-        readings.update(pieces.blocks.tolist())
+        assert MIXED_CHUNKS <= len(pieces.chunks) < 2 * MIXED_CHUNKS
+        readings.update(pieces.chunks.tolist())
     assert len(stretches) > 5
     assert readings.total() <= 2500 + 4 * len(stretches)
 

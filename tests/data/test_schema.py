@@ -196,7 +196,7 @@ def test_a_streamed_file_and_a_chunk_read_in_place_equal_the_stored_rows(tmp_pat
         shelf.source(MIXED.replace("b\n", "B.\n") + "1,1,red,2024-01-01,\n"), shelf.data, schema, True
     )
     out = np.full_like(x, np.nan)
-    SegmentReader(shelf.store, shelf.segments[0], schema).read("train", 0, out=out)
+    SegmentReader(shelf.store, shelf.segments[0], schema).read(0, out=out)
     for found, expected in ((batch.x, x), (batch.y, y), (out, x)):
         np.testing.assert_array_equal(found, expected)
 
@@ -247,4 +247,4 @@ def test_a_reader_keeps_no_words_of_its_segment(tmp_path):
     shelf, schema = fitted(tmp_path, column_file([f"word {n % 50}" for n in range(200)]))
     reader = SegmentReader(shelf.store, shelf.segments[0], schema)
     assert b"word" not in pickle.dumps((reader._stored, reader._lookups)).replace(bytes(tmp_path), b"")
-    assert reader.read("train", 0)[0].sum() == 200
+    assert reader.read(0)[0].sum() == 200

@@ -161,7 +161,7 @@ def flip(path):
 
 @pytest.mark.parametrize("harm", [flip, Path.unlink])
 @pytest.mark.parametrize(
-    "pattern", ["segments/*/train_numbers/c.*", "snapshots/*/weights.0.weight/c.*", "log/0000000000.json"]
+    "pattern", ["segments/*/numbers/c.*", "snapshots/*/weights.0.weight/c.*", "log/0000000000.json"]
 )
 def test_a_flipped_byte_or_a_deleted_file_is_an_error_that_names_it(project, history, pattern, harm):
     at_version_one(project, history)

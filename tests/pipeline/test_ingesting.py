@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.project import blobs, csv, in_process
-from tidemill.data.ingest import deliveries
+from tests.project import blobs, csv
+from tidemill.data.ingest import contents
 from tidemill.data.ingest.arrivals import training_files
 from tidemill.errors import InputError
+from tidemill.executor import serially
 from tidemill.pipeline import overview
 from tidemill.readers.sources.files import Source, stat
 from tidemill.store.notices import Notices, write_notices
@@ -48,7 +49,7 @@ def test_other_bytes_under_a_known_name_are_new_even_with_the_old_size_and_date(
     path = project.deliver("today.csv", ROWS)
     project.ingest()
     before = path.stat()
-    project.deliver("today.csv", ROWS[::-1])
+    project.deliver("today.csv", [(y, x, label) for x, y, label in ROWS])
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert project.ingest().new_rows == 300
     assert stored(project) == 600
@@ -196,12 +197,12 @@ def test_runs_that_ingest_at_once_store_each_file_once(project):
 
 
 def test_a_prefix_has_the_digest_of_a_file_that_ends_there(tmp_path, monkeypatch):
-    monkeypatch.setattr(deliveries, "_BLOCK_BYTES", 8)
+    monkeypatch.setattr(contents, "_BLOCK_BYTES", 8)
     text = b"0123456\n89\nabcdefghijklmn\nop"
 
     def content(length, lengths=()):
         (tmp_path / "a").write_bytes(text[:length])
-        return deliveries.read_content(stat(str(tmp_path / "a")), lengths, in_process)
+        return contents.read_content(stat(str(tmp_path / "a")), lengths, serially)
 
     whole = content(len(text), range(1, 40))
     assert whole.whole_lines == len(text) - 2

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tidemill
-from tests.project import QUICK, Project, blobs, csv, outside
+from tests.project import QUICK, Project, blobs, csv, held_out, outside
 from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 from tidemill.config.loading import load_config
@@ -92,7 +92,7 @@ def test_a_handful_of_rows_much_repeated_are_all_learned(project):
     rows = [(a, b, c, "odd" if (a + b + c) % 2 else "even") for a in (0, 1) for b in (0, 1) for c in (0, 1)]
     project.deliver("parity.csv", csv(rows * 200, "a,b,c,parity"))
     project.train({"data.holdout": 0.3})
-    assert sum(segment.holdout_rows for each in project.ledger().active() for segment in each.segments) > 0
+    assert held_out(project, project.ledger().active(), 0.3) > 0
     predicted = tidemill.load(project.config_path).predict([row[:3] for row in rows])
     assert predicted.tolist() == [row[3] for row in rows]
 
@@ -121,7 +121,7 @@ def test_a_row_that_falls_in_the_holdout_or_a_blank_line_is_a_harmless_delivery(
     for seed in range(1, 100):
         log = project.deliver(f"{seed}.csv", blobs(1, seed))
         project.ingest()
-        if not project.ledger().pending()[0].segments[0].train_rows:
+        if held_out(project, project.ledger().pending()):
             break
         project.train()
     assert project.train().metrics["on"] == "holdout"

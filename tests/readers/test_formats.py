@@ -158,7 +158,9 @@ def test_the_same_rows_are_held_out_in_every_format(tmp_path):
         saved(np.savez, x=x.astype(np.float32), y=y),
         parquet({"a": x[:, 0], "b": x[:, 1].astype(np.float32), "c": x[:, 2], "y": y}, row_group_size=70),
     ]
-    held = [{row[-1] for row in Shelf(tmp_path, task="regression").rows(each, ["holdout"])} for each in files]
+    shelves = [Shelf(tmp_path, task="regression") for _ in files]
+    hashes = [shelf.hashes(shelf.ingest(file)) for shelf, file in zip(shelves, files, strict=True)]
+    held = [{target for _, target, is_held in each if is_held} for each in hashes]
     assert 15 < len(held[0]) < 45
     assert all(each == held[0] for each in held)
 

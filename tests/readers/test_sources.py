@@ -11,9 +11,9 @@ import pytest
 
 from tests.cluster.fleet import BUCKET, Fleet
 from tests.data.storing import Shelf, table
-from tests.project import in_process
 from tidemill.data.ingest.files import ingest_file
 from tidemill.errors import InputError, PassingError
+from tidemill.executor import serially
 from tidemill.readers import limits
 from tidemill.readers.sources import remote
 from tidemill.readers.sources.files import find, stat
@@ -137,7 +137,7 @@ def test_a_web_file_is_read_whether_or_not_its_server_sends_ranges(path, server,
     monkeypatch.setattr(limits, "RANGE_BYTES", 500)
     shelf = Shelf(tmp_path)
     (source,) = find([f"{server.url}/{path}"])
-    assert shelf.stored(ingest_file(source, shelf.data, None, shelf.store, in_process)) == shelf.rows(CONTENT)
+    assert shelf.stored(ingest_file(source, shelf.data, None, shelf.store, serially)) == shelf.rows(CONTENT)
 
 
 def test_a_web_file_that_changes_while_it_is_read_is_refused(server):
@@ -214,7 +214,7 @@ def test_files_in_a_bucket_are_found_and_read_by_ranges(tmp_path, monkeypatch):
         bucket.put_all(dict.fromkeys([*FILES, *PASSED_OVER], CONTENT))
         assert names([bucket.location]) == ["a.csv", "b.csv", "c.csv", "x-images-idx3-ubyte"]
         source, _ = find([bucket.path("*.csv")])
-        ingested = ingest_file(source, shelf.data, None, shelf.store, in_process)
+        ingested = ingest_file(source, shelf.data, None, shelf.store, serially)
         assert shelf.stored(ingested) == shelf.rows(CONTENT)
         bucket.put("a.csv", CONTENT[::-1])
         with pytest.raises(InputError, match="changed while"):

@@ -101,7 +101,7 @@ def test_any_spelling_cut_anywhere_stores_each_row_once_and_on_the_same_side(see
 
     for ingested in (as_first_file, as_later_file):
         assert clean.stored(ingested) == as_stored(kinds, rows)
-        assert clean.stored(ingested, ["holdout"]) == clean.stored(reference, ["holdout"])
+        assert clean.hashes(ingested) == clean.hashes(reference)
 
 
 @pytest.mark.parametrize("range_bytes", [1, 5, 11, 23, 47])

@@ -22,7 +22,13 @@ ARRAYS = {
 @pytest.fixture
 def store(tmp_path):
     store = open_store(str(tmp_path / "a #1 100%.store"))
-    write_group(store, "segments/one", ARRAYS, {"mean": 0.125, "names": ["é", "=1"]}, chunk_rows=10)
+    write_group(
+        store,
+        "segments/one",
+        ARRAYS,
+        {"mean": 0.125, "names": ["é", "=1"]},
+        chunk_rows=dict.fromkeys(ARRAYS, 10),
+    )
     return store
 
 
@@ -36,7 +42,7 @@ def test_we_and_plain_zarr_read_what_was_written(store, name):
 
 def test_the_last_chunk_is_short(store):
     np.testing.assert_array_equal(
-        Group(store, "segments/one").read_chunk("numbers", 2), ARRAYS["numbers"][20:]
+        Group(store, "segments/one").read("numbers", 20, 30), ARRAYS["numbers"][20:]
     )
 
 

@@ -36,7 +36,8 @@ def whole_gradient(planned, weights):
     """The mean gradient of a linear classifier's cross-entropy over all training rows, in float64."""
     plan = planned.plan
     read = [
-        SegmentReader(plan.store, part.segment, plan.schema).read(part.side, 0) for part in plan.sampling.new
+        SegmentReader(plan.store, part.segment, plan.schema).read(0, part.rows_of(0))
+        for part in plan.sampling.new
     ]
     x, y = map(np.concatenate, zip(*read, strict=True))
     (weight_key, weight), (bias_key, bias) = plan.network.unpack(weights).items()
@@ -113,10 +114,10 @@ def test_streamed_samples_give_the_weights_of_cached_ones(project):
     # Chunks of four rows make this a data set of many buffers.
     (part,) = planned.plan.sampling.new
     small = replace(part, segment=replace(part.segment, chunk_rows=4))
-    x, y = SegmentReader(planned.plan.store, part.segment, planned.plan.schema).read("train", 0)
+    x, y = SegmentReader(planned.plan.store, part.segment, planned.plan.schema).read(0)
 
-    def read(self, side, chunk, out=None):
-        rows = slice(4 * chunk, 4 * chunk + 4)
+    def read(self, chunk, picked, out=None):
+        rows = 4 * chunk + picked
         if out is not None:
             out[:] = x[rows]
         return x[rows], y[rows]

@@ -19,7 +19,7 @@ _MODULES = {
     **dict.fromkeys(("train", "ingest"), "runs"),
     **dict.fromkeys(("status", "versions"), "overview"),
     **dict.fromkeys(("evaluate", "predict", "export"), "serving"),
-    **dict.fromkeys(("promote", "rollback", "retry", "prune"), "lifecycle"),
+    **dict.fromkeys(("promote", "rollback", "retry", "prune", "check"), "lifecycle"),
 }
 
 

@@ -74,6 +74,9 @@ def parser() -> ArgumentParser:
         help="how many promoted and how many rejected versions to keep beside the live one (default: 5)",
     )
     prune.add_argument("--dry-run", action="store_true", help="only list what would be freed")
+    check = command("check", "verify the whole store, and say how to mend each fault", _where, _json)
+    check.add_argument("--repair", action="store_true", help="mend what needs no sample file, losing no row")
+    check.add_argument("--drop-lost", action="store_true", help="also give up the rows that can't be read")
 
     up = command("up", "start the Prefect UI, the Dask cluster, the deployments and their schedules")
     up.add_argument("configs", nargs="+", metavar="CONFIG", help="a TOML config for each model")

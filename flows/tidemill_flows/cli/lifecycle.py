@@ -1,10 +1,14 @@
-"""The commands that look after a store: `promote`, `rollback`, `retry` and `prune`."""
+"""The commands that look after a store: `promote`, `rollback`, `retry`, `prune` and `check`."""
 
 from argparse import Namespace
+from dataclasses import asdict
 
-from tidemill.pipeline import lifecycle, pruning
+from tidemill.config.loading import find_store
+from tidemill.errors import DamageError
+from tidemill.pipeline import lifecycle, pruning, verifying
+from tidemill.store import open_store
 from tidemill_flows.cli.inputs import open_ledger
-from tidemill_flows.cli.terminal import show, show_json, show_table
+from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, show_table
 
 
 def promote(arguments: Namespace) -> int:
@@ -40,3 +44,24 @@ def prune(arguments: Namespace) -> int:
     show_table([(name, f"{size:,} bytes", versions.get(name, "")) for name, size in freed.items()])
     show(f"{'Would free' if arguments.dry_run else 'Freed'} {sum(freed.values()):,} bytes.")
     return 0
+
+
+def check(arguments: Namespace) -> int:
+    where, store = arguments.where, open_store(find_store(arguments.where))
+    with TerminalProgress() as progress:
+        findings = verifying.check(store, where, progress, arguments.repair, arguments.drop_lost)
+    if not findings.faults and findings.rows is None:
+        open_ledger(where)  # which refuses a mistyped path
+    if arguments.json:
+        show_json({"sound": findings.is_sound, **asdict(findings)})
+    else:
+        for fault in findings.faults:
+            step = "Mended." if fault.mended else f"To mend it: {fault.command}" if fault.command else ""
+            show("\n  ".join(filter(None, [f"{fault.path} {fault.problem}.", fault.advice, step])))
+        if findings.is_sound:
+            show(
+                f"The store is sound: {findings.rows or 0:,} stored rows, {findings.versions or 0} versions."
+            )
+        elif findings.rows is None:
+            show("The rest can be checked once the log is whole.")
+    return 0 if findings.is_sound else DamageError.exit_status

@@ -11,15 +11,15 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from tidemill.data.features.encoding import SegmentReader
-from tidemill.data.ingest.deliveries import segments_of
-from tidemill.data.segments.segment import Side
+from tidemill.data.history.rows import CountedRows
+from tidemill.data.sampling.chunks import Chunks
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
 from tidemill_flows.report.canvas import TALL, WIDTH, Chart, canvas, label
 
 _CELLS = 400
 _POINTS = 400
-_SEGMENTS = 6
+_CHUNKS = 6
 _MOST_NAMED = 12
 
 
@@ -66,14 +66,15 @@ def landscape(ledger: Ledger, model: Model) -> Chart:
 
 
 def _some_rows(ledger: Ledger, model: Model) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Encoded rows from all over what the version has learned, held-out ones where there are any."""
+    """Encoded rows from all over what the version has learned."""
     learned, schema = ledger.learned(model.version), model.schema
-    segments = segments_of(each for each in ledger.active() if each.number in learned)
+    deliveries = [each for each in ledger.active() if each.number in learned]
+    stored = Chunks(CountedRows(ledger.store, ledger.history, deliveries).portions(deliveries))
     none = np.empty(0, np.int32) if schema.classes else np.empty((0, schema.outputs))
     chunks: list[tuple[NDArray[Any], NDArray[Any]]] = [(np.empty((0, 2)), none)]
-    for segment in segments[:: -(len(segments) // _SEGMENTS + 1)]:
-        side: Side = "holdout" if segment.holdout_rows else "train"
-        chunks.append(SegmentReader(ledger.store, segment, schema).read(side, segment.chunks(side) // 2))
+    for index in range(0, len(stored.rows), len(stored.rows) // _CHUNKS + 1):
+        segment, chunk, rows = stored.locate(index, slice(None))
+        chunks.append(SegmentReader(ledger.store, segment, schema).read(chunk, rows))
     x, y = map(np.concatenate, zip(*chunks, strict=True))
     every = len(x) // _POINTS + 1
     return x[::every], y[::every]

@@ -30,6 +30,9 @@ class DataConfig(Section):
         (), description="The column to predict: a name, a 0-based index or a list of them. Default: the last."
     )
     ignore: ColumnList = Field((), description="Columns that aren't inputs. Predictions copy them.")
+    key: ColumnList = Field(
+        (), description="Columns that name a row: a later row with its key replaces it. They aren't inputs."
+    )
     task: Task | None = Field(None, description="`classification` or `regression`. Default: guessed.")
     holdout: float = Field(0.1, ge=0, lt=1, description="The share of rows that is kept out of training.")
     shape: tuple[PositiveInt, ...] | None = Field(

@@ -11,33 +11,49 @@ from numpy.typing import NDArray
 
 from tidemill.data.columns import Columns
 from tidemill.data.matches import Match
-from tidemill.readers.blocks import Block, Coded
+from tidemill.data.sparse import dense, is_sparse, sparse, stacked
+from tidemill.readers.blocks import Block, Coded, Matrix
 from tidemill.readers.dates import seconds, shown_order
+from tidemill.readers.hashes import Hashes, Remainders, number_hashes, text_hashes
 from tidemill.readers.spelling import Spelling, decimal_marks, number_text
 
 
 @dataclass(frozen=True)
 class Batch:
-    """`numbers` has one column for each of `number_columns`. Targets are labels, or (rows, targets) numbers."""
+    """`numbers` has one column for each of `number_columns`. Targets are labels, or (rows, targets) numbers.
 
-    numbers: NDArray[Any]
+    `remainders` are what float64 left off long whole numbers, and `unstored` the hashes of ignored columns.
+    """
+
+    numbers: Matrix
     number_columns: tuple[int, ...]
     categories: Mapping[int, Coded] = field(default_factory=dict)
     targets: Coded | NDArray[Any] | None = None
+    remainders: Mapping[int, Remainders] = field(default_factory=dict)
+    unstored: Mapping[int, Hashes] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return int(self.numbers.shape[0])
 
     def take(self, rows: NDArray[np.intp] | slice) -> Batch:
-        def part(coded: Coded) -> Coded:
-            return Coded(coded.codes[rows], coded.values)
+        def part(values: Any) -> Any:
+            if isinstance(values, Coded):
+                return Coded(part(values.codes), values.values)
+            # Several times as quick as indexing, where rows are short.
+            quick = isinstance(rows, np.ndarray) and not is_sparse(values) and values.flags.c_contiguous
+            return values.take(rows, axis=0) if quick else values[rows]
 
-        targets = self.targets
+        def parts(columns: Mapping[int, Any]) -> dict[int, Any]:
+            return {column: part(values) for column, values in columns.items()}
+
+        targets = None if self.targets is None else part(self.targets)
         return Batch(
-            self.numbers[rows],
+            part(self.numbers),
             self.number_columns,
-            {column: part(coded) for column, coded in self.categories.items()},
-            None if targets is None else part(targets) if isinstance(targets, Coded) else targets[rows],
+            parts(self.categories),
+            targets,
+            parts(self.remainders),
+            parts(self.unstored),
         )
 
     def labelled(self) -> NDArray[np.bool_]:
@@ -51,13 +67,13 @@ class Batch:
     def as_numbers(self, wanted: Sequence[int], columns: Columns) -> NDArray[Any]:
         """Also of columns that were stored as categories, or not at all, before the config or a file said more."""
         if wanted == self.number_columns:
-            return self.numbers
+            return dense(self.numbers)
         places = {column: place for place, column in enumerate(self.number_columns)}
         if all(column in places for column in wanted):
-            return self.numbers[:, [places[column] for column in wanted]]
+            return dense(self.numbers[:, [places[column] for column in wanted]])
         numbers = np.full((len(self), len(wanted)), 0.0 if columns.sparse else np.nan)
         held = [index for index, column in enumerate(wanted) if column in places]
-        numbers[:, held] = self.numbers[:, [places[wanted[index]] for index in held]]
+        numbers[:, held] = dense(self.numbers[:, [places[wanted[index]] for index in held]])
         for index, column in enumerate(wanted):
             if coded := self.categories.get(column):
                 values = np.array(_recast(coded.values, column, columns))
@@ -70,8 +86,31 @@ class Batch:
             return self.categories[column]
         if column not in self.number_columns:
             return Coded(np.zeros(len(self), np.int32), [""])
-        values, codes = np.unique(self.numbers[:, self.number_columns.index(column)], return_inverse=True)
-        return Coded(codes, [number_text(value) for value in values])
+        values, codes = np.unique(self._column(column), return_inverse=True)
+        if column not in self.remainders:
+            return Coded(codes, [number_text(value) for value in values])
+        pairs, codes = np.unique(
+            np.stack([codes, self.remainders[column]], axis=1), axis=0, return_inverse=True
+        )
+        return Coded(
+            codes,
+            [
+                str(int(values[code]) + left) if left else number_text(values[code])
+                for code, left in pairs.tolist()
+            ],
+        )
+
+    def hashes(self, column: int, is_date: bool = False) -> Hashes:
+        """Of a column's values as text, unless they are dates."""
+        if column in self.unstored:
+            return self.unstored[column]
+        if is_date and column in self.number_columns:
+            return number_hashes(self._column(column))
+        codes, values = self.as_category(column)
+        return text_hashes(values).take(codes)
+
+    def _column(self, column: int) -> NDArray[Any]:
+        return dense(self.numbers[:, [self.number_columns.index(column)]])[:, 0]
 
 
 def batch_of(block: Block, found: Match, aliases: Mapping[str, str]) -> Batch:
@@ -84,7 +123,15 @@ def batch_of(block: Block, found: Match, aliases: Mapping[str, str]) -> Batch:
     elif found.with_targets and columns.task == "classification":
         label = block.texts[-1]
         targets = Coded(label.codes, [aliases.get(value, value) for value in label.values])
-    return Batch(block.numbers, found.numbers, dict(zip(found.texts, block.texts, strict=False)), targets)
+    return Batch(
+        # The store's first file decides, so that a row hashes alike in every format.
+        (sparse if columns.sparse else dense)(block.numbers),
+        found.numbers,
+        dict(zip(found.texts, block.texts, strict=False)),
+        targets,
+        {found.numbers[place]: left for place, left in block.remainders.items()},
+        dict(zip(found.hashed, block.hashes, strict=True)),
+    )
 
 
 def joined(batches: Sequence[Batch]) -> Batch:
@@ -93,10 +140,17 @@ def joined(batches: Sequence[Batch]) -> Batch:
     labels = [batch.targets for batch in batches if isinstance(batch.targets, Coded)]
     amounts = [batch.targets for batch in batches if isinstance(batch.targets, np.ndarray)]
     return Batch(
-        _stacked([batch.numbers for batch in batches]),
+        stacked([batch.numbers for batch in batches]),
         first.number_columns,
         {column: _merged([batch.categories[column] for batch in batches]) for column in first.categories},
-        _merged(labels) if labels else _stacked(amounts),
+        _merged(labels) if labels else stacked(amounts),
+        {
+            column: stacked(
+                [batch.remainders.get(column, np.zeros(len(batch), np.int16)) for batch in batches]
+            )
+            for column in sorted({column for batch in batches for column in batch.remainders})
+        },
+        {column: stacked([batch.unstored[column] for batch in batches]) for column in first.unstored},
     )
 
 
@@ -116,10 +170,6 @@ def _recast(texts: Sequence[str], column: int, columns: Columns) -> list[float]:
     return [spelling.number(text) for text in texts]
 
 
-def _stacked(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-
 def _merged(pieces: Sequence[Coded]) -> Coded:
     values = sorted({value for piece in pieces for value in value_counts(piece)})
     code_of = {value: code for code, value in enumerate(values)}
@@ -128,4 +178,4 @@ def _merged(pieces: Sequence[Coded]) -> Coded:
         np.array([code_of.get(value, 0) for value in piece.values], dtype).take(piece.codes)
         for piece in pieces
     ]
-    return Coded(_stacked(codes), values)
+    return Coded(stacked(codes), values)

@@ -13,6 +13,10 @@ from tidemill.errors import InputError
 from tidemill.readers.blocks import Hints, Kind, positions
 from tidemill.readers.spelling import listed, name_key
 
+PANDAS_INDEX = "__index_level_0__"
+# What a data frame's row numbers are called once it is saved.
+NO_NAME = ("", "Unnamed: 0", PANDAS_INDEX)
+
 _LETTERS: dict[Kind, str] = {"number": "n", "date": "d", "category": "c", "empty": "e", "ignored": "-"}
 _KINDS = {letter: kind for kind, letter in _LETTERS.items()}
 
@@ -31,6 +35,7 @@ class Columns:
     date_order: DateOrder | None = None
     decimal: str | None = None  # the mark of the first file that showed one
     resting: tuple[tuple[int, Kind], ...] = ()  # the kinds that the config's ignored columns would have
+    key: tuple[int, ...] = ()  # ignored too
 
     @property
     def one_hot(self) -> bool:
@@ -70,14 +75,20 @@ class Columns:
                 f"This store holds samples for {self.task} of {listed(self.target_names)}. "
                 "Another data.target or data.task needs a store of its own: change `store`."
             )
-        ignored = find_columns("ignore", data.ignore, self.names, optional=True)
+        key = find_columns("key", data.key, self.names)
+        ignored = tuple(dict.fromkeys(find_columns("ignore", data.ignore, self.names, optional=True) + key))
         for each in set(ignored) & set(targets):
-            raise InputError(f"data.ignore names {self.names[each]!r}, which is the target.")
+            raise InputError(
+                f"data.{'key' if each in key else 'ignore'} names {self.names[each]!r}, which is the target."
+            )
         awake = self.with_kinds(dict(self.resting) | asked_kinds(data, self.names))
         resting = tuple((each, awake.kinds[each]) for each in ignored)
         shape = data.shape if data.shape is None or len(data.shape) != 2 else (1, *data.shape)
         columns = replace(
-            awake.with_kinds(dict.fromkeys(ignored, "ignored")), shape=shape or self.shape, resting=resting
+            awake.with_kinds(dict.fromkeys(ignored, "ignored")),
+            shape=shape or self.shape,
+            resting=resting,
+            key=key,
         )
         numbers = len(columns.of_kind("number"))
         if columns.shape and not math.prod(columns.shape) == numbers == len(columns.inputs):
@@ -89,8 +100,17 @@ class Columns:
 
     def to_json(self) -> dict[str, Any]:
         kinds = "".join(_LETTERS[kind] for kind in self.kinds)
-        return vars(self) | {
-            "names": list(self.names) if self.named else None,
+        # A sparse file's columns are its label and a long run of indices.
+        indices = self.sparse and all(name.isdecimal() and name == str(int(name)) for name in self.names[1:])
+        names = [self.names[0], *to_runs(map(int, self.names[1:]))] if indices else list(self.names)
+        return {
+            "names": names if self.named else None,
+            "named": self.named,
+            "task": self.task,
+            "sparse": self.sparse,
+            "date_order": self.date_order,
+            "decimal": self.decimal,
+            "key": list(self.key),
             "kinds": kinds,
             "targets": list(self.targets),
             "shape": self.shape and list(self.shape),
@@ -100,13 +120,30 @@ class Columns:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Columns:
         tuples: dict[str, Any] = {
-            "names": tuple(record["names"] or positions(len(record["kinds"]))),
+            "names": tuple(map(str, from_runs(record["names"] or positions(len(record["kinds"]))))),
+            "key": tuple(record.get("key", ())),
             "kinds": tuple(_KINDS[letter] for letter in record["kinds"]),
             "targets": tuple(record["targets"]),
             "shape": record["shape"] and tuple(record["shape"]),
             "resting": tuple(map(tuple, record.get("resting", ()))),
         }
         return cls(**record | tuples)
+
+
+def to_runs(numbers: Iterable[int]) -> list[list[int]]:
+    """Each run of consecutive numbers as its start and its stop, which keeps a long list short in JSON."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][1] == number:
+            runs[-1][1] += 1
+        else:
+            runs.append([number, number + 1])
+    return runs
+
+
+def from_runs(items: Iterable[Any]) -> tuple[Any, ...]:
+    """An item that is no run stands for itself."""
+    return tuple(each for item in items for each in (range(*item) if isinstance(item, list) else [item]))
 
 
 def asked_kinds(data: DataConfig, names: Sequence[str]) -> dict[int, Kind]:

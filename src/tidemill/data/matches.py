@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from tidemill.data.columns import Columns, places_by_name
 from tidemill.errors import InputError
-from tidemill.readers.blocks import Layout, Request
+from tidemill.readers.blocks import Kind, Layout, Request
 from tidemill.readers.spelling import listed
 
 
@@ -17,6 +18,8 @@ class Match:
     columns: Columns
     places: dict[int, int]
     with_targets: bool
+    hashed: Mapping[int, Kind] = field(default_factory=dict)
+    """The ignored columns that tell rows apart, each with how it is read."""
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -38,6 +41,8 @@ class Match:
             one_hot=columns.one_hot and self.with_targets,
             texts=tuple(places[each] for each in self.texts) + (targets if is_label else ()),
             copied=copied,
+            hashed=tuple((places[column], kind) for column, kind in self.hashed.items()),
+            key=frozenset(places[each] for each in columns.key if each in self.hashed),
             to_learn_from=self.with_targets,
         )
 

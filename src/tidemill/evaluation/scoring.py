@@ -9,8 +9,8 @@ import numpy as np
 
 from tidemill.data.features.encoding import SegmentReader
 from tidemill.data.features.schema import Schema
-from tidemill.data.sampling.chunks import Chunks, Indices, Portion
-from tidemill.data.segments.segment import Segment, Side
+from tidemill.data.sampling.chunks import Chunks, Pick
+from tidemill.data.segments.portions import Portion
 from tidemill.engine import Engine
 from tidemill.evaluation.metrics import Scored
 from tidemill.executor import Mapper
@@ -25,29 +25,23 @@ _MOST_OUTPUTS = 4_000_000
 _TASK_VALUES = 2_000_000
 _TASKS_KEPT = 4
 
-Pick = tuple[Segment, Side, int, slice | Indices]
 Sample = list[list[Pick]]
 """The rows to score, task by task."""
 
 
 def draw(portions: Sequence[Portion], schema: Schema, seed: int) -> Sample:
-    blocks = Chunks(portions)
+    chunks = Chunks(portions)
     most = min(_MOST_ROWS, max(_MOST_OUTPUTS // schema.outputs, 1))
-    pieces = blocks.sample(np.arange(len(blocks.rows)), most, np.random.default_rng(seed))
+    pieces = chunks.sample(np.arange(len(chunks.rows)), most, np.random.default_rng(seed))
     step, sample = max(_TASK_VALUES // schema.features, 1), []
     for start in range(0, pieces.rows, step):
         task = pieces.cut(start, min(start + step, pieces.rows))
-        located = ((*blocks.locate(block), picked) for block, picked in task)
-        sample.append([(portion.segment, portion.side, chunk, picked) for portion, chunk, picked in located])
+        sample.append([chunks.locate(*piece) for piece in task])
     return sample
 
 
 def rows_in(sample: Sample) -> int:
-    return sum(
-        rows.stop - rows.start if isinstance(rows, slice) else len(rows)
-        for task in sample
-        for *_, rows in task
-    )
+    return sum(len(pick.rows) for task in sample for pick in task)
 
 
 @dataclass(frozen=True)
@@ -80,9 +74,5 @@ def _rows(request: bytes) -> tuple[Floats, Floats]:
     # Training cuts outliers among the targets off, but a score must not.
     schema = replace(schema, target_scales=tuple(each._replace(limit=1e15) for each in schema.target_scales))
     reader = cache(lambda segment: SegmentReader(store, segment, schema))
-    x, y = [], []
-    for segment, side, chunk, picked in picks:
-        inputs, targets = reader(segment).read(side, chunk)
-        x.append(inputs[picked])
-        y.append(targets[picked])
+    x, y = zip(*(reader(segment).read(chunk, rows) for segment, chunk, rows in picks), strict=True)
     return np.concatenate(x), np.concatenate(y)

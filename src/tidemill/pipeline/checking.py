@@ -7,12 +7,12 @@ from typing import Any
 
 from tidemill.config.settings import Config
 from tidemill.data.columns import Columns
-from tidemill.data.ingest.deliveries import Delivery
+from tidemill.data.history.deliveries import Delivery
 from tidemill.evaluation.checks.inspection import inspect
 from tidemill.evaluation.metrics import summarise
-from tidemill.evaluation.scoring import Scorer
+from tidemill.evaluation.scoring import Scorer, draw
 from tidemill.pipeline.context import RunContext
-from tidemill.pipeline.evaluation_sets import inspection_of, sample_of
+from tidemill.pipeline.evaluation_sets import inspection_of, rows_to_check
 from tidemill.progress import Progress
 from tidemill.store.log import Entry
 from tidemill.versions.ledger import Ledger
@@ -37,10 +37,11 @@ def check_deliveries(
     if not unchecked or not can_read(live, config, ledger):
         return Checked(real_changes=real)
     scorer = Scorer(ledger.store, live.schema, live.network, live.weights, context.engine)
-    if not (inspection := inspection_of(ledger, unchecked, scorer)):
+    rows = rows_to_check(ledger, unchecked)
+    if not (inspection := inspection_of(ledger, rows, scorer, context.executor.map)):
         return Checked(real_changes=real)
     (found,) = context.executor.map("check", inspect, [inspection])
-    for delivery, faults in zip(unchecked, found, strict=True):
+    for delivery, faults in zip(map(ledger.deliveries.__getitem__, rows), found, strict=True):
         if not faults:
             continue
         reason, changes = "; ".join(each.message for each in faults), {each.change for each in faults}
@@ -56,7 +57,7 @@ def check_deliveries(
                 "hold": {"deliveries": [delivery.number], "reason": reason, "run": run, "changes": named}
             }
         ledger.commit(partial(_unless_settled, ledger, delivery, entry))
-    sample = sample_of([ledger.deliveries[each] for each in held], live.schema, config.seed)
+    sample = draw([portion for each in held for portion in rows[each]], live.schema, config.seed)
     before = summarise(live.schema, [scorer.score(sample, context.executor.map)]) if sample else None
     return Checked(held, real, before)
 

@@ -37,7 +37,14 @@ def commit_version(
     details, reason = details_of(config, planned, fitted, evaluation, effort), evaluation.verdict.reason
     outcome = "rejected" if reason else "promoted"
     record = {"number": number, "parent": planned.parent, "outcome": outcome, "snapshot": name}
-    entry: Entry = {"version": {**record, "deliveries": learned, "details": details}}
+    entry: Entry = {
+        "version": {
+            **record,
+            "deliveries": learned,
+            "split": planned.selection.stored.split.to_json(),
+            "details": details,
+        }
+    }
     if not reason:
         entry["live"] = number
     # With no live version, nothing speaks against the files, and later ones may make up for what they lack.

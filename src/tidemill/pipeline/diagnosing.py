@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from tidemill.data.ingest.deliveries import segments_of
-from tidemill.data.sampling.chunks import portions_of
 from tidemill.evaluation.checks.excerpts import Excerpt, excerpt
 from tidemill.evaluation.checks.inspection import EARLIER_DELIVERIES
 from tidemill.evaluation.checks.rows import Rows, periods, rows_of, together
@@ -12,7 +10,6 @@ from tidemill.evaluation.giveaways import giveaways, warning
 from tidemill.evaluation.importance import importance
 from tidemill.evaluation.scoring import Scorer
 from tidemill.executor import Mapper
-from tidemill.pipeline.evaluation_sets import excerpt_of
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.versions.ledger import Ledger
 
@@ -44,11 +41,16 @@ class _Request:
 def diagnose(ledger: Ledger, planned: PlannedRun, candidate: Scorer, run: Mapper) -> Findings:
     schema, inherited = candidate.schema, ledger.learned(planned.parent)
     earlier = [each for each in ledger.usable() if each.rows and each.number in inherited]
-    held_out = portions_of(segments_of([*earlier, *planned.deliveries]), *planned.held_out)
+    selection = planned.selection
+    before = filter(None, (selection.stored.all([each]) for each in earlier[-EARLIER_DELIVERIES:]))
     request = _Request(
-        excerpt_of(planned.deliveries, schema, 1 / 2),
-        [excerpt_of([each], schema, 1 / 8) for each in earlier[-EARLIER_DELIVERIES:]],
-        excerpt(held_out, schema, 1 / 4),
+        excerpt(
+            selection.arrived + selection.stored.all(selection.revised) or selection.stored.all(earlier),
+            schema,
+            1 / 2,
+        ),
+        [excerpt(each, schema, 1 / 8) for each in before],
+        excerpt(selection.scored([*earlier, *planned.deliveries]), schema, 1 / 4),
         candidate,
     )
     (findings,) = run("evaluate", _diagnose, [request])

@@ -14,14 +14,14 @@ from tidemill.config.settings import Config
 from tidemill.data.features.file_stream import FileStream
 from tidemill.errors import InputError
 from tidemill.evaluation import gate
+from tidemill.evaluation.checks.excerpts import excerpt
 from tidemill.evaluation.comparison import Comparison
 from tidemill.evaluation.metrics import Scored, summarise
-from tidemill.evaluation.scoring import Scorer
+from tidemill.evaluation.scoring import Scorer, draw
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.diagnosing import Findings, diagnose
-from tidemill.pipeline.evaluation_sets import evaluation_sets, excerpt_of, sample_of
+from tidemill.pipeline.evaluation_sets import evaluation_sets
 from tidemill.pipeline.planning import PlannedRun
-from tidemill.progress import Progress
 from tidemill.readers.sources.files import find
 from tidemill.tasks import task_of
 from tidemill.versions.ledger import Ledger
@@ -45,11 +45,11 @@ class Evaluation:
 
 class Evaluator:
     def __init__(
-        self, config: Config, ledger: Ledger, planned: PlannedRun, context: RunContext, progress: Progress
+        self, config: Config, ledger: Ledger, planned: PlannedRun, context: RunContext, live: Snapshot | None
     ) -> None:
         self._config, self._ledger, self._planned, self._context = config, ledger, planned, context
         _refuse_unfit(config, ledger, planned)
-        self._sets = evaluation_sets(ledger, planned, config.seed, context.executor.map, progress)
+        self._sets = evaluation_sets(ledger, planned, live, config.seed, context.executor.map)
 
     def check(self, weights: Floats) -> dict[str, Any]:
         """The metrics of some weights on the holdout of all that they learn from."""
@@ -95,7 +95,7 @@ class Evaluator:
 
     def _judge_first(self, weights: Floats, on_holdout: Scored) -> gate.Verdict:
         plan = self._planned.plan
-        sample = sample_of(self._planned.deliveries, plan.schema, self._config.seed)
+        sample = draw(self._planned.selection.arrived, plan.schema, self._config.seed)
         held_out, trained = (
             Comparison(each, each, plan.loss.class_weights).with_constant()
             for each in (on_holdout, self._scorer(weights).score(sample, self._context.executor.map))
@@ -124,7 +124,7 @@ def _refuse_unfit(config: Config, ledger: Ledger, planned: PlannedRun) -> None:
         name for name, count in zip(schema.classes, schema.class_counts, strict=True) if count
     ]
     if schema.task == "regression":
-        batches = excerpt_of(planned.deliveries, schema).read(ledger.store)
+        batches = excerpt(planned.selection.arrived, schema).read(ledger.store)
         targets = np.concatenate([np.asarray(each.targets) for each in batches])
         values = [", ".join(f"{each:g}" for each in row) for row in np.unique(targets, axis=0)[:2]]
     if len(values) == 1:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tidemill.config.locations import absolute, public
-from tidemill.data.ingest.deliveries import Delivery
+from tidemill.data.history.deliveries import Delivery
 from tidemill.errors import InputError
 from tidemill.store.log import Entry
 from tidemill.versions.ledger import Ledger

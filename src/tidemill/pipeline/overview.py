@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from tidemill.data.ingest.deliveries import Delivery
+from tidemill.data.history.deliveries import Delivery
+from tidemill.data.history.rows import CountedRows
+from tidemill.data.segments.portions import count_rows
 from tidemill.store.markers import is_running
 from tidemill.store.names import own_objects
 from tidemill.store.notices import read_notices
@@ -32,6 +34,11 @@ def versions(ledger: Ledger) -> list[dict[str, Any]]:
     return [describe(ledger, version) for version in ledger.versions.values()]
 
 
+def counted_rows(ledger: Ledger) -> int:
+    """Each row once, in its latest state, whether it is learned, pending or held."""
+    return count_rows(CountedRows(ledger.store, ledger.history, ledger.active()).portions(ledger.active()))
+
+
 def status(ledger: Ledger) -> dict[str, Any]:
     store, notices = ledger.store, read_notices(ledger.store)
     running = sum(is_running(store, marker) for marker in own_objects(store, "runs"))
@@ -40,7 +47,7 @@ def status(ledger: Ledger) -> dict[str, Any]:
         "store": store.location,
         "live": describe(ledger, ledger.versions[ledger.live]) if ledger.live else None,
         "versions": len(ledger.versions),
-        "rows": sum(delivery.rows for delivery in ledger.active()),
+        "rows": counted_rows(ledger),
         "last_success": notices.last_success and _iso(notices.last_success),
         "running": running,
         "interrupted": not running and any(interrupted(store, ledger.live)),

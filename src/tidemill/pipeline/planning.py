@@ -13,11 +13,11 @@ from tidemill.config.training import TrainingConfig
 from tidemill.data.columns import Columns
 from tidemill.data.features.fitting import build_schema
 from tidemill.data.features.schema import Schema
-from tidemill.data.ingest.deliveries import Delivery
+from tidemill.data.history.deliveries import Delivery
 from tidemill.data.sampling.order import Sampling
-from tidemill.data.segments.segment import Side
 from tidemill.engine import Engine
 from tidemill.errors import InputError
+from tidemill.executor import Mapper, serially
 from tidemill.graph.network import Network
 from tidemill.models.building import build, default_hidden
 from tidemill.models.factories import Codes
@@ -47,8 +47,7 @@ class PlannedRun:
     start: State
     parent: int | None
     deliveries: list[Delivery]
-    held_out: tuple[Side, ...]
-    """The sides that scores are taken on: the holdout, or all rows where there are too few to hold any out."""
+    selection: Selection
     default_hidden: tuple[int, ...]
     notes: list[str]
 
@@ -64,16 +63,27 @@ class _Net:
 
 
 def plan_run(
-    config: Config, ledger: Ledger, parent: Snapshot | None, deliveries: list[Delivery], engine: Engine
+    config: Config,
+    ledger: Ledger,
+    parent: Snapshot | None,
+    deliveries: list[Delivery],
+    engine: Engine,
+    run: Mapper = serially,
 ) -> PlannedRun:
     """`parent` is the live version's snapshot, or None for a first or fresh training."""
     training, lineage = config.training, list(ledger.lineage(ledger.live if parent else None))
-    learned = ledger.learned(ledger.live) if parent else set()
-    selection = Selection(config, deliveries, [each for each in ledger.usable() if each.number in learned])
     assert ledger.columns
-    columns, earlier = Columns.from_json(ledger.columns), parent.schema if parent else None
+    columns, earlier = Columns.from_json(ledger.columns).under(config.data), parent.schema if parent else None
+    origin = (lineage[0].number, earlier.columns) if earlier else None
+    selection = Selection(config, ledger, deliveries, columns, origin, run)
     schema = build_schema(
-        columns, selection.new_segments, ledger.store, config.data, earlier, config.model.takes_codes
+        columns,
+        selection.arrived,
+        ledger.store,
+        config.data,
+        earlier,
+        config.model.takes_codes,
+        selection.trained_on,
     )
     hidden = parent.default_hidden if parent else default_hidden(selection.rows)
     net = _net(config, schema, hidden, parent)
@@ -81,7 +91,7 @@ def plan_run(
     strategy = _strategy(training)
     sampling = _sampling(config, selection, net, strategy, engine, seed=(config.seed, len(lineage)))
     grew = net.disturbed or (earlier and schema.outputs != earlier.outputs)
-    novelty = 1.0 if grew else selection.new_rows / (selection.new_rows + selection.old_rows)
+    novelty = 1.0 if grew else selection.novelty
     plan = Plan(
         store=ledger.store,
         schema=schema,
@@ -105,7 +115,7 @@ def plan_run(
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
         start = replace(start, slots=_carried_slots(parent, net.module, net.network))
     number, notes = lineage[0].number if lineage else None, list(_notes(selection, net, sampling))
-    return PlannedRun(plan, start, number, deliveries, selection.held_out, hidden, notes)
+    return PlannedRun(plan, start, number, deliveries, selection, hidden, notes)
 
 
 def _net(config: Config, schema: Schema, hidden: tuple[int, ...], parent: Snapshot | None) -> _Net:
@@ -151,8 +161,7 @@ def _sampling(
 def _notes(selection: Selection, net: _Net, sampling: Sampling) -> Iterator[str]:
     if net.disturbed:
         yield "The new inputs or classes change what this net has learned, so all rows are replayed."
-    if not selection.holds_out:
-        yield "Too few distinct rows to hold any out: all are trained on, so the scores are optimistic."
+    yield from selection.notes()
     if net.network.mixes_rows and not sampling.replicas:
         yield f"The batch stays in one shard, on one worker, because {net.network.mixes_rows}."
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from tidemill.data.segments.derived import segment_of
 from tidemill.errors import PassingError
 from tidemill.store import reserve
 from tidemill.store.log import Entry
@@ -17,7 +18,7 @@ from tidemill.store.names import own_groups, own_objects, time_in
 from tidemill.training.checkpoints import folder_of
 from tidemill.versions.ledger import Ledger
 
-_FOLDERS = ("segments", "snapshots", "checkpoints", "bad-rows", "drafts")
+_FOLDERS = ("segments", "overlaps", "cache", "snapshots", "checkpoints", "bad-rows", "drafts")
 # Stores give times to the second, and not all from one clock.
 _CLOCK_SECONDS = 5
 
@@ -38,7 +39,7 @@ def prune(ledger: Ledger, keep: int, dry_run: bool = False) -> dict[str, int]:
         doomed[:] = [
             name
             for name, objects in groups.items()
-            if name not in spared
+            if (segment_of(name) if name.startswith("cache/") else name) not in spared
             and not name.startswith(f"{folder_of(ledger.live)}/")
             and (name in known or max(each.modified for each in objects) < since)
         ]
@@ -73,14 +74,13 @@ def _needed(ledger: Ledger, keep: int, runs_in_progress: bool) -> set[str]:
         needed.add(ledger.versions[ledger.live].snapshot)
     # A run in progress may have planned on rows that were retired since.
     for delivery in ledger.deliveries.values() if runs_in_progress else ledger.active():
-        needed.update(segment.name for segment in delivery.segments)
-        needed.add(delivery.bad_rows_key or "")
+        needed |= delivery.groups
     return needed
 
 
 def _unaccounted(ledger: Ledger, groups: Iterable[str]) -> set[str]:
     """Rows and weights from before the log had copies, which it doesn't name: their entry may have been lost."""
     named = {version.snapshot for version in ledger.versions.values()} | ledger.pruned
-    named.update(segment.name for delivery in ledger.deliveries.values() for segment in delivery.segments)
+    named.update(name for delivery in ledger.deliveries.values() for name in delivery.groups)
     data = {name for name in groups if name.startswith(("segments/", "snapshots/"))}
     return {name for name in data - named if time_in(name) < ledger.copied_since}

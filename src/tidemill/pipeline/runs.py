@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from tidemill.cluster.access import Workers
 from tidemill.config.settings import Config
-from tidemill.errors import InputError
+from tidemill.errors import DamageError, InputError
 from tidemill.evaluation.gate import LEAP
 from tidemill.pipeline.checking import Checked, check_deliveries
 from tidemill.pipeline.committing import commit_version, details_of, overtaken, small
@@ -119,7 +119,7 @@ def _learn(config: Config, ledger: Ledger, context: RunContext, progress: Progre
         if ledger.held():
             progress.say("Some files are held aside. `tidemill status` lists them.")
         return _nothing_new(ledger)
-    live = read_snapshot(ledger.store, ledger.version(None).snapshot) if ledger.live else None
+    live = _live_snapshot(ledger, fresh, progress)
     checked, was_live, was_held = Checked(), ledger.live, ledger.held()
     if live and ledger.pending():
         checked = progress.stage("check", lambda: check_deliveries(config, ledger, live, context, progress))
@@ -137,11 +137,22 @@ def _learn(config: Config, ledger: Ledger, context: RunContext, progress: Progre
     return replace(outcome, held=held)
 
 
+def _live_snapshot(ledger: Ledger, fresh: bool, progress: Progress) -> Snapshot | None:
+    """A training from scratch is what mends a damaged one, so it goes on without."""
+    try:
+        return read_snapshot(ledger.store, ledger.version(None).snapshot) if ledger.live else None
+    except DamageError as error:
+        if not fresh:
+            raise
+        progress.say(f"Version {ledger.live} can't be compared with, since {error.key} {error.problem}.")
+        return None
+
+
 def _can_continue(config: Config, ledger: Ledger, context: RunContext, live: Snapshot | None) -> bool:
     if not ledger.pending():
         return False
     try:
-        plan_run(config, ledger, live, ledger.pending(), context.engine)
+        plan_run(config, ledger, live, ledger.pending(), context.engine, context.executor.map)
     except InputError:
         # A fault that isn't the live version's comes up again in the plan from scratch.
         return False
@@ -160,7 +171,7 @@ def _train(
     planned, checkpoints = progress.stage(
         "plan", lambda: _plan(config, ledger, context, progress, live, fresh)
     )
-    evaluator = Evaluator(config, ledger, planned, context, progress)
+    evaluator = Evaluator(config, ledger, planned, context, live)
     fitted, effort = progress.stage("fit", lambda: _fit(planned, evaluator, checkpoints, context, progress))
     weights = planned.plan.kept(fitted.state)
     evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(weights, live, may_leap))
@@ -193,7 +204,12 @@ def _plan(
     unfinished = [numbers for numbers in interrupted(ledger.store, ledger.live) if set(numbers) < due.keys()]
     for numbers in (*unfinished, list(due)):
         planned = plan_run(
-            config, ledger, None if fresh else live, [due[each] for each in numbers], context.engine
+            config,
+            ledger,
+            None if fresh else live,
+            [due[each] for each in numbers],
+            context.engine,
+            context.executor.map,
         )
         checkpoints = (Checkpoints if ledger.is_durable else NoCheckpoints)(
             planned.plan, planned.start, ledger.live, numbers

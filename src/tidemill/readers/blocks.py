@@ -15,6 +15,9 @@ from tidemill.config.data import DateOrder
 # An "empty" column has shown no value yet. An "ignored" one is never read for training.
 Kind = Literal["number", "date", "category", "empty", "ignored"]
 
+Matrix = Any
+"""(rows, columns) of numbers: a NumPy array, or from a sparse format SciPy's `csr_array`."""
+
 
 class Coded(NamedTuple):
     """A column of text, as indices into its values. A missing value is the empty string."""
@@ -45,6 +48,8 @@ class Request:
     one_hot: bool = False  # the targets of a row must be a single 1 among zeros
     texts: tuple[int, ...] = ()
     copied: tuple[int, ...] = ()
+    hashed: tuple[tuple[int, Kind], ...] = ()  # wanted only to tell rows apart, each with how it is read
+    key: frozenset[int] = frozenset()  # those of `hashed` that a row can't do without
     to_learn_from: bool = False  # so a last row that merely seems cut off, or seems a total, is bad
 
 
@@ -61,17 +66,22 @@ class BadRow:
 
 @dataclass(frozen=True)
 class Block:
-    """Consecutive rows of a file, bad ones included. A missing number is NaN."""
+    """Consecutive rows of a file, bad ones included. A missing number is NaN.
 
-    numbers: NDArray[Any]
+    float64 rounds whole numbers past 2**53. `remainders` has what it left off, for such columns of `numbers`.
+    """
+
+    numbers: Matrix
     targets: NDArray[Any]
     texts: Sequence[Coded] = ()
     copied: Sequence[Sequence[str]] = ()
     bad: Mapping[int, BadRow] = field(default_factory=dict)  # by row of the block
     stop: int | None = None  # in text, the offset after the last row
+    remainders: Mapping[int, NDArray[np.int16]] = field(default_factory=dict)
+    hashes: Sequence[NDArray[np.uint64]] = ()
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        return len(self.targets)
 
 
 class Part(NamedTuple):
@@ -131,14 +141,18 @@ def faults(block: Block, request: Request) -> dict[int, tuple[int, str]]:
         suspects = np.flatnonzero((ones != 1) | (zeros != len(request.targets) - 1))
         for row in suspects[~np.isnan(block.targets[suspects]).all(axis=1)].tolist():
             found[row] = (request.targets[0], "begins targets that are not one-hot (a single 1 among zeros)")
+    for (column, _), hashes in zip(request.hashed, block.hashes, strict=True):
+        if column in request.key:
+            found |= dict.fromkeys(np.flatnonzero(hashes == 0).tolist(), (column, "is no key (see data.key)"))
     for matrix, columns in ((block.targets, request.targets), (block.numbers, request.numbers)):
-        if matrix.dtype.kind == "f" and (unreadable := np.isinf(matrix)).any():
-            for row in np.flatnonzero(unreadable.any(axis=1)).tolist():
-                column = columns[unreadable[row].argmax()]
-                found[row] = (
-                    column,
-                    "is not a date" if column in request.dates else "is not a finite number",
-                )
+        if (
+            matrix.dtype.kind == "f"
+            and np.isinf(matrix if isinstance(matrix, np.ndarray) else matrix.data).any()
+        ):
+            # Backwards, so that a row is left with its first fault.
+            for row, place in reversed(np.transpose((abs(matrix) == np.inf).nonzero()).tolist()):
+                is_date = columns[place] in request.dates
+                found[row] = (columns[place], "is not a date" if is_date else "is not a finite number")
     return dict(sorted(found.items()))
 
 

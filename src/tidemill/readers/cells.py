@@ -14,9 +14,12 @@ from numpy.typing import NDArray
 
 from tidemill.readers.blocks import BadRow, Block, Coded, Kind, Request, faults, quoted
 from tidemill.readers.dates import seconds
+from tidemill.readers.hashes import WHOLE_IN_FLOAT64, Hashes, Remainders, number_hashes, text_hashes
 from tidemill.readers.spelling import Spelling, number_text
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+# Text that `Spelling.text` may change: padded, not ASCII, or a whole number in another spelling.
+_RESPELLED = r"^\s|\s$|[^ -~]|^\+|^-0|^-?\d+[.,]0+$|^-?[\d.]+[eE][+-]\d+$"
 
 
 def to_block(
@@ -31,12 +34,26 @@ def to_block(
             convert(column(position), spelling, into)
         return values.T
 
+    numbers = matrix(request.numbers)
+    remainders = {
+        place: left
+        for place in np.flatnonzero(is_rounded(numbers)).tolist()
+        if (left := _remainders(column(request.numbers[place]), numbers[:, place])) is not None
+    }
     return Block(
-        matrix(request.numbers),
+        numbers,
         matrix(request.targets),
         [_coded(column(position), spelling) for position in request.texts],
         [[text.strip() for text in as_text(column(position))] for position in request.copied],
+        remainders=remainders,
+        hashes=[_hashes(column(position), kind, spelling) for position, kind in request.hashed],
     )
+
+
+def is_rounded(numbers: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each column, whether it has values so large that float64 skips whole numbers among them."""
+    low, high = (bound.reduce(numbers, axis=0, initial=0) for bound in (np.fmin, np.fmax))
+    return np.asarray(np.maximum(-low, high) >= WHOLE_IN_FLOAT64)
 
 
 def checked_block(
@@ -90,6 +107,8 @@ def _numbers(column: pa.ChunkedArray, spelling: Spelling, into: NDArray[np.float
             column = column.cast(pa.float64(), safe=False)
         if len(into):
             np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks], out=into)
+    elif column.type == pa.string() and pc.all(pc.ascii_is_decimal(column)).as_py():
+        into[:] = column.cast(pa.float64()).to_numpy()
     else:
         text, mark = pc.utf8_trim_whitespace(column.cast(pa.string())), spelling.decimal or "."
         plain = pc.match_substring_regex(text, rf"^-?\d+([{mark}]\d+)?([eE][+-]?\d+)?$")
@@ -98,6 +117,49 @@ def _numbers(column: pa.ChunkedArray, spelling: Spelling, into: NDArray[np.float
         into[others] = _each_distinct(text.take(others), spelling.number)
     for mark_number in spelling.missing_numbers:
         into[into == mark_number] = np.nan
+
+
+def _remainders(column: pa.ChunkedArray, rounded: NDArray[np.float64]) -> Remainders | None:
+    """What float64 left off the whole numbers of up to 64 bits. That is under 2**15, so their low bits tell it."""
+    if pa.types.is_floating(column.type) or pa.types.is_temporal(column.type):
+        return None
+    rows = np.flatnonzero((np.abs(rounded) >= WHOLE_IN_FLOAT64) & (np.abs(rounded) <= 2.0**64))
+    # 10**16 is a multiple of 2**16, so the last 16 digits have the number's low 16 bits.
+    found = pc.extract_regex(
+        column.take(rows).cast(pa.string()), r"^\s*[+-]?\d*(?P<last>\d{16})(?:[.,]0*)?\s*$"
+    )
+    is_whole = found.is_valid().to_numpy(zero_copy_only=False)
+    rows, last = rows[is_whole], pc.struct_field(found.drop_null(), "last").cast(pa.int64()).to_numpy()
+    remainders = np.zeros(len(rounded), np.int16)
+    remainders[rows] = np.where(rounded[rows] < 0, -last, last) - np.fmod(rounded[rows], 2**16).astype(
+        np.int64
+    )
+    return remainders if remainders.any() else None
+
+
+def _hashes(column: pa.ChunkedArray, kind: Kind, spelling: Spelling) -> Hashes:
+    """Nobody has checked these values, so one that isn't of its column's kind counts as text."""
+    if kind == "category":
+        return _text_hashes(column, spelling)
+    values = np.empty(len(column))
+    (_dates if kind == "date" else _numbers)(column, spelling, values)
+    hashes = number_hashes(values, _remainders(column, values) if is_rounded(values) else None)
+    others = np.flatnonzero(np.abs(values) > 2.0**64)
+    hashes[others] = _text_hashes(column.take(others), spelling)
+    return hashes
+
+
+def _text_hashes(column: pa.ChunkedArray, spelling: Spelling) -> Hashes:
+    """As of the values of `_coded`. Identifiers are all distinct, so Python sees only those that it might change."""
+    hashes, odd = np.zeros(len(column), np.uint64), np.arange(len(column))
+    if pa.types.is_integer(column.type) or column.type in (pa.string(), pa.large_string()):
+        text = column.cast(pa.string()).fill_null("").combine_chunks()
+        hashes = text_hashes(text)
+        is_odd = pc.or_(pc.match_substring_regex(text, _RESPELLED), pc.is_in(text, pa.array(spelling.marks)))
+        odd = np.flatnonzero(is_odd.to_numpy(zero_copy_only=False))
+    codes, values = _coded(column.take(odd), spelling)
+    hashes[odd] = text_hashes(values).take(codes)
+    return hashes
 
 
 def _dates(column: pa.ChunkedArray, spelling: Spelling, into: NDArray[np.float64]) -> None:

@@ -1,36 +1,41 @@
 """Zarr v3 groups that are written once and checked on every read.
 
 Each array is a single zarr shard: one object of chunks (Blosc LZ4, then CRC-32C) that ends in an index. So a
-group is a handful of files however many chunks it has, and a chunk is one ranged read. `zarr.open` reads them.
+group is a handful of files however many chunks it has, and a chunk is one ranged read.
 
-The chunks are coded here because the zarr library reads a chunk that is missing from a shard as zeros, never
-flushes to disk, and spends a millisecond or more on each read.
+The zarr library writes them, into memory, since it never flushes to disk. They are read here, because the library
+takes a chunk that is missing from a shard for zeros, and spends a millisecond or more on each read.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import google_crc32c
 import numpy as np
 from numcodecs import blosc
 from numpy.typing import NDArray
 
-from tidemill.errors import PassingError
+from tidemill.errors import DamageError, PassingError
 from tidemill.store.objects import Store
 from tidemill.store.sealed import damage, read_sealed, seal
+
+if TYPE_CHECKING:
+    import zarr
 
 _CHECKSUM_BYTES = 4
 # The CRC-32C of any bytes followed by their own, so a check needs no copy without it.
 _RESIDUE = 0x48674BC7
-_LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 # Blosc's own threads sit behind one global lock, and each worker has one core anyway.
 blosc.use_threads = False
 # Nor is the lock to be made: it is a named semaphore, which a killed worker would leave behind.
 blosc._MUTEX_IS_INIT = True
+
+Layout = dict[str, Any]
+"""An array's `shape`, `dtype` and `chunk_rows`, and the `bytes` of its shard unless it is empty."""
 
 
 def write_group(
@@ -38,27 +43,29 @@ def write_group(
     name: str,
     arrays: Mapping[str, NDArray[Any]],
     attributes: Mapping[str, Any],
-    chunk_rows: int | None = None,
+    chunk_rows: Mapping[str, int] | None = None,
 ) -> None:
-    """Write numeric arrays in chunks of `chunk_rows` along their first axis (default: one chunk each)."""
-    objects: dict[str, bytes] = {}
-    layouts = {}
+    """Write numeric arrays, each in chunks of its `chunk_rows` along the first axis (default: one chunk)."""
+    written: dict[str, Any] = {}
+    layouts: dict[str, Layout] = {}
     for key, array in arrays.items():
         rows = len(np.atleast_1d(array))
-        layout: dict[str, Any] = {
-            "shape": array.shape,
-            "dtype": array.dtype.name,
-            "chunk_rows": min(chunk_rows or rows, rows) or 1,
-        }
-        objects[f"{name}/{key}/zarr.json"] = json.dumps(_array_metadata(array, layout["chunk_rows"])).encode()
+        chunk = min((chunk_rows or {}).get(key, rows), rows) or 1
+        layouts[key] = {"shape": array.shape, "dtype": array.dtype.name, "chunk_rows": chunk}
+        stored = _create_array(written, key, layouts[key])
         if array.size:
-            shard = _shard(np.atleast_1d(array), layout["chunk_rows"])
-            objects[_shard_key(name, key, array.ndim)] = shard
-            layout["bytes"] = len(shard)
-        layouts[key] = layout
-    group = {"zarr_format": 3, "node_type": "group", "attributes": seal({**attributes, "arrays": layouts})}
-    objects[f"{name}/zarr.json"] = json.dumps(group).encode()
-    store.put_all(objects)
+            if array.ndim:
+                stored[...] = array
+            else:
+                # zarr reads a shard without axes, but writes only the same bytes with one.
+                vector: dict[str, Any] = {}
+                _create_array(vector, key, layouts[key] | {"shape": (1,)})[...] = array
+                written[f"{key}/c"] = vector[f"{key}/c.0"]
+            layouts[key]["bytes"] = len(written[_shard_key(key, layouts[key])])
+    # Last, since it is what makes the group exist.
+    written.pop("zarr.json", None)
+    written["zarr.json"] = _group_metadata({**attributes, "arrays": layouts})
+    store.put_all({f"{name}/{key}": data.as_numpy_array().data for key, data in written.items()})
 
 
 class Group:
@@ -67,29 +74,60 @@ class Group:
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
         self.attributes = read_sealed(store, f"{name}/zarr.json", within="attributes")
-        self._layouts: dict[str, dict[str, Any]] = self.attributes.pop("arrays")
+        self._layouts: dict[str, Layout] = self.attributes.pop("arrays")
         self._indexes: dict[str, list[list[int]]] = {}
 
     @property
     def names(self) -> list[str]:
         return list(self._layouts)
 
-    def read(self, array: str) -> NDArray[Any]:
+    def read(self, array: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
+        """The array, or a range of its rows."""
         layout = self._layouts[array]
-        if "bytes" not in layout:
-            return np.empty(layout["shape"], layout["dtype"])
-        chunks = [self.read_chunk(array, index) for index in range(len(self._index(array)))]
-        return np.concatenate(chunks).reshape(layout["shape"])
+        (rows, *row_shape), size = layout["shape"] or [1], layout["chunk_rows"]
+        stop = rows if stop is None else min(stop, rows)
+        chunks = range(start // size, -(-stop // size))
+        values = np.empty((len(chunks), size, *row_shape), layout["dtype"])
+        for chunk, into in zip(chunks, values, strict=True) if values.size else ():
+            blosc.decompress(self._chunk(array, chunk), into)
+        found = values.reshape(len(chunks) * size, *row_shape)[start % size :][: stop - start]
+        return found if layout["shape"] else found.reshape(())
 
-    def read_chunk(self, array: str, index: int) -> NDArray[Any]:
-        """The rows of one chunk. The last chunk may be short."""
-        layout = self._layouts[array]
-        rows, *row_shape = layout["shape"] or [1]
-        chunk = np.empty((layout["chunk_rows"], *row_shape), layout["dtype"])
-        if "bytes" in layout:
-            start, length = self._index(array)[index]
-            blosc.decompress(self._checked(array, start, start + length, f"chunk {index}"), chunk)
-        return chunk[: rows - index * len(chunk)]
+    def damaged_arrays(self) -> Iterator[DamageError]:
+        """What is wrong with each array that can't be read whole."""
+        for array, layout in self._layouts.items():
+            try:
+                for chunk in range(len(self._index(array)) if "bytes" in layout else 0):
+                    self._chunk(array, chunk)
+            except DamageError as error:
+                yield error
+
+    def damaged_metadata(self) -> dict[str, bytes]:
+        """The files that only other zarr readers use and that are not as they should be, with their right content."""
+        right: dict[str, Any] = {}
+        for array, layout in self._layouts.items():
+            _create_array(right, array, layout)
+        right["zarr.json"] = _group_metadata({**self.attributes, "arrays": self._layouts})
+        files = {f"{self.name}/{key}": data.to_bytes() for key, data in right.items()}
+        return {key: data for key, data in files.items() if not self._means(key, data)}
+
+    def _means(self, key: str, metadata: bytes) -> bool:
+        """Writers differ in how they spell the same metadata, so zarr's reading of it is compared."""
+        from zarr.core.group import GroupMetadata
+        from zarr.core.metadata import ArrayV3Metadata
+
+        kind = GroupMetadata if key == f"{self.name}/zarr.json" else ArrayV3Metadata
+        try:
+            found = kind.from_dict(json.loads(bytes(self.store.get(key))))
+        except PassingError:
+            raise
+        except Exception:  # zarr raises errors of many kinds for what it can't parse
+            return False
+        return bool(found.to_dict() == kind.from_dict(json.loads(metadata)).to_dict())
+
+    def _chunk(self, array: str, chunk: int) -> memoryview:
+        start, length = self._index(array)[chunk]
+        return self._checked(array, start, start + length, f"chunk {chunk}")
 
     def _index(self, array: str) -> list[list[int]]:
         if array not in self._indexes:
@@ -101,8 +139,7 @@ class Group:
         return self._indexes[array]
 
     def _checked(self, array: str, start: int, stop: int, what: str) -> memoryview:
-        layout = self._layouts[array]
-        key = _shard_key(self.name, array, len(layout["shape"]))
+        key = f"{self.name}/{_shard_key(array, self._layouts[array])}"
         try:
             stored = self.store.get_range(key, start, stop)
         except FileNotFoundError:
@@ -118,55 +155,37 @@ class Group:
         return memoryview(stored)[:-_CHECKSUM_BYTES]
 
 
-def _shard_key(group: str, array: str, axes: int) -> str:
-    return f"{group}/{array}/c" + ".0" * axes
+def _shard_key(array: str, layout: Layout) -> str:
+    return f"{array}/c" + ".0" * len(layout["shape"])
 
 
-def _checksum(data: bytes) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(_CHECKSUM_BYTES, "little")
+def _create_array(files: dict[str, Any], key: str, layout: Layout) -> zarr.Array[Any]:
+    # Imported here, so that commands which only read start sooner.
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    shape, dtype = tuple(layout["shape"]), np.dtype(layout["dtype"])
+    chunks = tuple(max(size, 1) for size in (layout["chunk_rows"], *shape[1:]))[: len(shape)]
+    return zarr.create_array(
+        files,
+        name=key,
+        shape=shape,
+        dtype=dtype,
+        chunks=chunks,
+        shards=tuple(max(-(-size // chunk), 1) * chunk for size, chunk in zip(shape, chunks, strict=True)),
+        compressors=[
+            BloscCodec(cname="lz4", clevel=1, shuffle="shuffle", typesize=dtype.itemsize),
+            Crc32cCodec(),
+        ],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+    )
 
 
-def _shard(array: NDArray[Any], chunk_rows: int) -> bytes:
-    pieces, index, offset = [], [], 0
-    for start in range(0, len(array), chunk_rows):
-        chunk = np.ascontiguousarray(array[start : start + chunk_rows])
-        if len(chunk) < chunk_rows:
-            chunk = np.concatenate(
-                [chunk, np.zeros((chunk_rows - len(chunk), *chunk.shape[1:]), chunk.dtype)]
-            )
-        packed = blosc.compress(chunk, b"lz4", 1, blosc.SHUFFLE)
-        pieces += [packed, _checksum(packed)]
-        index.append((offset, len(packed) + _CHECKSUM_BYTES))
-        offset += index[-1][1]
-    index_bytes = np.array(index, "<u8").tobytes()
-    return b"".join([*pieces, index_bytes, _checksum(index_bytes)])
+def _group_metadata(attributes: dict[str, Any]) -> Any:
+    import zarr
 
-
-def _array_metadata(array: NDArray[Any], chunk_rows: int) -> dict[str, Any]:
-    chunk_shape = [max(size, 1) for size in (chunk_rows, *array.shape[1:])][: array.ndim]
-    shard_shape = [
-        max(-(-size // chunk), 1) * chunk for size, chunk in zip(array.shape, chunk_shape, strict=True)
-    ]
-    compression = {
-        "cname": "lz4",
-        "clevel": 1,
-        "shuffle": "shuffle",
-        "typesize": array.itemsize,
-        "blocksize": 0,
-    }
-    sharding = {
-        "chunk_shape": chunk_shape,
-        "codecs": [_LITTLE_ENDIAN, {"name": "blosc", "configuration": compression}, {"name": "crc32c"}],
-        "index_codecs": [_LITTLE_ENDIAN, {"name": "crc32c"}],
-        "index_location": "end",
-    }
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": array.shape,
-        "data_type": array.dtype.name,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard_shape}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "fill_value": array.dtype.type(0).item(),
-        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
-    }
+    files: dict[str, Any] = {}
+    with zarr.config.set({"json_indent": None}):
+        zarr.create_group(files, attributes=seal(attributes))
+    return files["zarr.json"]

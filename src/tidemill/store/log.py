@@ -67,11 +67,12 @@ class Log:
             self._uncopied.clear()
         return sealed
 
-    def pairs(self) -> Iterator[tuple[str, str]]:
-        """For each entry that there should be, its key and its copy's. The copy of a recent one may be to come."""
+    def pairs(self) -> Iterator[tuple[str, str | None]]:
+        """For each entry that there should be, its key, and its copy's unless that is still to be made."""
         copies, entries = self._numbers()
+        copied = max(copies, default=-1)
         for number in range(max(copies | entries, default=-1) + 1):
-            yield _key(_ENTRIES, number), _key(_COPIES, number)
+            yield _key(_ENTRIES, number), _key(_COPIES, number) if number <= copied else None
 
     def _numbers(self) -> tuple[set[int], set[int]]:
         """Of the copies and of the entries: listed in this order, since they are written in the other."""

@@ -37,5 +37,9 @@ def damage(store: Store, key: str, what: str) -> DamageError:
     )
 
 
+def checksum(content: bytes) -> str:
+    return f"{google_crc32c.value(content):08x}"
+
+
 def _checksum(record: dict[str, Any]) -> str:
-    return f"{google_crc32c.value(json.dumps(record, separators=(',', ':')).encode()):08x}"
+    return checksum(json.dumps(record, separators=(",", ":")).encode())

@@ -1,6 +1,6 @@
 """A worker's samples: one array on the device, and for each step the rows of it that each shard takes.
 
-Samples that fit the cache stay there, each block in a place of its own. Otherwise each lane has two regions,
+Samples that fit the cache stay there, each chunk in a place of its own. Otherwise each lane has two regions,
 and a thread fills one while training reads the other. The rows come in the same order either way.
 """
 
@@ -14,8 +14,9 @@ from functools import cache, partial
 import numpy as np
 
 from tidemill.data.features.encoding import SegmentReader
-from tidemill.data.sampling.chunks import Indices, Pieces
+from tidemill.data.sampling.chunks import Pieces
 from tidemill.data.sampling.order import RowOrder, Stretch
+from tidemill.data.segments.portions import Indices
 from tidemill.tasks import task_of
 from tidemill.training.plan import Plan
 from tidemill_kernels import Array, Backend
@@ -34,7 +35,7 @@ class Feed:
         self.rows_read = 0
 
         schema, targets = plan.schema, task_of(plan.schema).target_shape
-        stored = int(order.blocks.rows.sum())
+        stored = int(order.chunks.rows.sum())
         self._region = max(order.most_rows(lane) for lane in self._lanes)
         streamed = 2 * len(self._lanes) * self._region
         cached = plan.engine.cache_bytes // (4 * (schema.features + max((1, *targets))))
@@ -42,7 +43,7 @@ class Feed:
         rows = stored if self._resident else streamed
         self.x = backend.empty((rows, schema.features), np.float32)
         self.y = backend.empty((rows, *targets), np.float32 if targets else np.int32)
-        self._places = order.blocks.rows.cumsum() - order.blocks.rows
+        self._places = order.chunks.rows.cumsum() - order.chunks.rows
         self._absent = np.ones(len(self._places), bool)
 
         self._ahead = ThreadPoolExecutor(1, "tidemill-feed")
@@ -99,16 +100,16 @@ class Feed:
         return lanes
 
     def _keep(self, pieces: Pieces) -> Indices:
-        """Have the pieces' blocks in their places, and say where the pieces' rows are."""
+        """Have the pieces' chunks in their places, and say where the pieces' rows are."""
 
-        def fetch(block: int) -> None:
-            with self._writing(int(self._places[block]), int(self._order.blocks.rows[block])) as (x, y):
-                self._read((block, slice(None)), x, y)
-            self._absent[block] = False
+        def fetch(chunk: int) -> None:
+            with self._writing(int(self._places[chunk]), int(self._order.chunks.rows[chunk])) as (x, y):
+                self._read((chunk, slice(None)), x, y)
+            self._absent[chunk] = False
 
-        absent = pieces.blocks[self._absent[pieces.blocks]]
+        absent = pieces.chunks[self._absent[pieces.chunks]]
         self._map(fetch, absent.tolist())
-        self.rows_read += int(self._order.blocks.rows[absent].sum())
+        self.rows_read += int(self._order.chunks.rows[absent].sum())
         return pieces.positions(self._places)
 
     def _stream(self, pieces: Pieces, place: int) -> None:
@@ -117,16 +118,11 @@ class Feed:
             self._map(
                 lambda each: self._read(*each), zip(pieces, np.split(x, ends), np.split(y, ends), strict=True)
             )
-        self.rows_read += int(self._order.blocks.rows[pieces.blocks].sum())
+        self.rows_read += int(self._order.chunks.rows[pieces.chunks].sum())
 
     def _read(self, piece: tuple[int, slice | Indices], x: Array, y: Array) -> None:
-        block, picked = piece
-        portion, chunk = self._order.blocks.locate(block)
-        reader = self._reader(portion.segment)
-        if len(x) == self._order.blocks.rows[block]:
-            _, y[:] = reader.read(portion.side, chunk, out=x)
-        else:
-            x[:], y[:] = (array[picked] for array in reader.read(portion.side, chunk))
+        segment, chunk, rows = self._order.chunks.locate(*piece)
+        _, y[:] = self._reader(segment).read(chunk, rows, out=x)
 
     @contextmanager
     def _writing(self, place: int, rows: int) -> Iterator[list[Array]]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tidemill.data.ingest.deliveries import Delivery
+from tidemill.config.data import DataConfig
+from tidemill.data.columns import Columns
+from tidemill.data.history.deliveries import Delivery, History
+from tidemill.data.segments.holdout import Split
+from tidemill.data.segments.identity import stored_basis
 from tidemill.errors import InputError, PassingError
 from tidemill.store.log import Entry, Log
 from tidemill.store.names import own_objects
@@ -26,6 +30,15 @@ class Version:
     deliveries: list[int]
     time: float
     details: dict[str, Any]
+    split: Split | None = None
+    """Which rows it was scored on and never trained on. Format 1 didn't record that."""
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any], time: float) -> Version:
+        plain = {
+            key: record[key] for key in ("number", "parent", "outcome", "snapshot", "deliveries", "details")
+        }
+        return cls(**plain, time=time, split=Split.from_json(record["split"]) if "split" in record else None)
 
 
 class Ledger:
@@ -36,18 +49,16 @@ class Ledger:
     def __init__(self, store: Store, *, trusting: bool = False) -> None:
         """A `trusting` ledger takes a log of format 1 as it finds it, whatever its snapshots suggest."""
         self.store, self._log = store, Log(store)
-        self._has_format_1 = False
+        self.format_1_shares: set[float] = set()
+        """The shares of rows that deliveries of format 1 stored as held out."""
         self.copied_since = math.inf
         """Since when entries have copies. One of format 1 could have been lost without a trace."""
-        self.deliveries: dict[int, Delivery] = {}
+        self.history = History({})
         self.versions: dict[int, Version] = {}
         self.live: int | None = None
         self.columns: dict[str, Any] | None = None
-        self.read_as: dict[int, dict[str, Any]] = {}
-        """The columns under which each delivery was stored."""
         self.fingerprints: dict[str, str] = {}
         """Each location as it was when last read."""
-        self.retired: set[int] = set()
         self.pruned: set[str] = set()
         self.holds: list[dict[str, Any]] = []
         """Every hold there has been, oldest first."""
@@ -61,6 +72,14 @@ class Ledger:
     @property
     def length(self) -> int:
         return self._log.length
+
+    @property
+    def deliveries(self) -> Mapping[int, Delivery]:
+        return self.history.deliveries
+
+    @property
+    def retired(self) -> set[int]:
+        return self.history.retired
 
     def unexplained_snapshots(self) -> list[str]:
         """In a log without copies, the one trace of a lost version: a whole snapshot that no killed run left."""
@@ -116,7 +135,7 @@ class Ledger:
         return {delivery for version in self.lineage(number) for delivery in version.deliveries}
 
     def active(self) -> list[Delivery]:
-        return [delivery for number, delivery in self.deliveries.items() if number not in self.retired]
+        return self.history.active()
 
     def held(self) -> dict[int, str]:
         """The deliveries that are kept out of training, each with the reason."""
@@ -131,21 +150,17 @@ class Ledger:
 
     def _apply(self, entry: Entry) -> None:
         """An entry's members are independent changes, which take effect together."""
-        if entry["format"] > 1:
-            self.copied_since = min(self.copied_since, entry["time"] if self._has_format_1 else 0)
-        else:
-            self._has_format_1 = True
+        is_format_1 = entry.get("format") == 1
+        if not is_format_1:
+            self.copied_since = min(self.copied_since, entry["time"] if self.format_1_shares else 0)
         self.columns = entry.get("columns", self.columns)
-        if "delivery" in entry:
-            delivery = Delivery.from_json(entry["delivery"])
-            self.deliveries[delivery.number] = delivery
-            self.read_as[delivery.number] = self.columns or {}
+        if entry.keys() & {"delivery", "retire", "drop"}:
+            self._apply_to_history(entry, is_format_1)
         if "version" in entry:
-            version = Version(**entry["version"], time=entry["time"])
+            version = Version.from_json(entry["version"], entry["time"])
             self.versions[version.number] = version
         self.live = entry.get("live", self.live)
         self.fingerprints |= entry.get("fingerprints", {})
-        self.retired.update(entry.get("retire", ()))
         self.pruned.update(entry.get("prune", ()))
         if "hold" in entry:
             self._held |= dict.fromkeys(entry["hold"]["deliveries"], entry["hold"]["reason"])
@@ -155,10 +170,23 @@ class Ledger:
             self._held.pop(number, None)
             self.released.add(number)
 
+    def _apply_to_history(self, entry: Entry, is_format_1: bool) -> None:
+        retired = entry.get("retire", ())
+        history = self.history.after(retired, entry.get("drop", ()))
+        if record := entry.get("delivery"):
+            basis = stored_basis(Columns.from_json(self.columns)) if is_format_1 and self.columns else ""
+            history = replace(
+                history,
+                deliveries={**history.deliveries, record["number"]: Delivery.from_json(record, basis)},
+            )
+            if is_format_1:
+                self.format_1_shares.add(record.get("holdout", DataConfig.model_fields["holdout"].default))
+        self.history = replace(history, given_up=history.given_up.union(retired)) if is_format_1 else history
+
 
 def _groups(entry: Entry) -> Iterator[str]:
     """What an entry needs to be there."""
     if "version" in entry:
         yield entry["version"]["snapshot"]
     if "delivery" in entry:
-        yield from (segment["name"] for segment in entry["delivery"]["segments"])
+        yield from Delivery.from_json(entry["delivery"]).groups

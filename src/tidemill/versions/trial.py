@@ -33,8 +33,7 @@ class TrialLedger(Ledger):
     def close(self) -> None:
         """Delete the rows that were stored for this trial alone. What a killed one leaves, `prune` frees."""
         deliveries = [self.deliveries[each["delivery"]["number"]] for each in self._own if "delivery" in each]
-        names = {segment.name for each in deliveries for segment in each.segments}
-        names.update(each.bad_rows_key for each in deliveries if each.bad_rows_key)
+        names = {name for each in deliveries for name in each.groups}
         for folder in {name.partition("/")[0] for name in names}:
             groups = own_groups(self.store, folder)
             self.store.delete(each.key for name in names & groups.keys() for each in groups[name])

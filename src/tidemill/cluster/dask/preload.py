@@ -3,9 +3,12 @@
 import gc
 import logging
 
+import zarr  # noqa: F401
 from numba.core.registry import cpu_target
 
 import tidemill.cluster.dask.worker
+import tidemill.data.history.repeats
+import tidemill.data.ingest.files
 import tidemill.evaluation.scoring  # noqa: F401
 import tidemill_kernels.cpu.backend  # noqa: F401
 from tidemill.cluster.dask.preflight import build

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.data.features.schema import Schema
-from tidemill.data.segments.segment import Segment, Side, StoredSegment
+from tidemill.data.segments.portions import Indices
+from tidemill.data.segments.segment import Segment, StoredSegment
 from tidemill.readers.blocks import Coded
 from tidemill.store.objects import Store
 
@@ -24,13 +25,13 @@ class SegmentReader:
         self._stored.forget_words(schema.columns.of_kind("category", "ignored"))
 
     def read(
-        self, side: Side, chunk: int, out: NDArray[np.float32] | None = None
+        self, chunk: int, rows: Indices | None = None, out: NDArray[np.float32] | None = None
     ) -> tuple[NDArray[np.float32], NDArray[Any]]:
-        """x is (rows, features), and is `out` if that is given.
+        """A chunk, or some rows of it. x is (rows, features), and is `out` if that is given.
 
         y is int32 (rows,), with -1 for a class that the schema lacks; or float32 (rows, targets).
         """
-        batch = self._stored.read(side, chunk)
+        batch = self._stored.read(chunk) if rows is None else self._stored.read(chunk).take(rows)
         x = self._schema.encoder(batch, self._lookups, out)
         if isinstance(batch.targets, Coded):
             return x, self._classes.take(batch.targets.codes)

@@ -14,7 +14,7 @@ from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, Input, category_
 from tidemill.data.features.schema import Schema, TargetScale
 from tidemill.data.features.survey import Survey, spread, survey
 from tidemill.data.labels import aliases_of, check_class_count, in_order
-from tidemill.data.segments.segment import Segment
+from tidemill.data.segments.portions import Portion
 from tidemill.errors import InputError
 from tidemill.readers.spelling import listed
 from tidemill.store.objects import Store
@@ -26,20 +26,22 @@ _PIXELS_TO_JUDGE = 500_000
 
 def build_schema(
     columns: Columns,
-    segments: Sequence[Segment],
+    portions: Sequence[Portion],
     store: Store,
     data: DataConfig,
     previous: Schema | None = None,
     coded: bool = False,
+    trained: Sequence[Portion] | None = None,
 ) -> Schema:
-    """The schema of these segments; or `previous`, with the classes and inputs that they bring added at the end.
+    """The schema of these rows; or `previous`, with the classes and inputs that they bring added at the end.
 
     If `coded`, a column of categories is one input that holds a code, and not an input for each category.
+    Scaling is fitted to the rows that are `trained` on, if those are not all.
     """
     columns = columns.under(data)
     if previous:
         _check_continues(previous.columns, columns)
-    found = survey(columns, segments, store)
+    found = survey(columns, portions, store, trained)
     inputs = (
         (*(each for each in previous.inputs if each.form != "code"), *previous.vocabulary) if previous else ()
     )

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from tidemill.data.batches import Batch, value_counts
 from tidemill.data.columns import Columns
 from tidemill.data.features.inputs import unpadded
-from tidemill.data.segments.segment import SIDES, Segment, StoredSegment
+from tidemill.data.sampling.chunks import Chunks
+from tidemill.data.segments.portions import Portion
+from tidemill.data.segments.segment import StoredSegment
 from tidemill.store.objects import Store
 
 _MOST_CHUNKS = 256
@@ -44,22 +46,24 @@ class Survey:
     targets: NDArray[np.float64]  # a sample, with one row for each target of a regression
 
 
-def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Survey:
-    number_columns = columns.of_kind("number", "date")
-    chunks = [
-        (each, side, chunk) for each in segments for side in SIDES for chunk in range(each.chunks(side))
-    ]
-    chosen = defaultdict(list)
-    for index in np.unique(
-        np.linspace(0, len(chunks) - 1, min(len(chunks), _MOST_CHUNKS)).round().astype(int)
-    ):
-        chosen[chunks[index][0]].append(chunks[index][1:])
-    rows = min(_MOST_ROWS, _MOST_VALUES // max(1, len(number_columns)))
-    offered = sum(
-        min(len(picks) * each.chunk_rows, each.train_rows + each.holdout_rows)
-        for each, picks in chosen.items()
+def survey(
+    columns: Columns, portions: Sequence[Portion], store: Store, sampled: Sequence[Portion] | None = None
+) -> Survey:
+    """The sample is drawn from `sampled`, which are some of these rows, or else from all."""
+    number_columns, chunks = (
+        columns.of_kind("number", "date"),
+        Chunks(portions if sampled is None else sampled),
     )
-    share, random = rows / max(offered, 1), np.random.default_rng(0)
+    picks = np.unique(
+        np.linspace(0, len(chunks.rows) - 1, min(len(chunks.rows), _MOST_CHUNKS)).round().astype(int)
+    )
+    share = min(_MOST_ROWS, _MOST_VALUES // max(1, len(number_columns))) / max(chunks.rows[picks].sum(), 1)
+    random, chosen = np.random.default_rng(0), defaultdict(list)
+    for index in picks.tolist():
+        # Drawn at random, since every nth row of an hourly series is always the same hour.
+        if len(rows := np.flatnonzero(random.random(chunks.rows[index]) < share)):
+            pick = chunks.locate(index, rows)
+            chosen[pick.segment].append(pick)
 
     place_of = {column: place for place, column in enumerate(number_columns)}
     low, high = np.full((2, len(number_columns)), np.nan)
@@ -68,19 +72,17 @@ def survey(columns: Columns, segments: Sequence[Segment], store: Store) -> Surve
     labels: Counter[str] = Counter()
     batches: list[Batch] = []
     once_numbers: set[int] = set()
-    for segment in segments:
-        stored = StoredSegment(store, segment)
-        labels.update(stored.label_counts)
+    for portion in portions:
+        stored = StoredSegment(store, portion.segment)
+        labels.update(_label_counts(stored, portion))
         once_numbers.update(stored.number_columns)
-        read = (stored.read(*pick) for pick in chosen[segment])
-        # Drawn at random, since every nth row of an hourly series is always the same hour.
-        sampled = [batch.take(np.flatnonzero(random.random(len(batch)) < share)) for batch in read]
-        batches += sampled
+        drawn = [stored.read(pick.chunk).take(pick.rows) for pick in chosen[portion.segment]]
+        batches += drawn
         for column, counts in categories.items():
             if column in stored.category_counts:
                 counts.update(stored.category_counts[column])
             else:
-                for batch in sampled:
+                for batch in drawn:
                     counts.update(value_counts(batch.as_category(column)))
             if len(counts) > 2 * _MOST_CATEGORIES:
                 categories[column] = Counter(dict(counts.most_common(_MOST_CATEGORIES)))
@@ -135,6 +137,14 @@ def spread(values: NDArray[np.float64]) -> Spread:
         2 * (float(offsets.std()) * unit),
         2 * (float(np.abs(offsets - centre).max()) * unit),
     )
+
+
+def _label_counts(stored: StoredSegment, portion: Portion) -> dict[str, int]:
+    """A label whose rows have all been replaced stays, with none, since a rollback can bring them back."""
+    if portion.bits is None or not stored.labels:
+        return stored.label_counts
+    counts = np.bincount(stored.label_codes()[portion.mask], minlength=len(stored.labels))
+    return dict(zip(stored.labels, counts.tolist(), strict=True))
 
 
 def _without_padding(counts: Counter[str]) -> Counter[str]:

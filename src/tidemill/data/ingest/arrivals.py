@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Collection, Sequence
 
@@ -14,7 +15,7 @@ from tidemill.readers.sources.files import Source, find, stat
 def training_files(
     train: Sequence[str], test: Sequence[str], known: Collection[str], store: str
 ) -> list[Source]:
-    """The training files by name. Test files and the store's own are never among them, whatever a glob says."""
+    """The training files in order. Test files and the store's own are never among them, whatever a glob says."""
     found: dict[str, Source] = {}
     for pattern in train:
         try:
@@ -26,7 +27,12 @@ def training_files(
                 raise
     tests = {source.name for source in find(test)} - set(train)
     inside = store.rstrip("/") + "/"
-    return [found[name] for name in sorted(found.keys() - tests) if not name.startswith(inside)]
+    return [found[name] for name in sorted(found.keys() - tests, key=_natural) if not name.startswith(inside)]
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    """So that export-10 comes after export-9, and may correct it."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))], name
 
 
 def still_written(task: tuple[Sequence[Source], float]) -> set[str]:

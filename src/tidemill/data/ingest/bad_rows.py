@@ -12,6 +12,7 @@ from tidemill.readers.blocks import BadRow
 from tidemill.readers.spelling import spreadsheet_text
 from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
+from tidemill.store.sealed import checksum
 
 
 def too_many(rows: Sequence[BadRow], data: DataConfig) -> bool:
@@ -33,8 +34,8 @@ def refusal(name: str, unit: str, rows: Sequence[BadRow], data: DataConfig) -> I
     return InputError(f"{name}, {unit} {row.line}{column}: {row.problem}.{advice}")
 
 
-def set_aside(store: Store, name: str, unit: str, rows: Sequence[BadRow]) -> str:
-    """Write the rows to a table in the store, and return its key."""
+def set_aside(store: Store, name: str, unit: str, rows: Sequence[BadRow]) -> tuple[str, str]:
+    """Write the rows to a table in the store, and return its key and its checksum."""
     table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(["file", unit, "column", "problem", "text"])
@@ -42,5 +43,5 @@ def set_aside(store: Store, name: str, unit: str, rows: Sequence[BadRow]) -> str
         texts = (name, str(row.line), row.column or "", row.problem, row.text.rstrip("\r\n"))
         writer.writerow(map(spreadsheet_text, texts))
     key = f"{unique_name('bad-rows')}.csv"
-    store.put(key, table.getvalue().encode(errors="backslashreplace"))
-    return key
+    store.put(key, content := table.getvalue().encode(errors="backslashreplace"))
+    return key, checksum(content)

@@ -27,7 +27,7 @@ from tidemill.store.objects import Store
 
 @dataclass(frozen=True)
 class Ingested:
-    """`columns` replaces those that were passed in. `rows` are those stored, the holdout included."""
+    """`columns` replaces those that were passed in. `rows` are those of the segments."""
 
     columns: Columns
     segments: tuple[Segment, ...]
@@ -37,6 +37,7 @@ class Ingested:
     notes: tuple[str, ...]
     labels: tuple[str, ...]
     bad_rows_key: str | None
+    bad_rows_checksum: str | None
 
 
 def ingest_file(
@@ -61,7 +62,7 @@ def ingest_file(
         results = ingest_parts(assignment, parts, run)
 
     segments = tuple(segment for result in results for segment in result.segments)
-    rows = sum(segment.train_rows + segment.holdout_rows for segment in segments)
+    rows = sum(segment.rows for segment in segments)
     unlabelled = sum(result.unlabelled for result in results)
     labels: Counter[str] = Counter()
     for result in results:
@@ -79,13 +80,17 @@ def ingest_file(
 
     if unlabelled:
         notes.append(f"{assignment.name}: left out {_rows(unlabelled)} without a target.")
-    key = bad_rows.set_aside(store, assignment.name, assignment.reader.unit, bad) if bad else None
+    key, checksum = (
+        bad_rows.set_aside(store, assignment.name, assignment.reader.unit, bad) if bad else (None, None)
+    )
     if key:
         notes.append(
             f"{assignment.name}: set aside {_rows(len(bad))} that can't be read, in {store.path(key)}."
         )
     found = tuple(in_order(labels))
-    return Ingested(assignment.match.columns, segments, rows, len(bad), unlabelled, tuple(notes), found, key)
+    return Ingested(
+        assignment.match.columns, segments, rows, len(bad), unlabelled, tuple(notes), found, key, checksum
+    )
 
 
 def _plan(

@@ -7,25 +7,24 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tidemill.config.data import DataConfig, Task
-from tidemill.data.columns import Columns, asked_kinds, find_columns
+from tidemill.data.columns import NO_NAME, PANDAS_INDEX, Columns, asked_kinds, find_columns
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Kind, Layout
 from tidemill.readers.spelling import Spelling
 
 _MOST_GUESSED_CLASSES = 30
 _ROWS_TO_BE_SURE = 500
-# What pandas calls the index that it saves.
-_INDEX = "__index_level_0__"
-_NO_NAME = ("", "Unnamed: 0", _INDEX)
 
 
 def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns, list[str]]:
     """The columns, and a note on each guess that the user may well want otherwise."""
     names, notes = layout.names, []
-    ignored = find_columns("ignore", data.ignore, names)
+    ignored = find_columns("ignore", data.ignore, names) + find_columns("key", data.key, names)
     targets = find_columns("target", data.target, names) or layout.targets
     if targets is None:
-        targets = tuple(at for at, each in enumerate(names) if at not in ignored and each != _INDEX)[-1:]
+        targets = tuple(at for at, each in enumerate(names) if at not in ignored and each != PANDAS_INDEX)[
+            -1:
+        ]
         notes += [
             f"took the last column, {names[each]!r}, for the target (see data.target)" for each in targets
         ]
@@ -78,7 +77,7 @@ def _never_an_input(layout: Layout, position: int, kind: Kind) -> str | None:
     """Only what is beyond doubt, since a column that isn't stored can't be had back."""
     if kind == "ignored":
         return "holds lists, records or bytes"
-    if layout.named and layout.names[position] in _NO_NAME and position in (0, len(layout.names) - 1):
+    if layout.named and layout.names[position] in NO_NAME and position in (0, len(layout.names) - 1):
         return "has no name"
     if kind == "category":
         values = [text for text in layout.sample(position) if text.strip()]

@@ -18,6 +18,9 @@ from tidemill.data.batches import Batch, batch_of, joined, value_counts
 from tidemill.data.ingest.bad_rows import too_many
 from tidemill.data.labels import aliases_of, check_class_count
 from tidemill.data.matches import Match
+from tidemill.data.segments.holdout import Holdout, Split
+from tidemill.data.segments.identity import basis_of, hash_rows
+from tidemill.data.segments.index import index_of
 from tidemill.data.segments.segment import Segment, write_segment
 from tidemill.errors import InputError
 from tidemill.executor import Mapper
@@ -125,6 +128,7 @@ def _write(assignment: Assignment, waiting: list[Batch], result: PartResult) -> 
         if column in categories and any(values := categories.pop(column).values):
             result.first_values.setdefault(column, list(values[:_VALUES_TO_JUDGE]))
     batch = replace(batch, categories=categories)
-    result.segments.append(
-        write_segment(assignment.store, batch, assignment.match.columns, assignment.data.holdout)
-    )
+    columns, basis = assignment.match.columns, basis_of(assignment.match)
+    holdout = Holdout(Split.asked(assignment.data, columns), columns)
+    derived = index_of(hash_rows(batch, basis, columns)), holdout.of_batch(batch)
+    result.segments.append(write_segment(assignment.store, batch, columns, basis, *derived))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tidemill.config.data import DataConfig
-from tidemill.data.columns import Columns, find_columns
+from tidemill.data.columns import NO_NAME, Columns, find_columns
 from tidemill.data.ingest.guesses import guess_columns
 from tidemill.data.matches import Match, match
 from tidemill.errors import InputError
@@ -30,7 +30,7 @@ class Reading:
 def plan_reading(source: Source, data: DataConfig, columns: Columns | None, start: int = 0) -> Reading:
     """For a file with targets. The match has the columns as they are once this file is stored."""
     if columns is None:
-        named = (*data.target, *data.ignore, *data.numbers, *data.categories, *data.dates)
+        named = (*data.target, *data.ignore, *data.key, *data.numbers, *data.categories, *data.dates)
         layout = open_file(source, data, Hints(tuple(each for each in named if isinstance(each, str))))
         columns, notes = guess_columns(source.name, layout, data)
     else:
@@ -48,6 +48,7 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
     shown = {key: getattr(columns, key) or layout.guesses.get(key) for key in ("date_order", "decimal")}
     columns = replace(columns, date_order=shown["date_order"], decimal=shown["decimal"])
     found = replace(found, columns=columns)
+    found = replace(found, hashed=_hashed(source.name, layout, found))
     check_dates(source.name, layout, found)
     if layout.named and not columns.named:
         notes.append(f"{source.name}: matched its columns by position, since the first file had no header.")
@@ -57,8 +58,26 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
     return Reading(layout, found, tuple(notes))
 
 
+def _hashed(name: str, layout: Layout, found: Match) -> dict[int, Kind]:
+    """The key, or else the ignored columns. A nameless one is only a row's place in its export."""
+    columns, kinds = found.columns, dict(found.columns.resting)
+    if absent := [columns.names[each] for each in columns.key if each not in found.places]:
+        raise InputError(f"{name} lacks the column {listed(absent)}, which data.key names. Add it.")
+    if columns.key:
+        # As text, since 007 and 7 may be two keys.
+        return {each: "date" if kinds[each] == "date" else "category" for each in columns.key}
+    return {
+        each: kinds[each] if kinds.get(each) in ("number", "date") else "category"
+        for each in columns.of_kind("ignored")
+        if each in found.places
+        and columns.names[each] not in NO_NAME
+        and layout.kind(found.places[each]) != "ignored"
+    }
+
+
 def check_dates(name: str, layout: Layout, found: Match) -> None:
-    for column in () if layout.guesses.get("date_order") else found.columns.of_kind("date"):
+    keys = [each for each in found.columns.key if found.hashed.get(each) == "date"]
+    for column in () if layout.guesses.get("date_order") else (*found.columns.of_kind("date"), *keys):
         if doubtful := next(filter(needs_order, layout.sample(found.places[column])), None):
             raise InputError(
                 f"{name}, column {found.columns.names[column]!r}: {quoted(doubtful)} could have the day or "

@@ -1,6 +1,6 @@
 """Which rows each shard takes at each step: a pure function of the seed and the step.
 
-An epoch is a seeded permutation of blocks. It is cut into one lane per shard, so that a worker reads only
+An epoch is a seeded permutation of chunks. It is cut into one lane per shard, so that a worker reads only
 its own share, and each lane into buffers, whose rows are shuffled. The steps that one buffer feeds are a stretch.
 
 There is a single lane, which all shards slice, where a batch must be one list of rows: for a window, for rows
@@ -17,7 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.config.training import Window
-from tidemill.data.sampling.chunks import MIXED_CHUNKS, Chunks, Indices, Pieces, Portion, count_rows
+from tidemill.data.sampling.chunks import MIXED_CHUNKS, Chunks, Pieces
+from tidemill.data.segments.portions import Indices, Portion, count_rows
 
 _EPOCH, _BUFFER = range(2)
 _FEWEST_IN_A_PASS = 2**16
@@ -77,8 +78,8 @@ class Buffer(NamedTuple):
 class RowOrder:
     def __init__(self, sampling: Sampling) -> None:
         self.sampling = sampling
-        self.blocks = Chunks([*sampling.new, *sampling.old])
-        self._first_old = int(self.blocks.firsts[len(sampling.new)])
+        self.chunks = Chunks([*sampling.new, *sampling.old])
+        self._first_old = int(self.chunks.firsts[len(sampling.new)])
         self._rows, self._batches = sampling.rows, sampling.batches
         self._last_batch = self._rows - (self._batches - 1) * sampling.batch
         mix = MIXED_CHUNKS * max(portion.segment.chunk_rows for portion in sampling.new)
@@ -86,7 +87,7 @@ class RowOrder:
         self.lanes = 1 if sampling.window or not sampling.shuffle or too_short else sampling.shards
         self._stride = sampling.window.stride if sampling.window else sampling.batch
         batches_per_buffer = -(-mix // max(self._stride // self.lanes, 1))
-        # Equal buffers, since a short one at the end would mix too few blocks.
+        # Equal buffers, since a short one at the end would mix too few chunks.
         buffers = max(self._batches // batches_per_buffer, 1)
         self._edges = [index * self._batches // buffers for index in range(buffers + 1)]
         self._latest: tuple[int, Pieces] | None = None
@@ -155,21 +156,21 @@ class RowOrder:
     def _epoch(self, epoch: int) -> Pieces:
         if self._latest is None or self._latest[0] != epoch:
             random = self._random(_EPOCH, epoch)
-            pieces = self.blocks.whole(np.arange(self._first_old))
+            pieces = self.chunks.whole(np.arange(self._first_old))
             if self.sampling.replayed_rows:
-                history = np.arange(self._first_old, len(self.blocks.rows))
-                pieces += self.blocks.sample(history, self.sampling.replayed_rows, random)
+                history = np.arange(self._first_old, len(self.chunks.rows))
+                pieces += self.chunks.sample(history, self.sampling.replayed_rows, random)
             if self.sampling.shuffle:
-                order = random.permutation(len(pieces.blocks))
+                order = random.permutation(len(pieces.chunks))
             else:
-                order = _interleave(pieces.blocks >= self._first_old)
+                order = _interleave(pieces.chunks >= self._first_old)
             self._latest = epoch, pieces.take(order)
         return self._latest[1]
 
     def _mix(self, pieces: Pieces, *position: int) -> Indices:
         if self.sampling.shuffle:
             return shuffled(pieces.rows, self._random(_BUFFER, *position))
-        return _interleave(np.repeat(pieces.blocks >= self._first_old, pieces.sizes))
+        return _interleave(np.repeat(pieces.chunks >= self._first_old, pieces.sizes))
 
     def _random(self, *position: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.sampling.seed, spawn_key=position))

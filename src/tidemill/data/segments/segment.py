@@ -1,105 +1,115 @@
-"""Segments: ingested rows as a zarr group, with raw values and dictionaries of their own.
+"""Segments: ingested rows in the order of their file, as a zarr group with raw values and dictionaries of its own.
 
-Each of the sides `train` and `holdout` has the arrays `<side>_numbers` (rows, columns), `<side>_categories`
-(rows, columns) and `<side>_targets`, as far as there are such columns. The attributes say which columns those
-are, and hold the dictionaries, with a count for each value, and the range of each column of numbers.
+docs/store.md lists the arrays and attributes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.data.batches import Batch, value_counts
-from tidemill.data.columns import Columns
-from tidemill.data.segments.holdout import is_held_out, row_hashes
-from tidemill.readers.blocks import Coded
+from tidemill.data.columns import Columns, from_runs, to_runs
+from tidemill.data.segments.narrowing import narrowed, ranges
+from tidemill.data.sparse import dense, is_sparse, sparse
+from tidemill.readers.blocks import Coded, Matrix
 from tidemill.store.groups import Group, write_group
 from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
 
-Side = Literal["train", "holdout"]
-SIDES: tuple[Side, ...] = ("train", "holdout")
-
 _CHUNK_INPUTS = 1 << 16
 _MOST_CHUNK_ROWS = 4096
 _USUAL_MOST_CATEGORIES = 256
-# float32 is used if its rounding stays under this share of every column's spread.
-_HARMLESS_ROUNDING = 1e-4
-_ROWS_TO_JUDGE = 1024
+# zarr spends as long on each chunk that it writes as on this many bytes.
+_LEAST_STORED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Segment:
+    """Training reads `chunk_rows` at a time. `basis` says how the rows were hashed, as `identity` explains.
+
+    Format 1 kept two sets of arrays in a group, and no hashes. Each is a segment here, known by its `side`.
+    """
+
     name: str
-    train_rows: int
-    holdout_rows: int
+    rows: int
     chunk_rows: int
-    distinct_holdout: int
-
-    def rows(self, side: Side) -> int:
-        return self.train_rows if side == "train" else self.holdout_rows
-
-    def chunks(self, side: Side) -> int:
-        return -(-self.rows(side) // self.chunk_rows)
+    basis: str = ""
+    side: str = ""
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {"name": self.name, "rows": self.rows, "chunk_rows": self.chunk_rows, "basis": self.basis}
 
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Segment:
-        return cls(**record)
+    @property
+    def label(self) -> str:
+        """Unique in the store."""
+        return self.name.rpartition("/")[2] + (self.side and f"-{self.side}")
 
 
-def write_segment(store: Store, batch: Batch, columns: Columns, holdout: float) -> Segment:
-    """Store a joined batch of at least one row, all of them labelled."""
-    hashes = row_hashes(batch, columns)
-    held = is_held_out(hashes, holdout)
-    low, high, gaps = _ranges(batch.numbers)
-    arrays = {"numbers": _narrowed(batch.numbers, low, high, exact=bool(columns.of_kind("date")))}
+class Tables(NamedTuple):
+    """Arrays and attributes that go into a group together."""
+
+    arrays: Mapping[str, NDArray[Any]]
+    attributes: Mapping[str, Any]
+    chunk_rows: Mapping[str, int]
+
+
+def write_segment(store: Store, batch: Batch, columns: Columns, basis: str, *derived: Tables) -> Segment:
+    """Store a joined batch of at least one row, all of them labelled, and what has been derived from them."""
     attributes: dict[str, Any] = {
-        "numbers": batch.number_columns,
+        "numbers": to_runs(batch.number_columns),
         "categories": [[column, value_counts(coded)] for column, coded in batch.categories.items()],
+        "remainders": list(batch.remainders),
     }
-    if not columns.shape:
-        bounds = [[None if value != value else value for value in each.tolist()] for each in (low, high)]
-        attributes["ranges"] = {"low": bounds[0], "high": bounds[1], "gaps": gaps.tolist()}
+    arrays: dict[str, NDArray[Any]] = {}
+    if is_sparse(batch.numbers):
+        values = batch.numbers.data[:, None]
+        arrays["values"] = narrowed(values, *ranges(values)[:2])[:, 0] if len(values) else values[:, 0]
+        arrays["columns"], arrays["starts"] = (
+            batch.numbers.indices.astype(np.int32),
+            batch.numbers.indptr.astype(np.int64),
+        )
+    else:
+        low, high, gaps = ranges(batch.numbers)
+        arrays["numbers"] = narrowed(batch.numbers, low, high)
+        if not columns.shape:
+            bounds = [[None if value != value else value for value in each.tolist()] for each in (low, high)]
+            attributes["ranges"] = {"low": bounds[0], "high": bounds[1], "gaps": gaps.tolist()}
+    if batch.remainders:
+        arrays["remainders"] = np.stack(list(batch.remainders.values()), axis=1)
     if batch.categories:
         arrays["categories"] = np.stack([coded.codes for coded in batch.categories.values()], axis=1)
     if isinstance(batch.targets, Coded):
         arrays["targets"], attributes["labels"] = batch.targets.codes, value_counts(batch.targets)
     else:
         arrays["targets"] = np.ascontiguousarray(batch.targets, np.float64)
-    rows = {"train": np.flatnonzero(~held), "holdout": np.flatnonzero(held)}
-    inputs = len(batch.number_columns) + sum(
-        min(len(coded.values), _USUAL_MOST_CATEGORIES) for coded in batch.categories.values()
-    )
-    segment = Segment(
-        unique_name("segments"),
-        len(rows["train"]),
-        len(rows["holdout"]),
-        _chunk_rows(inputs),
-        int(np.count_nonzero(np.diff(np.sort(hashes[rows["holdout"]])))) + bool(len(rows["holdout"])),
-    )
-    sides = {
-        f"{side}_{key}": array.take(rows[side], axis=0) for side in SIDES for key, array in arrays.items()
+    segment = Segment(unique_name("segments"), len(batch), _chunk_rows(batch), basis)
+    chunk_rows = {
+        key: segment.chunk_rows
+        * math.ceil(_LEAST_STORED_BYTES / max(segment.chunk_rows * array[:1].nbytes, 1))
+        for key, array in arrays.items()
     }
-    write_group(store, segment.name, sides, attributes, segment.chunk_rows)
+    for tables in derived:
+        arrays |= tables.arrays
+        attributes |= tables.attributes
+        chunk_rows |= tables.chunk_rows
+    write_group(store, segment.name, arrays, attributes, chunk_rows)
     return segment
 
 
 class StoredSegment:
-    """A segment's raw rows, chunk by chunk, and what its attributes say of all of them."""
+    """A segment's raw rows, and what its attributes say of all of them."""
 
     def __init__(self, store: Store, segment: Segment) -> None:
         self.segment = segment
         self._group = Group(store, segment.name)
         attributes = self._group.attributes
-        self.number_columns: tuple[int, ...] = tuple(attributes["numbers"])
+        self.number_columns: tuple[int, ...] = from_runs(attributes["numbers"])
         self.category_counts: dict[int, dict[str, int]] = dict(attributes.pop("categories"))
         self.label_counts: dict[str, int] = attributes.get("labels", {})
         self.labels = list(self.label_counts)
@@ -112,64 +122,48 @@ class StoredSegment:
 
     def ranges(self) -> NDArray[np.float64]:
         """For each column of numbers a row: its lowest value, its highest, and 1 if any is missing."""
-        ranges = self._group.attributes["ranges"]
-        return np.array([ranges["low"], ranges["high"], ranges["gaps"]], np.float64).T
+        if found := self._group.attributes.get("ranges"):
+            return np.array([found["low"], found["high"], found["gaps"]], np.float64).T
+        matrix = sparse(self._numbers(0, self.segment.rows))
+        gaps = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=matrix.shape[1]) > 0
+        return np.array([dense(matrix.nanmin(axis=0)), dense(matrix.nanmax(axis=0)), gaps], np.float64).T
 
-    def read(self, side: Side, chunk: int) -> Batch:
-        numbers, targets = (self._group.read_chunk(f"{side}_{key}", chunk) for key in ("numbers", "targets"))
-        codes = self._group.read_chunk(f"{side}_categories", chunk).T if self.dictionaries else ()
+    def read(self, chunk: int | None = None) -> Batch:
+        """One chunk's rows, or all."""
+        segment = self.segment
+        start, rows = (0, segment.rows) if chunk is None else (chunk * segment.chunk_rows, segment.chunk_rows)
+        span = start, min(start + rows, segment.rows)
+        codes = self._read("categories", *span).T if self.dictionaries else ()
+        long = self._group.attributes.get("remainders", ())
+        targets = self._read("targets", *span)
         return Batch(
-            numbers,
+            self._numbers(*span),
             self.number_columns,
             {
                 column: Coded(each, values)
                 for each, (column, values) in zip(codes, self.dictionaries.items(), strict=True)
             },
             Coded(targets, self.labels) if self.labels else targets,
+            dict(zip(long, self._read("remainders", *span).T if long else (), strict=True)),
         )
 
+    def label_codes(self) -> NDArray[Any]:
+        return self._read("targets", 0, self.segment.rows)
 
-def _chunk_rows(inputs: int) -> int:
+    def _numbers(self, start: int, stop: int) -> Matrix:
+        if "starts" not in self._group.names:
+            return self._read("numbers", start, stop)
+        starts = self._read("starts", start, stop + 1)
+        values, columns = (self._read(key, int(starts[0]), int(starts[-1])) for key in ("values", "columns"))
+        return sparse((values, columns, starts - starts[0]), (stop - start, len(self.number_columns)))
+
+    def _read(self, key: str, start: int, stop: int) -> NDArray[Any]:
+        return self._group.read(f"{self.segment.side}_{key}" if self.segment.side else key, start, stop)
+
+
+def _chunk_rows(batch: Batch) -> int:
+    inputs = len(batch.number_columns) + sum(
+        min(len(coded.values), _USUAL_MOST_CATEGORIES) for coded in batch.categories.values()
+    )
     rows = min(_MOST_CHUNK_ROWS, max(1, _CHUNK_INPUTS // max(inputs, 1)))
     return rows if rows < 512 else rows - rows % 64
-
-
-def _ranges(numbers: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_]]:
-    """The lowest and highest value of each column (NaN if it has none), and whether any is missing."""
-    low, high = numbers.min(axis=0), numbers.max(axis=0)
-    gaps = np.isnan(low)
-    if gaps.any():
-        low, high = np.fmin.reduce(numbers, axis=0), np.fmax.reduce(numbers, axis=0)
-    return low, high, gaps
-
-
-def _narrowed(numbers: NDArray[Any], low: NDArray[Any], high: NDArray[Any], *, exact: bool) -> NDArray[Any]:
-    """Row by row, in the smallest type that loses nothing that matters."""
-    if numbers.dtype == np.uint8:
-        return np.ascontiguousarray(numbers)
-    sample = np.sort(numbers[:: max(1, len(numbers) // _ROWS_TO_JUDGE)], axis=0)
-    if (low >= 0).all() and (high <= 255).all() and (sample == np.rint(sample)).all():
-        with np.errstate(invalid="ignore"):
-            small = numbers.astype(np.uint8)
-        if (small == numbers).all():
-            return _by_rows(small, np.uint8)
-    largest = np.fmax(np.abs(low), np.abs(high))
-    if exact or (largest > 1e38).any() or ((largest > 0) & (largest < 1e-30)).any():
-        return _by_rows(numbers, numbers.dtype.type)
-    # Quartiles, since one stray zero among values near 1e9 would make the whole range look wide.
-    last = np.maximum(np.count_nonzero(sample == sample, axis=0) - 1, 0)
-    lower, upper = (np.take_along_axis(sample, (last * share // 4)[None], axis=0)[0] for share in (1, 3))
-    coarse = np.maximum(np.abs(lower), np.abs(upper)) * 2.0**-24 > _HARMLESS_ROUNDING * (upper - lower)
-    doubtful = numbers[:, coarse | (largest >= 2**24) & (sample == np.rint(sample)).all(axis=0)]
-    fits = np.array_equal(doubtful.astype(np.float32), doubtful, equal_nan=True)
-    return _by_rows(numbers, np.float32 if fits else np.float64)
-
-
-def _by_rows(numbers: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
-    if numbers.shape[1] > 8:
-        return np.ascontiguousarray(numbers, dtype)
-    # NumPy would copy a narrow matrix in inner loops as short as its rows.
-    by_rows = np.empty(numbers.shape, dtype)
-    for column in range(numbers.shape[1]):
-        by_rows[:, column] = numbers[:, column]
-    return by_rows

@@ -8,9 +8,9 @@ import numpy as np
 
 from tidemill.data.batches import Batch
 from tidemill.data.features.schema import Schema
-from tidemill.data.sampling.chunks import MIXED_CHUNKS, Chunks, Pieces, Portion
+from tidemill.data.sampling.chunks import MIXED_CHUNKS, Chunks, Pick, Pieces
+from tidemill.data.segments.portions import Portion
 from tidemill.data.segments.segment import StoredSegment
-from tidemill.evaluation.scoring import Pick
 from tidemill.store.objects import Store
 
 _MOST_ROWS = 20_000
@@ -25,7 +25,7 @@ class Excerpt:
 
     def read(self, store: Store) -> list[Batch]:
         stored = cache(partial(StoredSegment, store))
-        return [stored(segment).read(side, chunk).take(rows) for segment, side, chunk, rows in self.picks]
+        return [stored(segment).read(chunk).take(rows) for segment, chunk, rows in self.picks]
 
 
 def excerpt(portions: Sequence[Portion], schema: Schema, share: float = 1) -> Excerpt:
@@ -33,12 +33,11 @@ def excerpt(portions: Sequence[Portion], schema: Schema, share: float = 1) -> Ex
     chunks = Chunks(portions)
     most = share * min(_MOST_ROWS, _MOST_VALUES / max(schema.features, schema.outputs))
     spread = np.linspace(0, len(chunks.rows) - 1, max(round(share * MIXED_CHUNKS), 1))
-    blocks = (
+    taken = (
         np.arange(len(chunks.rows)) if chunks.rows.sum() <= most else np.unique(spread.round().astype(int))
     )
-    rows = chunks.rows[blocks]
+    rows = chunks.rows[taken]
     kept = np.ceil(rows * min(most / rows.sum(), 1)).astype(np.int64)
     starts = np.random.default_rng(0).integers(rows - kept + 1)
-    located = ((*chunks.locate(block), picked) for block, picked in Pieces(blocks, starts, starts + kept, {}))
-    picks = [(portion.segment, portion.side, chunk, picked) for portion, chunk, picked in located]
+    picks = [chunks.locate(*piece) for piece in Pieces(taken, starts, starts + kept, {})]
     return Excerpt(picks, int(chunks.rows.sum()))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tidemill.config.data import DataConfig
@@ -27,6 +28,7 @@ from tidemill.readers.blocks import (
     positions,
     quoted,
 )
+from tidemill.readers.cells import is_rounded, to_block
 from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import Spelling, number_text
 
@@ -113,11 +115,18 @@ def matrix_block(
         values, codes = np.unique(_column(matrices, position), return_inverse=True)
         return Coded(codes, [spelling.text(_text(value)) for value in values])
 
+    def as_cells(request: Request) -> Block:
+        return to_block(lambda at: pa.chunked_array([_column(matrices, at)]), len(samples), request, spelling)
+
+    numbers = _numbers(matrices, request.numbers, spelling)
+    is_long = samples.dtype in (np.int64, np.uint64) and is_rounded(numbers).any()
     block = Block(
-        _numbers(matrices, request.numbers, spelling),
+        numbers,
         _numbers(matrices, request.targets, spelling),
         [coded(position) for position in request.texts],
         [[_text(value) for value in _column(matrices, position)] for position in request.copied],
+        remainders=as_cells(Request(request.numbers)).remainders if is_long else {},
+        hashes=as_cells(Request(hashed=request.hashed)).hashes if request.hashed else (),
     )
     bad = {
         row: BadRow(rows_before + row + 1, f"{quoted(_column(matrices, at)[row])} {problem}", str(at))

@@ -46,7 +46,7 @@ class ParquetReader(Reader):
 
     def read(self, part: Part, request: Request) -> Iterator[Block]:
         values = [self.names[each] for each in (*request.numbers, *request.targets, *request.texts)]
-        wanted, rows = {*values, *(self.names[each] for each in request.copied)}, 0
+        wanted, rows = {*values, *(self.names[each] for each in (*request.copied, *dict(request.hashed)))}, 0
         with _opened(self.source) as file:
             schema = file.schema_arrow
             if nested := [name for name in values if pa.types.is_nested(schema.field(name).type)]:

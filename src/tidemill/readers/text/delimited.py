@@ -14,7 +14,7 @@ from pyarrow import csv
 from tidemill.config.data import DataConfig
 from tidemill.readers import limits
 from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Request, faults, positions, quoted
-from tidemill.readers.cells import to_block
+from tidemill.readers.cells import is_rounded, to_block
 from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import is_number, is_value
 from tidemill.readers.text.dialect import Dialect, guess_dialect, settled
@@ -91,15 +91,21 @@ class DelimitedReader(LineReader):
                 yield after_lines(block, lines)
             lines += count_lines(piece)
 
-    def _quickly(self, text: bytes, request: Request) -> Block | None:
-        """What `_carefully` would give if all is well with the text. Otherwise None."""
+    def _quickly(self, text: bytes, request: Request, long: tuple[int, ...] = ()) -> Block | None:
+        """What `_carefully` would give if all is well with the text. Otherwise None.
+
+        `long` are the columns of numbers that have too many digits for Arrow to parse as float64.
+        """
         dialect, has_quotes = self.dialect, b'"' in text
         if not self._suits_arrow(text, request, has_quotes):
             return None
         names = positions(dialect.width + dialect.spare)
         types = {names[each]: pa.float64() for each in request.numbers}
         types |= {names[each]: pa.float64() for each in request.targets}
-        types |= {names[each]: pa.string() for each in (*request.dates, *request.copied)}
+        types |= {
+            names[each]: pa.string()
+            for each in (*request.dates, *request.copied, *dict(request.hashed), *long)
+        }
         types |= {names[each]: pa.dictionary(pa.int32(), pa.string()) for each in request.texts}
         types |= {name: pa.null() for name in names[dialect.width :]}
         earlier_mark = None if dialect.delimiter == "," else self.hints.decimal
@@ -127,7 +133,10 @@ class DelimitedReader(LineReader):
         if has_quotes and table.num_rows != count_lines(text) and not well_quoted(text, dialect.delimiter):
             return None
         block = to_block(lambda each: table.column(names[each]), table.num_rows, request, dialect.spelling)
-        return None if faults(block, request) else block
+        if faults(block, request):
+            return None
+        rounded = tuple(np.compress(is_rounded(block.numbers), request.numbers).tolist())
+        return self._quickly(text, request, rounded) if rounded and not long else block
 
     def _suits_arrow(self, text: bytes, request: Request, has_quotes: bool) -> bool:
         """Arrow knows nothing of comments, repeated headers, padding before a quote or an unclosed one."""

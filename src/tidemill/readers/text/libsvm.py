@@ -72,35 +72,35 @@ class LibsvmReader(LineReader):
             yield refusal(request, fatal)
             return
         rows = _rows(text)
-        width = self.last_index - self.first_index + 2
-        step = limits.block_rows(width)
-        for start in range(0, len(rows.lines), step):
-            count = min(step, len(rows.lines) - start)
-            pairs = slice(*np.searchsorted(rows.owners, [start, start + count]))
-            dense = np.zeros((count, width))
-            dense[rows.owners[pairs] - start, rows.indices[pairs] - self.first_index + 1] = rows.values[pairs]
-            block = self._block(dense, rows.labels[start : start + count], request)
-            problems = dict.fromkeys(faults(block, request), "it holds a value that is no finite number")
-            for row in np.flatnonzero(rows.malformed[start : start + count]).tolist():
-                problems[row] = "it is not a label followed by index:value pairs"
-            bad = {}
-            for row, problem in sorted(problems.items()):
-                line, whole = int(rows.lines[start + row]), rows.texts[start + row].as_py()
-                cut = ends_file and start + row == len(rows.lines) - 1 and not text.endswith(b"\n")
-                culprit = next((each for each in whole.split()[1:] if not re.fullmatch(_PAIR, each)), whole)
-                bad[row] = BadRow(
-                    line + 1, CUT_OFF if cut else f"{problem} (see {quoted(culprit)})", None, whole, cut
-                )
-            yield replace(block, bad=bad)
+        block = self._block(rows, request)
+        problems = dict.fromkeys(faults(block, request), "it holds a value that is no finite number")
+        for row in np.flatnonzero(rows.malformed).tolist():
+            problems[row] = "it is not a label followed by index:value pairs"
+        bad = {}
+        for row, problem in sorted(problems.items()):
+            line, whole = int(rows.lines[row]), rows.texts[row].as_py()
+            cut = ends_file and row == len(rows.lines) - 1 and not text.endswith(b"\n")
+            culprit = next((each for each in whole.split()[1:] if not re.fullmatch(_PAIR, each)), whole)
+            bad[row] = BadRow(
+                line + 1, CUT_OFF if cut else f"{problem} (see {quoted(culprit)})", None, whole, cut
+            )
+        yield replace(block, bad=bad)
 
-    def _block(self, dense: NDArray[np.float64], labels: pa.Array, request: Request) -> Block:
+    def _block(self, rows: _Rows, request: Request) -> Block:
+        from scipy.sparse import csr_array  # slow to import, and most runs never need it
+
+        shape = len(rows.lines), self.last_index - self.first_index + 2
+        places = rows.owners * shape[1] + rows.indices - self.first_index + 1
+        # Of an index that a row has twice, the last value counts.
+        last = len(places) - 1 - np.unique(places[::-1], return_index=True)[1]
+        matrix = csr_array((rows.values[last], np.divmod(places[last], shape[1])), shape)
+        matrix.eliminate_zeros()
+
         def column(position: int) -> pa.ChunkedArray:
-            return pa.chunked_array([dense[:, position] if position else labels])
+            return pa.chunked_array([matrix[:, [position]].toarray()[:, 0] if position else rows.labels])
 
-        block = to_block(
-            column, len(dense), replace(request, numbers=()), Spelling(missing=self.data.missing)
-        )
-        return replace(block, numbers=dense.take(request.numbers, axis=1))
+        block = to_block(column, shape[0], replace(request, numbers=()), Spelling(missing=self.data.missing))
+        return replace(block, numbers=matrix[:, list(request.numbers)])
 
 
 def _rows(text: bytes) -> _Rows:

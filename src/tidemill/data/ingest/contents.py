@@ -1,13 +1,12 @@
-"""Deliveries: the bytes of a file that were stored, known by their content so that no row is stored twice."""
+"""A file's bytes, known by their digest: those that are stored already need not be read again."""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
-from tidemill.data.segments.segment import Segment
+from tidemill.data.history.deliveries import Delivery, History
 from tidemill.executor import Mapper
 from tidemill.readers.formats.detection import can_grow
 from tidemill.readers.sources.files import Source
@@ -17,35 +16,6 @@ from tidemill.readers.sources.files import Source
 _BLOCK_BYTES = 32 * 2**20
 _READ_BYTES = 2**20
 _LINE_ENDS = (b"\r", b"\n")
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """Bytes `start` to `stop` of a file. `digest` covers all up to `stop`; `extends` holds those before."""
-
-    number: int
-    location: str
-    digest: str
-    start: int
-    stop: int
-    extends: int | None
-    segments: tuple[Segment, ...]
-    rows: int
-    labels: tuple[str, ...]
-    bad_rows_key: str | None
-    holdout: float | None = None  # the share that was asked for
-
-    def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "segments": [segment.to_json() for segment in self.segments]}
-
-    @classmethod
-    def from_json(cls, record: dict[str, Any]) -> Delivery:
-        segments = tuple(map(Segment.from_json, record["segments"]))
-        return cls(**{**record, "segments": segments, "labels": tuple(record["labels"])})
-
-
-def segments_of(deliveries: Iterable[Delivery]) -> list[Segment]:
-    return [segment for delivery in deliveries for segment in delivery.segments]
 
 
 @dataclass(frozen=True)
@@ -99,20 +69,31 @@ def stored_prefixes(content: Content, deliveries: Iterable[Delivery]) -> list[De
     return sorted(found, key=lambda delivery: delivery.stop)
 
 
-def superseded(content: Content, location: str, deliveries: Mapping[int, Delivery]) -> set[int]:
+def is_corrected_since(prefix: Delivery, content: Content, location: str, active: Iterable[Delivery]) -> bool:
+    """Whether a file that begins with stored bytes delivers them anew, and so may undo later corrections.
+
+    A copy of an old file doesn't, nor does a log that has grown. A new export does, and so does a file that takes
+    the place of the one with the corrections.
+    """
+    later = {each.location for each in active if each.number > prefix.number and each.corrects}
+    return location in later or (bool(later) and location != prefix.location and content.size > prefix.stop)
+
+
+def superseded(content: Content, location: str, history: History, damaged: Collection[int]) -> set[int]:
     """What a mended file replaces: its own bytes where they are stored, and the last other file of its name.
 
     Files that had the name before that one stay, since a nightly export has a new delivery under it each day.
+    So does that one, if the file is only read again for a `damaged` delivery of its own bytes.
     """
-    own = {each.number for each in stored_prefixes(content, deliveries.values())}
+    own = {each.number for each in stored_prefixes(content, history.deliveries.values())}
+    if own.intersection(damaged):
+        return own
     others = [
-        number for number, each in deliveries.items() if each.location == location and number not in own
+        number
+        for number, each in history.deliveries.items()
+        if each.location == location and number not in own
     ]
-    number = max(others, default=None)
-    while number is not None:
-        own.add(number)
-        number = deliveries[number].extends
-    return own
+    return own | history.parts_of(max(others, default=None))
 
 
 def claim(content: Content, earlier: list[Delivery], still_written: bool) -> Claim | None:

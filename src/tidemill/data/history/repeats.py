@@ -1,0 +1,221 @@
+"""Storing each row once: finding what a new file repeats or corrects, and leaving the repeats out of its segments.
+
+The cost follows the file and not the history. The latest deliveries are searched whole, and of older ones only a
+sample, unless that shows an overlap. With a key all are searched, since a single row may be an update.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from tidemill.data.batches import joined
+from tidemill.data.columns import Columns
+from tidemill.data.history.chance import Sighting, Verdict, judge
+from tidemill.data.history.deliveries import Delivery, History, Overlap
+from tidemill.data.history.joins import Earlier, Join
+from tidemill.data.history.rows import CountedRows, RowSet, write_overlap
+from tidemill.data.segments.holdout import Holdout, Split
+from tidemill.data.segments.identity import RowHashes, common_basis, is_keyed
+from tidemill.data.segments.index import CHUNK_ROWS, forget_indexes, index_of, open_index, prepare_indexes
+from tidemill.data.segments.portions import Portion, count_rows
+from tidemill.data.segments.segment import Segment, StoredSegment, write_segment
+from tidemill.executor import Mapper
+from tidemill.store.names import delete_own
+from tidemill.store.objects import Store
+
+# So many of the latest rows are searched whole, and as many again are the sample of all others.
+_SEARCHED_ROWS = 1_000_000
+# An export that changes this share of a held delivery's rows mends it, and brings all its rows in again.
+_MENDING_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Precedents:
+    """What a new file is compared with. The sets hold numbers of deliveries."""
+
+    history: History
+    held: Collection[int] = ()
+    own: Collection[int] = ()
+    """The earlier parts of the same file, whose repeats are real samples."""
+    mended: Collection[int] = ()
+    """Withdrawn in favour of this file, which takes their place in the order of deliveries."""
+
+
+@dataclass(frozen=True)
+class Deduplicated:
+    """The segments of the rows that are new or corrected, and how many rows were which."""
+
+    segments: tuple[Segment, ...]
+    overlap: Overlap | None = None
+    repeated_rows: int = 0
+    corrected_rows: int = 0
+    outdated_rows: int = 0
+    unkeyed: bool = False
+    """Whether some earlier rows could not be searched by the file's key."""
+
+
+@dataclass
+class _Found:
+    passed_over: RowSet = field(default_factory=RowSet)
+    repeated: RowSet = field(default_factory=RowSet)
+    replaced: RowSet = field(default_factory=RowSet)
+    corrections: int = 0
+    outdated: int = 0
+
+
+def deduplicate(
+    store: Store,
+    segments: Sequence[Segment],
+    columns: Columns,
+    split: Split,
+    precedents: Precedents,
+    run: Mapper,
+) -> Deduplicated:
+    """`segments` hold the whole file and are in no log entry yet. Those that are written again are deleted."""
+    if not segments:
+        return Deduplicated(())
+    basis, active = segments[0].basis, precedents.history.active()
+    counted = CountedRows(store, precedents.history, active)
+    by_basis: dict[str, list[Delivery]] = {basis: []}
+    for delivery in reversed(active):
+        if delivery.segments and (is_keyed(basis) or delivery.number not in precedents.own):
+            by_basis.setdefault(common_basis(delivery.segments[0].basis, basis), []).append(delivery)
+
+    is_dated = "date" in (*columns.kinds, *dict(columns.resting).values())
+    found, new = _Found(), tuple(map(Portion.whole, segments))
+    for common, deliveries in by_basis.items():
+        if count_rows(new) and (deliveries or is_keyed(common)):
+            prepare_indexes(
+                store,
+                [*segments, *(each for one in deliveries for each in one.segments)],
+                common,
+                columns,
+                run,
+            )
+            earlier = tuple(Earlier(each.number, tuple(counted.of(each))) for each in deliveries)
+            _pair(_decided(Join(store, common, new, earlier), precedents, is_dated, run), found, run)
+            forget_indexes(store, segments, common)
+            new = tuple(map(found.passed_over.taken_from, new))
+
+    def touched(rows: RowSet) -> tuple[int, ...]:
+        return tuple(each.number for each in active if any(segment in rows for segment in each.segments))
+
+    overlap = None
+    if found.repeated.bits or found.replaced.bits:
+        name = write_overlap(store, {"repeated": found.repeated, "replaced": found.replaced})
+        overlap = Overlap(name, touched(found.repeated), touched(found.replaced))
+    return Deduplicated(
+        _keep_only(store, new, columns, split, run),
+        overlap,
+        len(found.passed_over) - found.outdated,
+        found.corrections,
+        found.outdated,
+        unkeyed=is_keyed(basis) and not all(map(is_keyed, by_basis)),
+    )
+
+
+def _decided(join: Join, precedents: Precedents, is_dated: bool, run: Mapper) -> Join:
+    """The join with only the deliveries that the file repeats or corrects, each flagged with which."""
+    verdict, seen = _search(join, is_dated, run) if join.earlier else (Verdict(set(), set()), {})
+    mended, deliveries = set(precedents.mended) & seen.keys(), precedents.history.deliveries
+    corrected = verdict.corrects | mended
+    with_older_states = {number for each in corrected for number in deliveries[each].corrects}
+
+    def flagged(earlier: Earlier) -> Earlier:
+        number, is_held = earlier.number, earlier.number in precedents.held
+        is_mended = is_held and number in corrected and seen[number].changed >= _MENDING_SHARE * earlier.rows
+        return replace(
+            earlier,
+            is_repeated=number in verdict.repeats | mended,
+            is_corrected=number in corrected,
+            is_taken_over=is_mended or number in mended,
+            is_later=number > min(precedents.mended, default=number) and not is_held and number not in mended,
+        )
+
+    wanted = verdict.repeats | corrected | with_older_states
+    return replace(join, earlier=tuple(flagged(each) for each in join.earlier if each.number in wanted))
+
+
+def _search(join: Join, is_dated: bool, run: Mapper) -> tuple[Verdict, dict[int, Sighting]]:
+    if is_keyed(join.basis):
+        _, seen = join.count(run)
+        return Verdict(set(seen), {number for number, each in seen.items() if each.changed}), seen
+    new, seen = replace(join, earlier=tuple(_sampled(join))).count(run)
+    if not seen:
+        return Verdict(set(), set()), seen
+    portions = [
+        *join.new,
+        *(portion for each in join.earlier if each.number in seen for portion in each.portions),
+    ]
+    largest = max((portion.segment for portion in portions), key=lambda segment: segment.rows)
+    chances = open_index(join.store, largest, join.basis).chances
+    likely = judge(new, seen, chances, None, is_dated).repeats
+    if any(seen[number].share < 1 for number in likely):
+        new, whole = replace(
+            join, earlier=tuple(each for each in join.earlier if each.number in likely)
+        ).count(run)
+        seen |= whole
+    return judge(
+        new,
+        {number: each for number, each in seen.items() if each.share == 1},
+        chances,
+        len(join.earlier),
+        is_dated,
+    ), seen
+
+
+def _sampled(join: Join) -> Iterator[Earlier]:
+    """The deliveries, which come latest first, each with the share of it to search."""
+    budget = left = max(_SEARCHED_ROWS, join.new_rows)
+    share = budget / sum(each.rows for each in join.earlier)
+    for earlier in join.earlier:
+        left -= earlier.rows
+        # The first chunk of each index is read anyway.
+        free = 0.9 * CHUNK_ROWS * len(earlier.portions) / earlier.rows
+        yield earlier if left >= 0 else replace(earlier, share=min(max(share, free), 1.0))
+
+
+def _pair(join: Join, found: _Found, run: Mapper) -> None:
+    for pairing in join.pair(run) if join.earlier or is_keyed(join.basis) else ():
+        found.passed_over.add(pairing.passed_over)
+        found.repeated.add(pairing.repeated)
+        found.replaced.add(pairing.replaced)
+        found.corrections += pairing.corrections
+        found.outdated += pairing.outdated
+
+
+def _keep_only(
+    store: Store, portions: Sequence[Portion], columns: Columns, split: Split, run: Mapper
+) -> tuple[Segment, ...]:
+    """Segments of just these rows. What is left of neighbours goes into one, as far as it has room."""
+    room, runs = max(portion.segment.rows for portion in portions), list[list[Portion]]()
+    for portion in (each for each in portions if each.rows):
+        if runs and portion.bits and runs[-1][-1].bits and count_rows(runs[-1]) + portion.rows <= room:
+            runs[-1].append(portion)
+        else:
+            runs.append([portion])
+    thinned = [each for each in runs if each[0].bits]
+    written = iter(run("ingest", partial(_rewrite, store, columns, split), thinned) if thinned else ())
+    store.map(partial(delete_own, store), [portion.segment.name for portion in portions if portion.bits])
+    return tuple(next(written) if each[0].bits else each[0].segment for each in runs)
+
+
+def _rewrite(store: Store, columns: Columns, split: Split, portions: list[Portion]) -> Segment:
+    batches, identities, contents, basis = [], [], [], portions[0].segment.basis
+    for portion in portions:
+        rows = np.flatnonzero(portion.mask)
+        hashes = open_index(store, portion.segment, basis).in_row_order()
+        batches.append(StoredSegment(store, portion.segment).read().take(rows))
+        identities.append(hashes.identities[rows])
+        contents.append(hashes.contents[rows])
+    batch, hashes = (
+        joined(batches),
+        RowHashes(np.concatenate(identities), np.concatenate(contents), hashes.chances),
+    )
+    return write_segment(
+        store, batch, columns, basis, index_of(hashes), Holdout(split, columns).of_batch(batch)
+    )
