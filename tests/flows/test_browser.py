@@ -89,4 +89,4 @@ def test_log_in_start_a_run_watch_its_legs_and_read_its_report(window, home, tmp
         for chart in ("Learned regions", "Confusion"):
             expect(page.get_by_role("img", name=chart)).to_be_visible()
             expect(page.get_by_role("img", name=chart)).not_to_have_js_property("naturalWidth", 0)
-        photograph(page, "report", 1140)
+        photograph(page, "report", 1200)
