@@ -32,6 +32,7 @@ lint: $(VENV)/has-dev
 bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.ingest --train
+	$(BIN)/python -m benchmarks.exports
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tidemill needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'

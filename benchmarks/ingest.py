@@ -17,9 +17,11 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
+from pyarrow import csv
 
 CONFIG = '[data]\ntrain = "rows.csv"\ntarget = [2, 3, 4]\n[retrain]\nsettle_seconds = 0\n'
-DISTINCT_ROWS = 1_000_000
+BLOCK_ROWS = 1_000_000
 ARROW = """
 import sys, time
 from pyarrow import csv
@@ -29,14 +31,16 @@ print(time.perf_counter() - started)
 """
 
 
-def write_rows(path: Path, rows: int) -> None:
+def write_rows(path: Path, rows: int, seed: int = 0) -> None:
     """Points and their one-hot regions, 25 bytes to a row."""
-    points = np.random.default_rng(0).uniform(-1, 1, (min(rows, DISTINCT_ROWS), 2))
-    regions = ("1,0,0", "0,1,0", "0,0,1")
-    lines = [f"{x:.6f},{y:.6f},{regions[(x > 0) + (x * y > 0.1)]}\n" for x, y in points.tolist()]
-    with path.open("w") as file:
-        for start in range(0, rows, len(lines)):
-            file.write("".join(lines[: rows - start]))
+    random = np.random.default_rng(seed)
+    with path.open("wb") as file:
+        for start in range(0, rows, BLOCK_ROWS):
+            x, y = random.uniform(-1, 1, (2, min(rows - start, BLOCK_ROWS))).round(6)
+            regions = np.eye(3, dtype=np.int8)[:, (x > 0).astype(int) + (x * y > 0.1)]
+            csv.write_csv(
+                pa.table([x, y, *regions], list("xyabc")), file, csv.WriteOptions(include_header=False)
+            )
 
 
 def tidemill(folder: Path, *words: str) -> tuple[dict, int]:
@@ -48,7 +52,7 @@ def tidemill(folder: Path, *words: str) -> tuple[dict, int]:
             with suppress(psutil.Error, OSError):
                 peak = max(peak, *map(peak_bytes, [process, *process.children(recursive=True)]))
             with suppress(psutil.TimeoutExpired):
-                process.wait(0.5)
+                process.wait(0.1)
         return json.load(process.stdout), peak
 
 

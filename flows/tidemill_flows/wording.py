@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tidemill.pipeline.ingesting import IngestReport
+    from tidemill.pipeline.ingesting.report import IngestReport
     from tidemill.pipeline.runs import Outcome
 
 FURTHER_SCORES = {
@@ -166,7 +166,10 @@ def _against_live(title: str, compared: dict[str, Any]) -> str:
 
 
 def intake_line(intake: IngestReport) -> str:
-    return f"{intake.new_rows:,} new rows." if intake.new_rows else "Nothing new."
+    repeats = f" Passed over {intake.repeated_rows:,} that were delivered before." * bool(
+        intake.repeated_rows
+    )
+    return (f"{intake.new_rows:,} new rows." if intake.new_rows else "Nothing new.") + repeats
 
 
 def refusal_lines(refused: Mapping[str, str]) -> list[str]:

@@ -110,7 +110,7 @@ def test_damaged_rows_are_read_again_from_their_file_and_undo_no_correction(job,
     assert fault.command.endswith(f"--replace {fault.source}") and fault.source.endswith("1.parquet")
     job.ingest({}, replacing=[fault.source])
     prune(job.ledger(), keep=5)
-    assert (faults(job), targets(job)) == ([], original[1])
+    assert (faults(job), targets(job), job.ledger().pending()) == ([], original[1], [])
 
 
 def test_a_damaged_list_of_corrections_is_made_again_from_its_file(job, original):

@@ -10,7 +10,7 @@ from tidemill.config.locations import absolute
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
 from tidemill.pipeline import runs
-from tidemill.pipeline.ingesting import IngestReport
+from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill_flows.cli.inputs import overrides
 from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, tell
 from tidemill_flows.services.addresses import Cluster

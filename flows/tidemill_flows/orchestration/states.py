@@ -6,7 +6,7 @@ from prefect import State
 from prefect.states import Cancelled, Completed, Failed
 
 from tidemill.errors import TidemillError
-from tidemill.pipeline.ingesting import IngestReport
+from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.pipeline.runs import Outcome
 from tidemill_flows.wording import intake_line, outcome_lines, plain, refusal_lines
 from tidemill_kernels import DeviceError

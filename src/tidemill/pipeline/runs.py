@@ -16,7 +16,8 @@ from tidemill.pipeline.checking import Checked, check_deliveries
 from tidemill.pipeline.committing import commit_version, details_of, overtaken, small
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating import Evaluator
-from tidemill.pipeline.ingesting import Ingester, IngestReport
+from tidemill.pipeline.ingesting.report import IngestReport
+from tidemill.pipeline.ingesting.stage import Ingester
 from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
 from tidemill.store import open_store

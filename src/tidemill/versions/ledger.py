@@ -132,7 +132,11 @@ class Ledger:
             number = self.versions[number].parent
 
     def learned(self, number: int | None) -> set[int]:
-        return {delivery for version in self.lineage(number) for delivery in version.deliveries}
+        learned = {delivery for version in self.lineage(number) for delivery in version.deliveries}
+        for delivery in self.deliveries.values():
+            if delivery.restores and learned.issuperset(delivery.restores):
+                learned.add(delivery.number)
+        return learned
 
     def active(self) -> list[Delivery]:
         return self.history.active()

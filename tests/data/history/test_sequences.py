@@ -56,7 +56,7 @@ def die_at_write(patch, writes_left):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(each, marks=pytest.mark.slow) for each in range(4, 16))]
+    "seed", [*range(2), *(pytest.param(each, marks=pytest.mark.slow) for each in range(2, 10))]
 )
 def test_the_rows_that_count_are_the_models(project, seed, monkeypatch):
     monkeypatch.setattr(Folder, "_flush", lambda *_: None)

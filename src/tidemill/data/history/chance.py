@@ -20,6 +20,7 @@ from tidemill.readers.hashes import Hashes
 # A file of fresh samples is taken for a repeat less than once in so many times.
 _ODDS = 1000
 _MOST_COPIES = 3
+_PLAIN_MATCHES = 10
 _FEW, _NEARLY_ALL = 0.05, 0.9
 
 
@@ -107,8 +108,9 @@ def judge(
         if _exceeds(old.changed, unrepeated, by_inputs, evidence) or (
             is_revised and _exceeds(old.matches[0], inputs, by_inputs, evidence)
         ):
-            # Inputs that fill a grid may have been measured again, unless they say when.
-            found = verdict if is_dated or by_inputs < _FEW else doubtful
+            # Inputs that fill a grid may have been measured again, unless they say when. A few may be lookalikes.
+            is_plain = (is_dated or by_inputs < _FEW) and old.matches[0] >= min(_PLAIN_MATCHES, inputs / 2)
+            found = verdict if is_plain else doubtful
             found.corrects.add(number)
             found.repeats.add(number)
         if _exceeds(old.matches[1], rows, by_rows, evidence):
@@ -117,7 +119,7 @@ def judge(
             doubtful.repeats.add(number)
             doubtful.corrects.update([number] * is_revised)
     # What proves nothing alone, such as having all of a delivery of a few rows, counts in a file that is an export.
-    if verdict.repeats:
+    if any(earlier[number].matches[0] >= _PLAIN_MATCHES for number in verdict.repeats):
         return Verdict(verdict.repeats | doubtful.repeats, verdict.corrects | doubtful.corrects)
     return verdict
 

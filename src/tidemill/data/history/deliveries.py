@@ -45,6 +45,8 @@ class Delivery:
     bad_rows_checksum: str | None = None
     overlap: Overlap | None = None
     repeated_rows: int = 0
+    restores: tuple[int, ...] = ()
+    """The deliveries whose bytes it has read again, because some of their rows were damaged."""
     is_incomplete: bool = False
     """Whether a damaged group of it was given up."""
 
@@ -83,6 +85,7 @@ class Delivery:
             **{key: getattr(self, key) for key in _PLAIN_KEYS},
             "segments": [segment.to_json() for segment in self.segments],
             "labels": self.labels,
+            "restores": self.restores,
             "repeated_rows": self.repeated_rows,
             "bad_rows_checksum": self.bad_rows_checksum,
             "overlap": self.overlap and self.overlap.to_json(),
@@ -95,6 +98,7 @@ class Delivery:
             **{key: record[key] for key in _PLAIN_KEYS},
             segments=tuple(segment for each in record["segments"] for segment in _segments(each, basis)),
             labels=tuple(record["labels"]),
+            restores=tuple(record.get("restores", ())),
             repeated_rows=record.get("repeated_rows", 0),
             bad_rows_checksum=record.get("bad_rows_checksum"),
             overlap=Overlap.from_json(record["overlap"]) if record.get("overlap") else None,

@@ -1,0 +1,1 @@
+"""The ingest stage: store what is new in the sample files, one log entry to a delivery."""

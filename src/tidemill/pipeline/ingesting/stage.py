@@ -1,0 +1,121 @@
+"""Which sample files are new, in which order they are stored, and which are refused or must wait."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+
+from tidemill.config.settings import Config
+from tidemill.data.ingest.arrivals import has_changed, still_written
+from tidemill.errors import InputError
+from tidemill.pipeline.context import RunContext
+from tidemill.pipeline.ingesting.attempt import Arrival, Attempt, StillWrittenError, stamp
+from tidemill.pipeline.ingesting.report import IngestReport
+from tidemill.progress import Progress
+from tidemill.readers.sources.files import Source
+from tidemill.store.integrity import damage_in
+from tidemill.store.notices import read_notices, write_notices
+from tidemill.versions.ledger import Ledger
+
+
+class Ingester:
+    def __init__(self, config: Config, ledger: Ledger, context: RunContext, progress: Progress) -> None:
+        self._config, self._ledger, self._context, self._progress = config, ledger, context, progress
+        self._notices = read_notices(ledger.store)
+        self._intake = IngestReport()
+        self._unremarkable: dict[str, str] = {}
+        self._refusals: dict[str, dict[str, str]] = {}
+
+    def ingest(self, replacing: Sequence[str] = ()) -> IngestReport:
+        """Ingest the config's files; or, whole, only those of `replacing`, retiring their earlier rows."""
+        ledger, intake = self._ledger, self._intake
+        known = () if replacing else ledger.fingerprints
+        sources = self._context.sources(replacing or self._config.data.train, known)
+        intake.files_found = len(sources)
+        changed = [each for each in sources if replacing or ledger.fingerprints.get(each.name) != stamp(each)]
+        for source in changed:
+            refusal = self._notices.refused.get(source.name)
+            if refusal and not replacing and refusal["circumstances"] == self._circumstances(source):
+                self._refuse(source, refusal["message"])
+        if unread := [source for source in changed if source.name not in intake.refused]:
+            settle = (unread, self._config.retrain.settle_seconds)
+            (written,) = self._context.near_files("settle", still_written, [settle])
+            damaged = self._find_damage() if replacing else ()
+            for source in unread:
+                waited = time.time() - self._notices.waiting.get(source.name, time.time())
+                self._receive(
+                    Arrival(source, waited if source.name in written else None, bool(replacing), damaged)
+                )
+        ledger.commit(lambda: {"fingerprints": self._unremarkable} if self._unremarkable else None)
+        self._leave_notices(sources, whole_view=not replacing)
+        return intake
+
+    def _receive(self, arrival: Arrival) -> None:
+        source, started = arrival.source, time.perf_counter()
+        try:
+            while not self._attempt(arrival):
+                self._progress.say(f"Another run changed the store, so {source.name} is read again.")
+        except StillWrittenError:
+            self._wait_for(source)
+        except InputError as error:
+            self._refuse(source, str(error))
+        self._intake.ingest_seconds += time.perf_counter() - started
+
+    def _attempt(self, arrival: Arrival) -> bool:
+        source = arrival.source
+        try:
+            attempt = Attempt(arrival, self._config.data, self._ledger, self._context)
+        except InputError:
+            if arrival.is_written or self._context.near_files("settle", has_changed, [source])[0]:
+                raise StillWrittenError from None
+            raise
+        if (wanted := attempt.claim(self._progress)) is None:
+            if not arrival.is_written:
+                self._unremarkable[source.name] = stamp(source)
+            return True
+        # Starting the workers is no part of the ingest's time.
+        started = time.perf_counter()
+        _ = self._context.executor
+        self._intake.ingest_seconds -= time.perf_counter() - started
+        if delivered := attempt.deliver(wanted):
+            self._intake.add(delivered)
+            for message in (" ".join(delivered.sentences()), *delivered.read.notes):
+                self._progress.say(message)
+        return bool(delivered)
+
+    def _find_damage(self) -> set[str]:
+        """A file may be replaced because its rows are damaged, and other damage must not stand in the way."""
+        store = self._ledger.store
+        names = [name for each in self._ledger.active() for name in each.groups - {each.bad_rows_key}]
+        found = store.map(partial(damage_in, store), names)
+        return {name for name, errors in zip(names, found, strict=True) if errors}
+
+    def _wait_for(self, source: Source) -> None:
+        self._intake.waiting.append(source.name)
+        self._progress.say(f"{source.name} is still being written, so it is left for the next run.")
+
+    def _refuse(self, source: Source, message: str) -> None:
+        self._intake.refused[source.name] = message
+        self._refusals[source.name] = {"message": message, "circumstances": self._circumstances(source)}
+
+    def _circumstances(self, source: Source) -> str:
+        """All that a refusal depends on."""
+        settings = self._config.data.model_dump_json(exclude={"train", "test"})
+        usable = [delivery.number for delivery in self._ledger.usable()]
+        return hashlib.sha256(
+            repr([stamp(source), settings, usable, version("tidemill")]).encode()
+        ).hexdigest()
+
+    def _leave_notices(self, sources: list[Source], whole_view: bool) -> None:
+        intake, before = self._intake, self._notices
+        looked_at = {source.name for source in sources}
+        refused = {} if whole_view else {k: v for k, v in before.refused.items() if k not in looked_at}
+        refused |= self._refusals
+        waiting = {name: before.waiting.get(name, time.time()) for name in intake.waiting}
+        after = replace(before, refused=refused, waiting=waiting if whole_view else before.waiting)
+        if after != before and self._ledger.is_durable:
+            write_notices(self._ledger.store, after)
