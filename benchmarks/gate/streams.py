@@ -34,7 +34,8 @@ class Stream:
 
     @property
     def settings(self) -> dict[str, object]:
-        return {"data.target": self.target, "data.task": "classification" if self.positive else "regression"}
+        task = "classification" if self.positive else "regression"
+        return {"data.target": self.target, "data.task": task, "data.date_order": "month-first"}
 
     def cut(self, folder: Path) -> list[list[Row]]:
         path, random = folder / self.file, np.random.default_rng(0)

@@ -111,7 +111,8 @@ def _shown(scored: Scored) -> Scores:
 def _beyond_noise(errors: Doubles, weights: Doubles) -> Doubles:
     """The size of each column's mean, less two standard errors."""
     weighted = errors * (weights / weights.mean())[:, None]
-    return np.maximum(abs(weighted.mean(axis=0)) - 2 * weighted.std(axis=0) / math.sqrt(len(errors)), 0)
+    noise = 2 * weighted.std(axis=0) / math.sqrt(len(errors))
+    return np.asarray(np.maximum(abs(weighted.mean(axis=0)) - noise, 0))
 
 
 def _take(scored: Scored, rows: NDArray[np.bool_]) -> Scored:

@@ -1,8 +1,10 @@
 """The check stage: hold aside the new deliveries that the live version finds spoilt, before any is learned."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from tidemill.config.settings import Config
@@ -70,18 +72,17 @@ def can_read(live: Snapshot, config: Config, ledger: Ledger) -> bool:
 
 
 def _real_changes(ledger: Ledger, follow_after: int) -> frozenset[str]:
-    """Those of the files that the user has just released, and those that have held up the last few runs.
+    """Those of the files that the user has just released, and those that runs keep holding files for.
 
-    Runs count and not files, since one broken export may write many, and somebody has been told of each run.
+    A file that is learned starts the count again. Runs count and not files,
+    since one broken export may write many, and somebody has been told of each run.
     """
     learned = ledger.learned(ledger.live)
     newest, pending = max(learned, default=-1), {each.number for each in ledger.pending()}
     released = _changes([each for each in ledger.holds if pending.intersection(each["deliveries"])])
     since = [each for each in ledger.holds if "run" in each and min(each["deliveries"], default=-1) > newest]
-    runs = [_changes([*holds]) for _, holds in groupby(since, lambda each: each["run"])]
-    if not follow_after or len(runs) < follow_after:
-        return released
-    return released | frozenset.intersection(*runs[-follow_after:])
+    runs = Counter(change for _, holds in groupby(since, itemgetter("run")) for change in _changes([*holds]))
+    return released | {change for change, count in runs.items() if 0 < follow_after <= count}
 
 
 def _changes(holds: list[dict[str, Any]]) -> frozenset[str]:

@@ -18,12 +18,14 @@ from tidemill.evaluation.checks.faults import Fault
 from tidemill.evaluation.checks.link import Link, link_in
 from tidemill.evaluation.checks.rows import Rows, rescored
 from tidemill.evaluation.checks.values import Values, distance, empty_share, is_clock, scale_of, top_share
+from tidemill.evaluation.comparison import Comparison
 from tidemill.evaluation.scoring import Scorer
 from tidemill.readers.blocks import Coded
 
 _FEWEST_ROWS = 10
 _RELIED_ON = 0.04  # the share by which the loss must rise
-_MENDED = 0.1  # and fall
+_LEAST_LOSS = 0.2  # as a share of a constant answer's
+_MENDED = 0.1  # the share by which mending a column must lower the loss
 _STANDARD_ERRORS = 3
 _MOVED, _STEADY = 0.25, 0.1  # Kolmogorov-Smirnov distances
 _OTHER_SIZE, _OTHER_SPREAD, _OTHER_ORIGIN, _PLAINLY_OTHER = 1.6, 1.4, 4, 5
@@ -88,7 +90,7 @@ class InputCheck:
         values = self._of(self._new, column)
         if top_share(values) < 1 or is_clock(self._of(self._learned, column)):
             return None
-        varied = all(top_share(self._of(each, column)) < 0.9 for each in self._periods)
+        varied = all(top_share(self._of(each, column)) < 0.6 for each in self._periods)
         # A file for one region has one value too, but a true one.
         if not varied or self._link.strength > 0.85 * self._usual.strength or not self._usual.is_present():
             return None
@@ -113,7 +115,14 @@ class InputCheck:
             return None
         if not (is_scaled and factor > _PLAINLY_OTHER):
             mended = (values - now.middle) * (spread / now.spread) + last.middle
-            if not _is_better(self._with(self._new, {column: mended}), self._new):
+            rows = self._with(self._new, {column: mended})
+            link = link_in([rows])
+            # Moving any column may happen to make up for a change of the target's level.
+            if not (
+                link.is_present()
+                and link.strength > self._link.strength - 0.01
+                and _is_better(rows, self._new)
+            ):
                 return None
         name = self._name(column)
         return Fault(
@@ -166,7 +175,8 @@ class InputCheck:
             each.scored.losses().mean()
             for each in (self._learned, self._with(self._learned, {column: given}))
         )
-        return float(after / max(before, 1e-6) - 1)
+        # Rows that were learned by heart have no loss to speak of.
+        return float((after - before) / max(before, _LEAST_LOSS * _constant_loss(self._learned), 1e-9))
 
     @cached_property
     def _moved(self) -> dict[int, float]:
@@ -196,6 +206,11 @@ class InputCheck:
             else:
                 batch.numbers[:, self._places[column]] = values
         return rescored(rows, batch, self._scorer)
+
+
+def _constant_loss(rows: Rows) -> float:
+    own = Comparison(rows.scored, rows.scored)
+    return float(own.with_constant().live.losses().mean())
 
 
 def _is_better(mended: Rows, new: Rows) -> bool:

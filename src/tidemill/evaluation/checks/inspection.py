@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tidemill.evaluation.checks.excerpts import Excerpt
 from tidemill.evaluation.checks.faults import Fault
 from tidemill.evaluation.checks.inputs import InputCheck
-from tidemill.evaluation.checks.link import link_faults, link_in
+from tidemill.evaluation.checks.link import Link, link_faults, link_in
 from tidemill.evaluation.checks.rows import Rows, periods, rows_of, together
 from tidemill.evaluation.checks.targets import target_faults
 from tidemill.evaluation.scoring import Scorer
@@ -15,6 +15,7 @@ from tidemill.evaluation.scoring import Scorer
 EARLIER_DELIVERIES = 12
 _LEARNED_ROWS = 5000
 _SMALL_ROWS = 1000
+_FEWEST_EVENTS = 15
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,11 @@ def inspect(inspection: Inspection) -> list[list[Fault]]:
 
 class Checker:
     def __init__(self, history: list[Rows], held_out: Sequence[Rows], scorer: Scorer) -> None:
-        self._scorer, self._history, self._usual = scorer, history, link_in(held_out)
+        self._scorer, self._history = scorer, history
         self._learned = together(history).take(slice(-_LEARNED_ROWS, None))
+        # A handful of events is learned by heart, and tells nothing of what is usual.
+        has_learned = link_in(history).telling >= _FEWEST_EVENTS
+        self._usual = link_in(held_out) if has_learned else Link()
 
     def faults(self, new: Rows, since: Sequence[Rows] = ()) -> list[Fault]:
         """`since` are sound deliveries that came after those learned, as in a backlog of several months."""

@@ -53,6 +53,7 @@ def rows_of(batches: Sequence[Batch], scorer: Scorer, total: int) -> Rows:
         ]
     )
     assert batch.targets is not None
+    targets: NDArray[np.generic]
     if isinstance(batch.targets, Coded):
         targets = schema.class_indices(batch.targets.values).take(batch.targets.codes)
     else:

@@ -17,7 +17,7 @@ _STANDARD_ERRORS = 3.3
 _FEWEST_ROWS = 10
 # The factors by which a level must differ from the last period's, and from the live version's prediction.
 _LEVEL_FALL, _LEVEL_RISE = (1.25, 1.45), (1.45, 1.6)
-_RATE_FALL, _RATE_RISE = 2.5, 5.0
+_RATE_FALL, _RATE_MISSED, _RATE_RISE = 2.5, 1.5, 5.0
 # With independent noise, 2.1 median second differences are 2.5 deviations of a first difference.
 _SWINGS = 2.1
 # A class matters if its share of the rows is at least this share of the loss.
@@ -75,7 +75,8 @@ def _rates(new: Rows, periods: Sequence[Rows], expected: Doubles) -> Iterator[Fa
             vanished = not rate and len(rates) == 2 and last < 0.5
             usual = last if vanished else min(last, expected[index])
             # A file may well hold only some classes, but then its inputs show it.
-            broke = 2 * usual >= last and rate * _RATE_FALL < usual and rate * swing < last
+            is_missed = 4 * usual >= last and rate * _RATE_MISSED < usual
+            broke = is_missed and rate * _RATE_FALL < math.sqrt(last * usual) and rate * swing < last
         else:
             usual = max(last, expected[index])
             broke = rate > usual * _RATE_RISE and rate > last * swing and rate > 1 / 5
