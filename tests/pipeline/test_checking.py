@@ -195,6 +195,50 @@ def test_many_files_of_one_broken_export_are_no_lasting_change(start):
         assert len(train(project).held) == len(seeds)
 
 
+SPOILT_TARGETS = [
+    ("sales", halved),
+    ("sales", changed("y", lambda y: np.roll(y, 1))),
+    ("faults", changed("y", all_of("fine"))),
+    ("faults", shuffled),
+]
+
+
+@pytest.mark.parametrize(("kind", "spoil"), SPOILT_TARGETS)
+def test_the_correction_of_a_spoilt_file_that_was_learned_is_learned_too(start, kind, spoil):
+    project, month = start(kind), table(kind, 1, 4000)
+    deliver(project, "1.csv", spoil(month))
+    train(project)
+    retry(project.ledger())
+    assert train(project).outcome == "promoted"
+    deliver(project, "1.csv", month)
+    outcome = train(project)
+    assert (outcome.outcome, outcome.reason) == ("promoted", None)
+    assert outcome.gate["new"]["candidate"] >= outcome.gate["new"]["live"]
+    deliver(project, "2.csv", table(kind, 2))
+    assert train(project).reason is None
+
+
+def export(*tables):
+    return {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
+
+
+@pytest.mark.parametrize(("kind", "spoil"), SPOILT_TARGETS)
+def test_an_export_that_spoils_learned_rows_is_held(start, kind, spoil):
+    project, month = start(kind), table(kind, 1)
+    deliver(project, "1.csv", month)
+    train(project)
+    for name, rows in (("month.csv", month), ("all.csv", export(table(kind, 0, 5000), month))):
+        deliver(project, name, spoil(rows))
+        assert (train(project).exit_status, project.ledger().live) == (3, 2)
+
+
+def test_a_few_corrections_do_not_hide_the_spoilt_rows_that_an_export_adds(start):
+    project, old = start("sales"), table("sales", 0, 5000)
+    old["y"][:5] += 1
+    deliver(project, "all.csv", export(old, halved(table("sales", 1, 500))))
+    assert "y averages 5" in train(project).reason
+
+
 def test_a_very_rare_class_survives_a_file_that_lost_it(project):
     def day(seed):
         random = np.random.default_rng(seed)

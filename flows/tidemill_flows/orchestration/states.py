@@ -22,12 +22,10 @@ class CancelledRunError(TidemillError):
 def state_of_outcome(outcome: Outcome) -> State[None]:
     """A refused file fails every run that has nothing else to do, until somebody sees to it."""
     message = plain(" ".join([*outcome_lines(outcome), *refusal_lines(outcome.refused)]))
-    if outcome.outcome == "promoted" and outcome.held:
-        return Failed(name="Held", message=message)
+    if outcome.outcome == "rejected" or outcome.held:
+        return Failed(name="Rejected", message=message)
     if outcome.outcome == "promoted":
         return Completed(name="Promoted", message=message)
-    if outcome.outcome == "rejected":
-        return Failed(name="Rejected", message=message)
     return Failed(message=message) if outcome.refused else Completed(name="Nothing new", message=message)
 
 

@@ -16,6 +16,6 @@ class GateConfig(Section):
     follow_after: int = Field(
         2,
         ge=0,
-        description="Runs that hold files for the same change with none learned in between, after which it counts as real. "
-        "With 0, it takes `tidemill retry`.",
+        description="Runs that hold files for the same change with none learned in between, after which "
+        "it counts as real. With 0, it takes `tidemill retry`.",
     )

@@ -1,7 +1,8 @@
 """The check stage: hold aside the new deliveries that the live version finds spoilt, before any is learned."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -10,15 +11,17 @@ from typing import Any
 from tidemill.config.settings import Config
 from tidemill.data.columns import Columns
 from tidemill.data.history.deliveries import Delivery
+from tidemill.evaluation.checks.faults import Fault
 from tidemill.evaluation.checks.inspection import inspect
 from tidemill.evaluation.metrics import summarise
 from tidemill.evaluation.scoring import Scorer, draw
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluation_sets import inspection_of, rows_to_check
+from tidemill.pipeline.selection import Portions
 from tidemill.progress import Progress
 from tidemill.store.log import Entry
-from tidemill.versions.ledger import Ledger
-from tidemill.versions.snapshot import Snapshot
+from tidemill.versions.ledger import Ledger, Version
+from tidemill.versions.snapshot import Snapshot, read_snapshot
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,14 @@ def check_deliveries(
         return Checked(real_changes=real)
     scorer = Scorer(ledger.store, live.schema, live.network, live.weights, context.engine)
     rows = rows_to_check(ledger, unchecked)
-    if not (inspection := inspection_of(ledger, rows, scorer, context.executor.map)):
-        return Checked(real_changes=real)
-    (found,) = context.executor.map("check", inspect, [inspection])
-    for delivery, faults in zip(map(ledger.deliveries.__getitem__, rows), found, strict=True):
+    found = _faults(ledger, rows, ledger.version(None), scorer, context)
+    for delivery in unchecked:
+        faults = found.get(delivery.number)
+        # If the rows that a file corrects were spoilt, the live version has learned the fault and finds the truth odd.
+        if faults and (earlier := _before_learning(ledger, delivery.corrects)):
+            own = [each for each in rows if each[0] is delivery]
+            if not _faults(ledger, own, earlier, _scorer_of(ledger, earlier, scorer), context):
+                continue
         if not faults:
             continue
         reason, changes = "; ".join(each.message for each in faults), {each.change for each in faults}
@@ -59,7 +66,8 @@ def check_deliveries(
                 "hold": {"deliveries": [delivery.number], "reason": reason, "run": run, "changes": named}
             }
         ledger.commit(partial(_unless_settled, ledger, delivery, entry))
-    sample = draw([portion for each in held for portion in rows[each]], live.schema, config.seed)
+    first = {delivery.number: portions for delivery, portions in reversed(rows)}
+    sample = draw([portion for each in held for portion in first[each]], live.schema, config.seed)
     before = summarise(live.schema, [scorer.score(sample, context.executor.map)]) if sample else None
     return Checked(held, real, before)
 
@@ -71,11 +79,42 @@ def can_read(live: Snapshot, config: Config, ledger: Ledger) -> bool:
     return before.task == now.task and set(before.inputs).isdisjoint(now.of_kind("ignored"))
 
 
+def _faults(
+    ledger: Ledger,
+    rows: Sequence[tuple[Delivery, Portions]],
+    version: Version,
+    scorer: Scorer,
+    context: RunContext,
+) -> dict[int, list[Fault]]:
+    """Of each delivery that has any."""
+    run = context.executor.map
+    if not (inspection := inspection_of(ledger, [each for _, each in rows], version, scorer, run)):
+        return {}
+    (found,) = run("check", inspect, [inspection])
+    return {delivery.number: faults for (delivery, _), faults in zip(rows, found, strict=True) if faults}
+
+
+def _before_learning(ledger: Ledger, deliveries: Collection[int]) -> Version | None:
+    """The parent of the first of the live version's line to learn any of these deliveries."""
+    first = [each for each in ledger.lineage(ledger.live) if set(each.deliveries).intersection(deliveries)][
+        -1:
+    ]
+    return ledger.versions[first[0].parent] if first and first[0].parent else None
+
+
+def _scorer_of(ledger: Ledger, version: Version, live: Scorer) -> Scorer:
+    """For a version that has been pruned, the live one stands in."""
+    if version.snapshot in ledger.pruned:
+        return live
+    snapshot = read_snapshot(ledger.store, version.snapshot)
+    return replace(live, schema=snapshot.schema, network=snapshot.network, weights=snapshot.weights)
+
+
 def _real_changes(ledger: Ledger, follow_after: int) -> frozenset[str]:
     """Those of the files that the user has just released, and those that runs keep holding files for.
 
-    A file that is learned starts the count again. Runs count and not files,
-    since one broken export may write many, and somebody has been told of each run.
+    A file that is learned starts the count again. Runs count and not files, since one broken export may write
+    many, and somebody has been told of each run.
     """
     learned = ledger.learned(ledger.live)
     newest, pending = max(learned, default=-1), {each.number for each in ledger.pending()}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from tidemill.data.features.schema import Schema
 from tidemill.data.history.deliveries import Delivery
@@ -16,7 +17,7 @@ from tidemill.evaluation.scoring import Sample, Scorer, draw
 from tidemill.executor import Mapper
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.pipeline.selection import FEWEST_HELD_OUT, Portions, SplitRows, split_of
-from tidemill.versions.ledger import Ledger
+from tidemill.versions.ledger import Ledger, Version
 from tidemill.versions.snapshot import Snapshot
 
 _MOST_RECENT_ROWS = 10_000
@@ -45,14 +46,19 @@ def evaluation_sets(
     inherited, learned = ledger.learned(planned.parent), ledger.learned(ledger.live)
     known = [*(each for each in ledger.usable() if each.number in inherited), *planned.deliveries]
     new = [each for each in planned.deliveries if each.rows and each.number not in learned]
-    recent, older = map(selection.scored, _recent_and_older(ledger, schema, selection.scored))
-    if live and not planned.parent and selection.holds_out:
+    # What is left of a corrected delivery is a fair sample only together with its corrections.
+    corrected = {number for each in new for number in each.corrects}
+    revised = [each for each in ledger.usable() if each.number in corrected & learned]
+    recent, older = map(
+        selection.scored, _recent_and_older(ledger, ledger.live, schema, selection.scored, corrected)
+    )
+    if ledger.live and live and not planned.parent and selection.holds_out:
         # A fresh candidate may hold out other rows than the live version did, which would then know their answers.
-        theirs = _as_learned(ledger, live.schema, run)
+        theirs = _as_learned(ledger, ledger.live, live.schema, run)
         recent, older = (_unseen_by_both(each, theirs) for each in (recent, older))
     return EvaluationSets(
         holdout=draw(selection.scored(known), schema, seed),
-        new=draw(selection.scored(new), schema, seed),
+        new=draw(selection.scored([*new, *revised]), schema, seed),
         recent=draw(recent, schema, seed),
         older=draw(older, schema, seed),
         is_unseen=selection.is_unseen,
@@ -61,49 +67,58 @@ def evaluation_sets(
     )
 
 
-def rows_to_check(ledger: Ledger, new: Sequence[Delivery]) -> dict[int, Portions]:
-    """For each delivery that has any. Corrected rows are no fair sample, so the rows they came with join them."""
+def rows_to_check(ledger: Ledger, new: Sequence[Delivery]) -> list[tuple[Delivery, Portions]]:
+    """Corrected rows are no fair sample, so the rows they came with join them.
+
+    Those would hide a fault in the rows that a file adds, so where these are most of it, it is checked alone too.
+    """
     usable = {each.number: each for each in ledger.usable()}
     counted = CountedRows(ledger.store, ledger.history, usable.values())
-    return {
-        each.number: counted.portions(
-            [*(usable[number] for number in each.corrects if number in usable), each]
-        )
-        for each in new
-        if counted.portions([each])
-    }
+    found = []
+    for delivery in new:
+        corrected = [usable[number] for number in delivery.corrects if number in usable]
+        own, others = counted.portions([delivery]), counted.portions(corrected)
+        if (
+            own
+            and others
+            and count_rows(own) > 2 * (sum(each.rows for each in corrected) - count_rows(others))
+        ):
+            found.append((delivery, own))
+        if own:
+            found.append((delivery, others + own))
+    return found
 
 
 def inspection_of(
-    ledger: Ledger, new: Mapping[int, Portions], live: Scorer, run: Mapper
+    ledger: Ledger, new: Sequence[Portions], version: Version, scorer: Scorer, run: Mapper
 ) -> Inspection | None:
-    """None if no row that the live version has learned is left to compare with."""
-    schema, learned = live.schema, ledger.learned(ledger.live)
-    stored = _as_learned(ledger, schema, run)
-    history = [rows for each in ledger.usable() if each.number in learned and (rows := stored.all([each]))][
-        -EARLIER_DELIVERIES:
-    ]
+    """Against the rows that this version has learned. None if none of them is left."""
+    schema, learned = scorer.schema, ledger.learned(version.number)
+    stored = _as_learned(ledger, version.number, schema, run)
+    kept = (stored.all([each]) for each in reversed(ledger.usable()) if each.number in learned)
+    history = [*islice(filter(None, kept), EARLIER_DELIVERIES)][::-1]
     if not history:
         return None
 
     def unseen(deliveries: list[Delivery]) -> Portions:
         return stored.held_out(stored.all(deliveries))
 
-    held_out = [rows for each in _recent_and_older(ledger, schema, unseen)[0] if (rows := unseen([each]))]
+    recent = _recent_and_older(ledger, version.number, schema, unseen)[0]
+    has_holdout = version.details["metrics"]["on"] == "holdout"
+    held_out = [rows for each in recent if has_holdout and (rows := unseen([each]))]
     return Inspection(
-        [excerpt(each, schema) for each in new.values()],
+        [excerpt(each, schema) for each in new],
         [excerpt(each, schema, 1 / 2 if each is history[-1] else 1 / 8) for each in history],
         [excerpt(each, schema, 1 / 2 / len(held_out)) for each in held_out],
-        live,
+        scorer,
     )
 
 
-def _as_learned(ledger: Ledger, schema: Schema, run: Mapper) -> SplitRows:
-    """The rows as the live version, which has this schema, was trained and scored on them."""
-    assert ledger.live
-    learned = ledger.learned(ledger.live)
+def _as_learned(ledger: Ledger, version: int, schema: Schema, run: Mapper) -> SplitRows:
+    """The rows as a version, which has this schema, was trained and scored on them."""
+    learned = ledger.learned(version)
     in_force = [each for each in ledger.usable() if each.number in learned]
-    return SplitRows(ledger, in_force, split_of(ledger, ledger.live, schema.columns), schema.columns, run)
+    return SplitRows(ledger, in_force, split_of(ledger, version, schema.columns), schema.columns, run)
 
 
 def _unseen_by_both(portions: Portions, theirs: SplitRows) -> Portions:
@@ -113,7 +128,11 @@ def _unseen_by_both(portions: Portions, theirs: SplitRows) -> Portions:
 
 
 def _recent_and_older(
-    ledger: Ledger, schema: Schema, scored: Callable[[list[Delivery]], Portions]
+    ledger: Ledger,
+    live: int | None,
+    schema: Schema,
+    scored: Callable[[list[Delivery]], Portions],
+    without: Collection[int] = (),
 ) -> tuple[list[Delivery], list[Delivery]]:
     """Recent are the files of the latest versions, as far back as it takes to have enough held-out rows.
 
@@ -124,8 +143,12 @@ def _recent_and_older(
     wanted = min(max(gate.RECENT_ROWS, gate.RECENT_EVENTS / max(events, 1e-9)), _MOST_RECENT_ROWS)
     recent: list[Delivery] = []
     older: list[Delivery] = []
-    for version in ledger.lineage(ledger.live):
-        kept = [ledger.deliveries[each] for each in version.deliveries if each not in ledger.retired]
+    for version in ledger.lineage(live):
+        kept = [
+            ledger.deliveries[each]
+            for each in version.deliveries
+            if each not in ledger.retired and each not in without
+        ]
         (recent if wanted > 0 else older).extend(kept)
         wanted -= count_rows(scored(kept)) if wanted > 0 else 0
         if version.parent and ledger.released.intersection(version.deliveries):
