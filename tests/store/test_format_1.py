@@ -5,14 +5,19 @@ It has generated rows. Version 2 is live, version 3 was rejected and its file is
 
 import json
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import tidemill
 from tests.project import ROOT, csv
+from tests.store.killing import Killed, die_at_write
+from tidemill.pipeline import overview
 from tidemill.pipeline.lifecycle import retry
 from tidemill.pipeline.pruning import prune
+from tidemill.pipeline.verifying import check
+from tidemill.progress import Progress
 from tidemill.store.groups import Group
 from tidemill.versions.snapshot import read_snapshot, write_snapshot
 from tidemill_flows.report.rendering import as_page
@@ -62,3 +67,21 @@ def test_a_snapshot_is_written_with_the_keys_that_the_release_wrote(old):
     network, known = again.attributes["network"], released.attributes["network"]
     network["entries"] = [entry[:4] for entry in network["entries"]]
     assert {key: network[key] for key in known} == known
+
+
+@pytest.mark.slow
+def test_its_rows_are_not_stored_again_wherever_the_first_run_is_killed(project):
+    header, *lines = (FIXTURE / "first.csv").read_text().splitlines(keepends=True)
+    project.deliver("all.csv", "".join([header, *lines[::-1], "900,1.5,red,2025-03-01,high\n"]))
+    for writes in range(0, 1000, 17):
+        shutil.rmtree(project.store.location, ignore_errors=True)
+        shutil.copytree(FIXTURE / "store", project.store.location)
+        with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+            die_at_write(patch, writes)
+            project.ingest(SETTINGS)
+            break
+        assert tidemill.load(project.store.location).version == 2
+        project.ingest(SETTINGS)
+        assert overview.status(project.ledger())["rows"] == 1301
+    assert writes > 50
+    assert check(project.store, "job.toml", Progress()).faults == []

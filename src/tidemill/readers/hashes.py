@@ -6,6 +6,7 @@ These are part of the store's format.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ WHOLE_IN_FLOAT32, WHOLE_IN_FLOAT64 = 2.0**24, 2.0**53
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _PRESENT = np.uint64(1 << 32)
 _BYTE_MASKS = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
-_TRUTHS = ["true", "false", "True", "False", "TRUE", "FALSE"]
 
 
 def mixed(values: Hashes) -> Hashes:
@@ -53,8 +53,8 @@ def number_hashes(numbers: NDArray[Any], remainders: Remainders | None = None) -
 def text_hashes(texts: Sequence[str] | pa.Array) -> Hashes:
     """Of the exact text, except that writers spell true and false in any case."""
     hashes = _byte_hashes(texts if isinstance(texts, pa.Array) else pa.array(texts, pa.large_string()))
-    for index in range(2, len(_TRUTHS)):
-        hashes[hashes == _TRUTH_HASHES[index]] = _TRUTH_HASHES[index % 2]
+    for spelled, meant in _truths():
+        hashes[hashes == spelled] = meant
     return hashes
 
 
@@ -79,4 +79,9 @@ def _byte_hashes(texts: pa.Array) -> Hashes:
     return np.asarray(totals[ends] - totals[ends - counts] + lengths.astype(np.uint64))
 
 
-_TRUTH_HASHES = _byte_hashes(pa.array(_TRUTHS))
+@cache
+def _truths() -> list[tuple[np.uint64, np.uint64]]:
+    spelled = ["True", "TRUE", "False", "FALSE"]
+    return list(
+        zip(_byte_hashes(pa.array(spelled)), _byte_hashes(pa.array(map(str.lower, spelled))), strict=True)
+    )

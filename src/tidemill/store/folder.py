@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,8 @@ from tidemill.store.objects import Item, Listed, Result, Store
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
+
+_FLUSHES_AT_ONCE = 8
 
 
 class Folder(Store):
@@ -38,7 +41,7 @@ class Folder(Store):
                 os.close(descriptor)
 
     def put_all(self, objects: Mapping[str, Buffer]) -> None:
-        """They are flushed together, which costs a file system one journal commit."""
+        """They are flushed together."""
         with self._explained("create", ""):
             Path(self.location).mkdir(parents=True, exist_ok=True)
         for written, (key, data) in enumerate(objects.items()):
@@ -84,10 +87,14 @@ class Folder(Store):
     def _flush(self, keys: Iterable[str]) -> None:
         files = [Path(key) for key in keys]
         folders = {folder for file in files for folder in file.parents}
-        for path in [*files, *sorted(folders, reverse=True)]:
-            with self._explained("write", str(path)):
-                descriptor = os.open(Path(self.location, path), os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+        # Side by side, they share a commit of the file system's journal.
+        with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as threads:
+            list(threads.map(self._flush_one, [*files, *folders]))
+
+    def _flush_one(self, path: Path) -> None:
+        with self._explained("write", str(path)):
+            descriptor = os.open(Path(self.location, path), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 from functools import partial
-from itertools import count
 
 import numpy as np
 import pytest
 
 from tests.data.history.exports import export, orders, targets, with_column
+from tests.store.killing import Killed, die_at_write
 from tidemill.pipeline import overview
 from tidemill.pipeline.lifecycle import retry, rollback
 from tidemill.pipeline.pruning import prune
@@ -16,10 +16,6 @@ from tidemill.progress import Progress
 from tidemill.store.folder import Folder
 
 TRAINING = {"model.hidden": [], "training.epochs": 8, "cluster.kernels": "reference", "cluster.workers": 1}
-
-
-class Killed(BaseException):
-    pass
 
 
 class Model:
@@ -37,22 +33,6 @@ class Model:
         changed = {key for key, y in rows.items() if now.get(key) != y}
         mended = {owners[key] for key in changed & now.keys()} & self.held
         self.files[name] = {key: y for key, y in rows.items() if key in changed or owners[key] in mended}
-
-
-def die_at_write(patch, writes_left):
-    """From then on nothing reaches the disk, as after a SIGKILL."""
-    writes = count()
-
-    def dying(method):
-        def call(store, *arguments):
-            if next(writes) >= writes_left:
-                raise Killed
-            return method(store, *arguments)
-
-        return call
-
-    for name in ("_put", "_delete"):
-        patch.setattr(Folder, name, dying(getattr(Folder, name)))
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from tidemill.store.groups import Group
 from tidemill.store.names import delete_own
 from tidemill.store.objects import Store
 
-CHUNK_ROWS = 1 << 14
+CHUNK_ROWS = 1 << 15
 HASHES = 2**64
 # A run that takes in a thousand small files asks a thousand times for the index of the first.
 _SMALL_ROWS, _SMALL_KEPT = 2048, 2048
@@ -43,7 +43,7 @@ class Indexed(NamedTuple):
 
 
 def index_of(hashes: RowHashes) -> Tables:
-    order = hashes.identities.argsort()
+    order = _ascending(hashes.identities)
     arrays: dict[str, NDArray[Any]] = {
         "identities": hashes.identities.take(order),
         "contents": hashes.contents.take(order),
@@ -125,6 +125,17 @@ def contained(values: Hashes, ranked: Hashes) -> NDArray[np.bool_]:
     if not len(ranked):
         return np.zeros(len(values), bool)
     return np.asarray(ranked.take(ranked.searchsorted(values), mode="clip") == values)
+
+
+def _ascending(values: Hashes) -> NDArray[np.intp]:
+    """A stable argsort in half the time: sort the high bits with the place below them, and mend the few ties."""
+    places = np.uint64(2 ** len(values).bit_length() - 1)
+    ranked = values & ~places | np.arange(len(values), dtype=np.uint64)
+    ranked.sort()
+    ties = np.flatnonzero(ranked[1:] ^ ranked[:-1] <= places)
+    order, tied = (ranked & places).view(np.intp), np.union1d(ties, ties + 1)
+    order[tied] = order[tied][values[order[tied]].argsort(kind="stable")]
+    return order
 
 
 def _intersect(one: Hashes, other: Hashes) -> bool:

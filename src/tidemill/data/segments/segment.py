@@ -26,7 +26,7 @@ _CHUNK_INPUTS = 1 << 16
 _MOST_CHUNK_ROWS = 4096
 _USUAL_MOST_CATEGORIES = 256
 # zarr spends as long on each chunk that it writes as on this many bytes.
-_LEAST_STORED_BYTES = 1 << 16
+_LEAST_STORED_BYTES = 1 << 17
 
 
 @dataclass(frozen=True)
