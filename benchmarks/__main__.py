@@ -13,6 +13,7 @@ from benchmarks.workloads import WORKLOADS
 # Each part's usual workloads.
 PARTS = {
     "throughput": "ABCDEF",
+    "any-net": "GHIJKLM",
     "long-run": "ABCD",
     "streaming": "ACD",
     "start-up": "",

@@ -136,7 +136,7 @@ def project_for(workload: Workload, rows: int = 0) -> Iterator[Project]:
             "task": "classification",
             "holdout": HELD_OUT_ROWS / len(x),
         },
-        "model": workload.model,
+        "model": workload.config,
         "training": {
             "batch_size": workload.batch_size,
             "learning_rate": workload.learning_rate,

@@ -19,7 +19,7 @@ from benchmarks.peers import Job
 from benchmarks.workloads import MOMENTUM, WORKLOADS, Workload
 from tidemill import nn
 from tidemill.graph.objective import Gradient, Loss
-from tidemill.nn.optimisers import Optimiser
+from tidemill.nn.optimisers import Optimiser, Update
 
 RUN_FLOPS = 1e10
 SHARDS = (1, 2, 4, 8)
@@ -35,7 +35,9 @@ def stepper(job: Job, shards: int) -> Callable[[], float]:
     total, part = (backend.empty((network.size + 1,)) for _ in range(2))
     steps = max(5, round(RUN_FLOPS / workload.flops_per_row / workload.batch_size))
     batches = [np.array_split(rows, shards) for rows in job.batches()[0, :steps]]
-    update = partial(optimiser.update, backend, network, weights, (velocity,), total, workload.batch_size)
+    update = partial(
+        Update(optimiser, backend, gradient.sums, weights, (velocity,), total), workload.batch_size
+    )
 
     def train() -> float:
         with backend.session():

@@ -69,9 +69,10 @@ def measure(samples: int, train: Callable[[], object], loss: Callable[[], float]
 
 def peers_for(workload: Workload, cores: int = 1) -> list[str]:
     """The peers that can train this workload on this many cores."""
-    convolves = "hidden" not in workload.model
+    convolves = len(workload.input_shape) > 1
+    is_plain = "hidden" in workload.model and workload.model.get("activation") != "gelu"
     # Inside a scan, XLA's convolutions on a CPU are over ten times slower than outside.
-    unable = {"PyTorch DDP": cores < 2, "scikit-learn": convolves, "JAX scan": convolves}
+    unable = {"PyTorch DDP": cores < 2, "scikit-learn": not is_plain, "JAX scan": convolves}
     return [name for name in TRAINERS if not unable.get(name)]
 
 

@@ -32,11 +32,17 @@ def _initial_state(workload: Workload) -> tuple:
         key = f"{index}.weight"
         if stage.kind == "conv":
             weights[key] = weights[key].transpose(2, 3, 1, 0)
+        elif stage.kind == "residual":
+            weights |= {key: weights[key].T for key in (f"{index}.1.weight", f"{index}.3.weight")}
         elif stage.kind == "dense":
             source = stages[index - 1].inputs if stages[index - 1].kind == "flatten" else stage.inputs
             weights[key] = np.moveaxis(weights[key].reshape(-1, *source), 1, -1).reshape(stage.weight_shape).T
     weights = jax.tree.map(jnp.array, weights)
     return weights, jax.tree.map(jnp.zeros_like, weights)
+
+
+_gelu = partial(jax.nn.gelu, approximate=False)
+_normalised = partial(jax.nn.standardize, epsilon=1e-5)
 
 
 def _loss(workload: Workload, weights: dict, x: jax.Array, y: jax.Array) -> jax.Array:
@@ -46,10 +52,25 @@ def _loss(workload: Workload, weights: dict, x: jax.Array, y: jax.Array) -> jax.
             x = x @ weight + bias
         elif stage.kind == "conv":
             padding, layout = [(stage.padding, stage.padding)] * 2, ("NHWC", "HWIO", "NHWC")
-            x = lax.conv_general_dilated(x, weight, (1, 1), padding, dimension_numbers=layout) + bias
+            x = (
+                lax.conv_general_dilated(x, weight, (stage.stride,) * 2, padding, dimension_numbers=layout)
+                + bias
+            )
         elif stage.kind == "max_pool":
             window = (1, stage.size, stage.size, 1)
             x = lax.reduce_window(x, -jnp.inf, lax.max, window, window, "VALID")
+        elif stage.kind == "avg_pool":
+            window = (1, stage.size, stage.size, 1)
+            x = lax.reduce_window(x, 0.0, lax.add, window, window, "VALID") / stage.size**2
+        elif stage.kind == "layer_norm":
+            x = _normalised(x) * weight + bias
+        elif stage.kind == "residual":
+            norm, up, down = (
+                [weights[f"{index}.{n}.{key}"] for key in ("weight", "bias")] for n in (0, 1, 3)
+            )
+            x = x + _gelu((_normalised(x) * norm[0] + norm[1]) @ up[0] + up[1]) @ down[0] + down[1]
+        elif stage.kind == "gelu":
+            x = _gelu(x)
         elif stage.kind == "flatten":
             x = x.reshape(len(x), -1)
         else:

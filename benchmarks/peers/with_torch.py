@@ -13,17 +13,9 @@ from torch import distributed as dist
 from torch import nn
 from torch.nn.functional import cross_entropy
 
+from benchmarks.layers import sequential
 from benchmarks.peers import WARM_UP_STEPS, Job, Result, measure
-from benchmarks.workloads import MOMENTUM, Stage
-
-LAYERS: dict[str, Callable[[Stage], nn.Module]] = {
-    "dense": lambda stage: nn.Linear(*stage.inputs, *stage.outputs),
-    "conv": lambda stage: nn.Conv2d(stage.inputs[0], stage.outputs[0], stage.size, padding=stage.padding),
-    "max_pool": lambda stage: nn.MaxPool2d(stage.size),
-    "flatten": lambda stage: nn.Flatten(),
-    "relu": lambda stage: nn.ReLU(inplace=True),
-    "tanh": lambda stage: nn.Tanh(),
-}
+from benchmarks.workloads import MOMENTUM
 
 
 def eager(job: Job) -> Iterator[Result]:
@@ -68,7 +60,10 @@ def _train(
 ) -> Iterator[Result]:
     torch.set_flush_denormal(True)
     workload = job.workload
-    net = nn.Sequential(*(LAYERS[stage.kind](stage) for stage in workload.stages()))
+    net = sequential(nn, workload)
+    for layer in net.modules():
+        if isinstance(layer, nn.ReLU):
+            layer.inplace = True
     x, y = torch.from_numpy(job.x).reshape(-1, *workload.input_shape), torch.from_numpy(job.y).long()
     if x.ndim == 4:
         net = net.to(memory_format=torch.channels_last)

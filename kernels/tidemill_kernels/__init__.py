@@ -6,34 +6,30 @@ from importlib.util import find_spec
 
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.specs import (
-    Activation,
     Array,
     Call,
-    Criterion,
     Device,
     DeviceError,
     Kernels,
-    Layer,
     LossKind,
     Rule,
     Stencil,
     Vectors,
+    Winners,
 )
 
 __all__ = [
-    "Activation",
     "Array",
     "Backend",
     "Call",
-    "Criterion",
     "Device",
     "DeviceError",
     "Kernels",
-    "Layer",
     "LossKind",
     "Rule",
     "Stencil",
     "Vectors",
+    "Winners",
     "gpu_count",
     "load",
 ]

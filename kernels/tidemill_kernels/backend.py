@@ -2,32 +2,25 @@
 
 A kernel is a factory: it takes its buffers once, inputs before outputs, and returns a `Call` without
 arguments that overwrites the outputs from whatever the inputs hold by then. `add` and `update` act at once.
-Buffers are C-contiguous and do not overlap. Fused kernels take float32; the reference also takes float64.
+Loops and products take any views of any dtype. Other kernels take C-contiguous arrays, and if they are fused,
+float32 alone. No output may overlap another buffer.
 """
 
+import copy
 import math
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from threadpoolctl import ThreadpoolController
 
-from tidemill_kernels.reference import (
-    activations,
-    batches,
-    convolution,
-    losses,
-    pooling,
-    tables,
-    updates,
-)
-from tidemill_kernels.reference import dense as dense_layers
-from tidemill_kernels.reference import dropout as masks
+from tidemill_kernels.reference import batches, convolution, loops, pooling, tables, updates
 from tidemill_kernels.specs import Array, Call
+from tidemill_kernels.workspace import Workspace
 
 CACHE_LINE = 64
 
@@ -46,20 +39,20 @@ class Backend:
     xp: Any = np
     device = "cpu"
 
+    lanes = 1
+    """The floats that one instruction works on, where it pays to lay arrays out for that."""
+    tile_floats: int | None = None
+    """How many floats a tile of rows should take in all, to stay in the cache. None asks for no tiles."""
+    workspace: Workspace | None = None
+
+    loop = loops.loop
+    product = loops.product
+    matmul = loops.matmul
     gather = batches.gather
-    gather_images = batches.gather_images
-    activate = activations.activate
-    activate_backward = activations.activate_backward
-    dropout = masks.dropout
-    loss = losses.loss
-    matmul = dense_layers.matmul
-    dense = dense_layers.dense
-    dense_backward = dense_layers.dense_backward
-    dense_chain = dense_layers.dense_chain
     conv = convolution.conv
-    conv_backward = convolution.conv_backward
     conv_relu_pool = convolution.conv_relu_pool
-    conv_relu_pool_backward = convolution.conv_relu_pool_backward
+    conv_input_gradient = convolution.conv_input_gradient
+    conv_weight_gradient = convolution.conv_weight_gradient
     max_pool = pooling.max_pool
     max_pool_backward = pooling.max_pool_backward
     average_pool = pooling.average_pool
@@ -92,11 +85,42 @@ class Backend:
         """An uninitialised device array. It starts on a cache line, which affects speed only."""
         return aligned(shape, dtype)
 
+    def spaced(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+        """Like `empty`, for loops and products alone: there may be gaps between rows, if that is faster."""
+        return self.empty(shape, dtype)
+
+    def using(self, workspace: Workspace) -> Self:
+        """This back end, for binding one kernel whose scratch memory lies in `workspace`."""
+        view = copy.copy(self)
+        view.workspace = workspace
+        return view
+
+    def scratch(
+        self, label: Hashable, shape: Sequence[int], dtype: DTypeLike = np.float32, *, spaced: bool = False
+    ) -> Array:
+        """Memory for the kernel being bound. The same label and shape give the same array again."""
+        arrays, key = {} if self.workspace is None else self.workspace.arrays, (label, *shape)
+        if key not in arrays:
+            arrays[key] = (self.spaced if spaced else self.empty)(shape, dtype)
+        return arrays[key]
+
+    def is_steady(self, operand: Array) -> bool:
+        """Whether every tile brings this same operand."""
+        return self.workspace is not None and any(operand is array for array in self.workspace.steady)
+
+    def is_due(self, label: Hashable, operand: Array) -> bool:
+        """Whether the kernel has to make its copy of `operand` now, as no earlier tile has made it."""
+        if self.workspace is None or not self.is_steady(operand):
+            return True
+        is_new = label not in self.workspace.prepared
+        self.workspace.prepared.add(label)
+        return is_new
+
     def upload(self, array: NDArray[Any]) -> Array:
         """A copy of a host array on the device."""
-        copy = self.empty(array.shape, array.dtype)
-        copy[...] = array
-        return copy
+        result = self.empty(array.shape, array.dtype)
+        result[...] = array
+        return result
 
     def fill(self, target: Array, array: NDArray[Any]) -> None:
         """Copy a host array into part of a device array. Any thread may call this, beside a session."""
@@ -117,7 +141,7 @@ class Backend:
         return steps[0] if len(steps) == 1 else call
 
     def capture(self, calls: Sequence[Call]) -> Call:
-        """Like `sequence`, for a whole plan: a device may record the calls once and replay them."""
+        """Like `sequence`, for a whole step: a device may record the calls once and replay them."""
         return self.sequence(calls)
 
     @contextmanager

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Array: TypeAlias = Any
-"""A C-contiguous NumPy or CuPy array."""
+"""A NumPy or CuPy array."""
 
 Call: TypeAlias = Callable[[], object]
 """A kernel bound to its buffers."""
 
-Activation: TypeAlias = Literal["identity", "relu", "tanh", "sigmoid", "softplus"]
 Device: TypeAlias = Literal["cpu", "cuda"]
 Kernels: TypeAlias = Literal["fused", "reference"]
 LossKind: TypeAlias = Literal["cross_entropy", "squared_error"]
@@ -38,29 +37,14 @@ class Stencil:
 
 
 @dataclass(frozen=True)
-class Layer:
-    """One link of a dense chain: `dropout(activation(x @ weight + bias))`, and where its gradients go."""
+class Winners:
+    """Which cell won each window of a max pool whose windows, of `pool` cells, do not overlap.
 
-    weight: Array
-    bias: Array | None
-    activation: Activation
-    d_weight: Array
-    d_bias: Array | None
-    dropout: float = 0.0
-    stream: int = 0
-
-
-@dataclass(frozen=True)
-class Criterion:
-    """A loss, summed over the rows and multiplied by `scale`.
-
-    A row's cross-entropy is `class_weights[label] * -log(softmax(outputs)[label])`, and its squared error
-    is `sum((outputs - targets) ** 2)`.
+    `cells` has the pooled images' shape and dtype, and counts a window's cells in reading order.
     """
 
-    kind: LossKind
-    class_weights: Array | None = None
-    scale: float = 1.0
+    pool: Pair
+    cells: Array
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Small nets that between them meet every fusion pattern, and every reason not to apply one."""
+"""Small nets that between them meet every layout and pattern, and every reason not to apply one."""
 
 import numpy as np
 
@@ -35,19 +35,14 @@ def zeros(*shapes):
 
 IMAGE = (2, 9, 8)
 
-# name: (input shape, builder, the kernels of its forward pass)
+# name: (input shape, builder)
 NETS = {
-    "dense": (
-        (5,),
-        lambda: nn.Sequential(nn.Linear(5, 7), nn.Sigmoid(), nn.Linear(7, 3, bias=False)),
-        "chain",
-    ),
-    "dense on images": (IMAGE, lambda: nn.Sequential(nn.Flatten(), nn.Linear(144, 3)), "chain"),
-    "tied": ((5,), tied, "chain"),
+    "dense": ((5,), lambda: nn.Sequential(nn.Linear(5, 7), nn.Sigmoid(), nn.Linear(7, 3, bias=False))),
+    "dense on images": (IMAGE, lambda: nn.Sequential(nn.Flatten(), nn.Linear(144, 3))),
+    "tied": ((5,), tied),
     "tied and transposed": (
         (3,),
         lambda: Custom(lambda x, layer: g.softplus(layer(x)) @ layer.weight, nn.Linear(3, 4)),
-        "chain",
     ),
     "convolutional": (
         IMAGE,
@@ -56,37 +51,30 @@ NETS = {
             *(nn.Conv2d(4, 3, 2), nn.MaxPool2d((1, 2)), nn.ReLU()),
             *(nn.Flatten(), nn.Linear(9, 3)),
         ),
-        "gather conv_relu_pool conv_relu_pool chain",
     ),
-    "convolutional, by hand": (
-        IMAGE,
-        lambda: Custom(by_hand, *zeros((4, 2, 2, 3), (4,), (48, 3), (1, 3))),
-        "gather conv_relu_pool chain",
+    "grey": (
+        (1, 6, 6),
+        lambda: nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16, 3)),
     ),
+    "convolutional, by hand": (IMAGE, lambda: Custom(by_hand, *zeros((4, 2, 2, 3), (4,), (48, 3), (1, 3)))),
     "other pools": (
         IMAGE,
         lambda: nn.Sequential(
             *(nn.Conv2d(2, 3, 2, stride=(2, 1)), nn.ReLU(), nn.MaxPool2d(2, 1)),
             *(nn.AvgPool2d(2), nn.Tanh(), nn.Flatten(), nn.Linear(9, 3)),
         ),
-        "gather conv2d max_pool2d avg_pool2d activate chain",
     ),
     "residual": (
         IMAGE,
         lambda: Custom(residual, nn.Conv2d(2, 2, 1), nn.Conv2d(2, 2, 3, padding="same"), nn.Linear(144, 3)),
-        "gather conv2d activate conv2d add chain",
     ),
-    "no dense end": (
-        IMAGE,
-        lambda: Custom(lambda x, conv: conv(x).mean((2, 3)), nn.Conv2d(2, 3, 3)),
-        "gather conv2d mean gather total",
-    ),
+    "no dense end": (IMAGE, lambda: Custom(lambda x, conv: conv(x).mean((2, 3)), nn.Conv2d(2, 3, 3))),
 }
 
 
 def drawn(name):
     """The net's input shape, and the net with random biases as well as weights."""
-    input_shape, build, _ = NETS[name]
+    input_shape, build = NETS[name]
     with nn.seeded(1):
         module = build()
         for parameter in module.parameters():

@@ -5,8 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import tidemill_kernels
+from tests.kernels.cuda import double
 from tidemill import graph as g
+from tidemill import nn
 from tidemill.graph.compiler import rows
+from tidemill.graph.compiler.bound import PLAIN_CALLS
 
 
 def test_one_function_takes_any_lengths_and_gives_several_outputs():
@@ -43,9 +47,9 @@ def test_a_wrong_call_says_what_is_wrong(arguments, named, message):
 
 def test_a_result_outlives_the_next_call():
     x = g.vector("x")
-    double = g.function([x], 2 * x)
-    first = double([1, 2])
-    double([3, 4])
+    twice = g.function([x], 2 * x)
+    first = twice([1, 2])
+    twice([3, 4])
     assert first.tolist() == [2, 4]
 
 
@@ -124,3 +128,50 @@ def test_depth_is_no_limit():
     for _ in range(1500):
         y = y + x
     assert g.grad(y, x).eval({x: 1}) == 1501
+
+
+def test_only_a_repeated_call_compiles(monkeypatch):
+    loaded, load = [], tidemill_kernels.load
+    monkeypatch.setattr(tidemill_kernels, "load", lambda *choice: loaded.append(choice[1]) or load(*choice))
+    net, x = nn.Sequential(nn.Linear(3, 4), nn.Tanh()), np.ones((2, 3))
+    first = net(x)
+    net(x[:1])
+    assert loaded == ["reference"] * 2
+    net[0].weight.data *= -1
+    net[0].bias.data *= -1
+    for _ in range(PLAIN_CALLS + 2):
+        np.testing.assert_allclose(net(x), -first, atol=1e-6)
+    assert loaded[2:] == ["fused"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_compiled_updates_come_from_the_old_values_too(monkeypatch, device, dtype):
+    if device == "cuda":
+        monkeypatch.setattr(tidemill_kernels, "load", lambda device, kernels: double.load(kernels))
+
+    def step(x, a, b, c):
+        return [a - x.T @ (x @ b) / 999, b.T + a[::-1] / 9, c / 2 + c.mean()]
+
+    rng = np.random.default_rng(0)
+    rows, values = rng.normal(size=(300, 20)), list(rng.normal(size=(3, 20, 20)).astype(dtype))
+    x, variables = g.matrix("x", dtype), list(map(g.shared, values))
+    move = g.function([x], updates=zip(variables, step(x, *variables), strict=True), device=device)
+    for _ in range(4):
+        move(rows)
+        values = step(rows, *values)
+    np.testing.assert_allclose([variable.data for variable in variables], values, atol=1e-4)
+
+
+def test_compiled_code_takes_integers_and_truth_values_and_still_checks_labels():
+    n = g.vector("n", "int32")
+    f = g.function([n], [(n**2 - abs(n - 9)).max(), (n > 1) & (n != 3), g.one_hot(n, 5).sum(0), n.argmin()])
+    for _ in range(PLAIN_CALLS + 1):
+        assert [each.tolist() for each in f([3, 1, 4, 1])] == [11, [0, 0, 1, 0], [0, 2, 0, 1, 1], 1]
+    with pytest.raises(ValueError, match="label 5"):
+        f([3, 1, 5, 1])
+
+
+def test_an_unknown_device_is_refused():
+    with pytest.raises(ValueError, match="not 'gpu'"):
+        g.function([], 1, device="gpu")

@@ -71,14 +71,21 @@ def test_gradient_of_a_gradient_matches_finite_differences(name):
 def test_the_cases_reach_every_op():
     reached = set()
     for case in CASES.values():
-        inputs = inputs_of(case)
+        inputs = inputs_of(case, "float32")
         cost = g.sum(case.build(*inputs))
         reached |= {node.op.name for node in ordered([cost, *g.grad(cost, inputs)])}
-    made_by_fusion = {"activate", "dense", "conv_relu_pool", "gather", "total", "chain"}
+    made_by_the_compiler = {
+        "conv_relu_pool",
+        "with_winners",
+        "gather",
+        "checked",
+        "bitwise_xor",
+        "right_shift",
+    }
     without_a_true_gradient = {"shared", "stop_gradient"}
     # These have tests of their own, against PyTorch.
     of_batch_norm = {"increment", "shard_statistic"}
-    assert set(OPS) - reached == made_by_fusion | without_a_true_gradient | of_batch_norm
+    assert set(OPS) - reached == made_by_the_compiler | without_a_true_gradient | of_batch_norm
 
 
 @each_case
@@ -91,7 +98,7 @@ def test_a_network_computes_what_its_module_does(case):
     module, x = Around(case), case.arrays()[0]
     outputs = module(x)
     np.testing.assert_allclose(predict(module, x), outputs, atol=1e-4)
-    assert_plan_equals_graph(module, x, np.ones_like(outputs), SQUARED)
+    assert_plan_equals_graph(module, x, np.ones_like(outputs), SQUARED, "fused")
 
 
 @each_case

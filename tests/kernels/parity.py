@@ -3,9 +3,9 @@
 import numpy as np
 
 import tidemill_kernels
-from tidemill_kernels import Criterion, Layer, Stencil
+from tidemill_kernels import Stencil, Winners
+from tidemill_kernels.loops import Formula, Loop, Output, Term
 
-ACTIVATIONS = ["identity", "relu", "tanh", "sigmoid", "softplus"]
 GUARD = 32
 STALE = 77
 
@@ -13,8 +13,25 @@ STALE = 77
 class Out:
     """Stands for a buffer that the kernel has to overwrite."""
 
-    def __init__(self, *shape, dtype=np.float32):
-        self.shape, self.dtype = shape, dtype
+    def __init__(self, *shape, dtype=np.float32, transposed=False):
+        self.shape, self.dtype, self.transposed = shape, dtype, transposed
+
+
+def looping(terms, results, shape, inputs, outputs):
+    """A float32 loop. A term is "product", an input's position, or an op with the positions of earlier terms."""
+
+    def term(short):
+        if isinstance(short, int):
+            return Term("input", "float32", (), short)
+        return Term(short, "float32") if short == "product" else Term(short[0], "float32", short[1:])
+
+    results = (Output(*result) if isinstance(result, tuple) else Output(result) for result in results)
+    return Loop(Formula(tuple(map(term, terms)), tuple(results)), shape, tuple(inputs), tuple(outputs))
+
+
+def stored(*shape):
+    """The tail that only writes a product."""
+    return looping(["product"], [0], shape, [], [Out(*shape)])
 
 
 def normal(rng, *shape, scale=1.0):
@@ -37,15 +54,20 @@ class Buffers:
 
     def __init__(self, backend, precision=np.float32, shift=0):
         self.backend, self.precision, self.start = backend, precision, GUARD + shift
-        self.blocks, self.outputs = [], []
+        self.blocks, self.outputs, self.memories = [], [], []
 
     def place(self, value):
         if isinstance(value, list):
             return [self.place(item) for item in value]
-        if isinstance(value, Layer | Criterion):
-            return type(value)(*self.place(list(vars(value).values())))
+        if isinstance(value, Winners):
+            return Winners(value.pool, self.place(value.cells))
+        if isinstance(value, Loop):
+            inputs, outputs = (tuple(self.place(list(arrays))) for arrays in (value.inputs, value.outputs))
+            return Loop(value.formula, value.shape, inputs, outputs)
         if isinstance(value, Out):
-            self.outputs.append(self._guarded(np.full(value.shape, STALE, value.dtype), written=True))
+            shape = value.shape[::-1] if value.transposed else value.shape
+            self.memories.append(out := self._guarded(np.full(shape, STALE, value.dtype), written=True))
+            self.outputs.append(out.T if value.transposed else out)
             return self.outputs[-1]
         if isinstance(value, np.ndarray):
             return self._guarded(value) if value.flags.c_contiguous else self._guarded(value.T).T
@@ -68,13 +90,13 @@ class Buffers:
         return [self.backend.download(output) for output in self.outputs]
 
 
-def run(backend, kernel, *arguments, precision=np.float32, shift=0):
+def run(backend, kernel, *arguments, precision=np.float32, shift=0, **options):
     """The kernel's outputs. It is called twice over stale outputs, and must give the same bits both times."""
     buffers = Buffers(backend, precision, shift)
-    call = backend.capture([getattr(backend, kernel)(*buffers.place(list(arguments)))])
+    call = backend.capture([getattr(backend, kernel)(*buffers.place(list(arguments)), **options)])
     call()
     results = buffers.results()
-    for output in buffers.outputs:
+    for output in buffers.memories:
         backend.fill(output, np.full(output.shape, STALE + 1, output.dtype))
     call()
     assert_same_bits(buffers.results(), results)
@@ -98,10 +120,10 @@ def assert_close(results, expected, tolerance=2e-5):
         np.testing.assert_allclose(result, wanted, rtol=tolerance, atol=tolerance * scale + 1e-30)
 
 
-def check(backend, kernel, *arguments):
+def check(backend, kernel, *arguments, **options):
     """Compare with the reference, and with a run whose buffers are aligned differently."""
-    results = run(backend, kernel, *arguments)
+    results = run(backend, kernel, *arguments, **options)
     assert_close(results, exact(kernel, *arguments))
     if backend.device == "cpu":
-        assert_same_bits(run(backend, kernel, *arguments, shift=3), results)
+        assert_same_bits(run(backend, kernel, *arguments, shift=3, **options), results)
     return results

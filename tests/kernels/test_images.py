@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.kernels.parity import ACTIVATIONS, Out, check, coarse, exact, normal, random_window, run
-from tidemill_kernels import Stencil
+from tests.kernels.parity import Out, check, coarse, exact, looping, normal, random_window, run, stored
+from tidemill_kernels import Stencil, Winners
 
 
 def random_images(rng, draw):
@@ -12,51 +12,37 @@ def random_images(rng, draw):
     return draw(rng, count, *rng.integers(8, 15, 2), channels)
 
 
-def optional_outputs(seed, x, weight):
-    """`d_x`, `d_weight` and `d_bias`, of which a plan does not always want the first and the last."""
-    return Out(*x.shape) if seed % 3 else None, Out(*weight.shape), Out(weight.shape[3]) if seed % 4 else None
+def check_gradients(backend, x, weight, window, winners, d_out):
+    check(backend, "conv_input_gradient", d_out, weight, window, winners, Out(*x.shape))
+    check(backend, "conv_weight_gradient", x, d_out, window, winners, Out(*weight.shape), False)
 
 
 @pytest.mark.parametrize("seed", range(15))
 def test_a_convolution_and_its_gradients_match_the_reference(backend, seed):
     rng = np.random.default_rng(seed)
-    x, window, filters = random_images(rng, normal), random_window(rng), rng.choice([1, 6, 32, 37])
-    weight, activation = normal(rng, *window.size, x.shape[3], filters, scale=0.1), ACTIVATIONS[seed % 5]
-    bias, shape = (
-        normal(rng, filters) if seed % 4 else None,
-        (len(x), *window.positions(*x.shape[1:3]), filters),
+    x, window, filters = random_images(rng, normal), random_window(rng), int(rng.choice([1, 6, 32, 37]))
+    weight = normal(rng, *window.size, x.shape[3], filters, scale=0.1)
+    shape = (len(x), *window.positions(*x.shape[1:3]), filters)
+    layer = looping(
+        ["product", 0, ("add", 0, 1), ("tanh", 2)], [3], shape, [normal(rng, filters)], [Out(*shape)]
     )
-    (out,) = check(backend, "conv", x, weight, bias, window, activation, Out(*shape))
-    gradients = optional_outputs(seed, x, weight)
-    check(backend, "conv_backward", x, weight, window, activation, out, normal(rng, *shape), *gradients)
+    check(backend, "conv", x, weight, window, stored(*shape) if seed % 4 else layer)
+    check_gradients(backend, x, weight, window, None, normal(rng, *shape))
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_conv_relu_pool_and_its_gradients_match_the_reference_with_ties(backend, seed):
     rng = np.random.default_rng(seed)
-    x, window, filters = random_images(rng, coarse), random_window(rng), rng.choice([1, 6, 32, 37])
-    weight, bias = coarse(rng, *window.size, x.shape[3], filters), coarse(rng, filters) if seed % 4 else None
+    x, window, filters = random_images(rng, coarse), random_window(rng), int(rng.choice([1, 6, 32, 37]))
+    weight, bias = coarse(rng, *window.size, x.shape[3], filters), coarse(rng, filters)
     positions = window.positions(*x.shape[1:3])
     pool = tuple(min(int(rng.choice([1, 2, 2, 2, 3])), side) for side in positions)
     shape = (len(x), *Stencil(pool, pool).positions(*positions), filters)
 
-    arguments = ("conv_relu_pool", x, weight, bias, window, pool, Out(*shape), Out(*shape, dtype=np.uint8))
-    (out, winners), (exact_out, exact_winners) = run(backend, *arguments), exact(*arguments)
-    np.testing.assert_array_equal(out, exact_out)
-    np.testing.assert_array_equal(winners[out > 0], exact_winners[out > 0])
-    gradients = optional_outputs(seed, x, weight)
-    check(
-        backend,
-        "conv_relu_pool_backward",
-        x,
-        weight,
-        window,
-        pool,
-        out,
-        winners,
-        normal(rng, *shape),
-        *gradients,
-    )
+    arguments = ("conv_relu_pool", x, weight, bias, window, Out(*shape), Winners(pool, Out(*shape)))
+    out, cells = run(backend, *arguments)
+    np.testing.assert_array_equal([out, cells], exact(*arguments))
+    check_gradients(backend, x, weight, window, Winners(pool, cells), normal(rng, *shape) * (out > 0))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -82,8 +68,6 @@ def test_a_nan_wins_its_pool_from_any_cell(backend, cell):
     x = np.ones((1, 2, 2, 1), np.float32)
     x.flat[cell] = np.nan
     (pooled,) = run(backend, "max_pool", x, Stencil((2, 2)), Out(1, 1, 1, 1))
-    outputs = Out(1, 1, 1, 1), Out(1, 1, 1, 1, dtype=np.uint8)
-    fused, _ = run(
-        backend, "conv_relu_pool", x, np.ones((1,) * 4, np.float32), None, Stencil((1, 1)), (2, 2), *outputs
-    )
+    layer = np.ones((1,) * 4, np.float32), np.zeros(1, np.float32), Stencil((1, 1))
+    fused, _ = run(backend, "conv_relu_pool", x, *layer, Out(1, 1, 1, 1), Winners((2, 2), Out(1, 1, 1, 1)))
     assert np.isnan([pooled, fused]).all()

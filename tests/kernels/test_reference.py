@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tidemill_kernels
-from tests.kernels.parity import ACTIVATIONS, Out, assert_close, coarse, exact, normal, random_window
+from tests.kernels.parity import Out, assert_close, coarse, exact, normal, random_window, stored
 from tests.kernels.test_updates import SLOTS, descend
-from tidemill_kernels import Criterion, Layer, Rule, Stencil
+from tidemill_kernels import Rule, Stencil, Winners
 
 torch = pytest.importorskip("torch", reason="PyTorch is the oracle")
 F = torch.nn.functional
@@ -14,10 +14,6 @@ F = torch.nn.functional
 
 def leaves(*arrays):
     return [torch.tensor(array, dtype=torch.float64, requires_grad=True) for array in arrays]
-
-
-def activate(activation, z):
-    return z if activation == "identity" else getattr(F, activation)(z)
 
 
 def channels_last(function, x, *arguments):
@@ -36,50 +32,20 @@ def gradients(out, inputs, d_out):
     return torch.autograd.grad(out, inputs, torch.tensor(d_out, dtype=torch.float64))
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
-@pytest.mark.parametrize("kind", ["cross_entropy", "squared_error"])
-def test_a_chain_gives_pytorchs_loss_and_gradients(activation, kind):
-    rng = np.random.default_rng(0)
-    arrays = [normal(rng, *shape) for shape in [(5, 7), (7,), (7, 3), (3,), (11, 5)]]
-    w1, b1, w2, b2, x = tensors = leaves(*arrays)
-    outputs, rows = activate(activation, x @ w1 + b1) @ w2 + b2, rng.integers(0, 20, 11, np.int32)
-    if kind == "cross_entropy":
-        criterion, targets = (
-            Criterion(kind, np.array([0.5, 1, 3], np.float32)),
-            rng.integers(0, 3, 20, np.int32),
-        )
-        weights = torch.tensor(criterion.class_weights).double()
-        loss = F.cross_entropy(outputs, torch.tensor(targets[rows]).long(), weights, reduction="sum")
-    else:
-        criterion, targets = Criterion(kind, scale=0.25), normal(rng, 20, 3)
-        loss = 0.25 * F.mse_loss(outputs, torch.tensor(targets[rows]).double(), reduction="sum")
-
-    layers = [
-        Layer(*arrays[:2], activation, Out(5, 7), Out(7)),
-        Layer(*arrays[2:4], "identity", Out(7, 3), Out(3)),
-    ]
-    noise = np.zeros(1, np.uint64)
-    results = exact(
-        "dense_chain", arrays[4], None, layers, criterion, targets, rows, noise, Out(1), Out(11, 5)
-    )
-    *d_parameters, d_x = torch.autograd.grad(loss, tensors)
-    assert_equal(results, [*d_parameters, loss[None], d_x])
+def conv_gradients(x, weight, window, winners, d_out):
+    d_x = exact("conv_input_gradient", d_out, weight, window, winners, Out(*x.shape))
+    return d_x + exact("conv_weight_gradient", x, d_out, window, winners, Out(*weight.shape), False)
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_a_convolution_gives_pytorchs_values_and_gradients(seed):
-    rng, activation = np.random.default_rng(seed), ACTIVATIONS[seed % 5]
+    rng = np.random.default_rng(seed)
     window = random_window(rng)
-    x, weight, bias = arrays = (
-        normal(rng, 2, 9, 7, 3),
-        normal(rng, *window.size, 3, 4, scale=0.3),
-        normal(rng, 4),
-    )
-    tensors = leaves(*arrays)
-    expected = activate(activation, convolve(*tensors, window))
-    (out,) = exact("conv", x, weight, bias, window, activation, Out(*expected.shape))
-    d_out, d_arrays = normal(rng, *out.shape), [Out(*array.shape) for array in arrays]
-    results = exact("conv_backward", x, weight, window, activation, out, d_out, *d_arrays)
+    x, weight = normal(rng, 2, 9, 7, 3), normal(rng, *window.size, 3, 4, scale=0.3)
+    tensors = leaves(x, weight)
+    expected = convolve(*tensors, None, window)
+    (out,) = exact("conv", x, weight, window, stored(*expected.shape))
+    results = conv_gradients(x, weight, window, None, d_out := normal(rng, *out.shape))
     assert_equal([out, *results], [expected, *gradients(expected, tensors, d_out)])
 
 
@@ -89,11 +55,10 @@ def test_conv_relu_pool_breaks_ties_as_pytorch_does(pool):
     x, weight, bias = arrays = coarse(rng, 3, 10, 9, 1), coarse(rng, 2, 2, 1, 5), coarse(rng, 5)
     tensors = leaves(*arrays)
     expected = channels_last(F.max_pool2d, convolve(*tensors, window).relu(), pool)
-    outputs = Out(*expected.shape), Out(*expected.shape, dtype=np.uint8)
-    out, winners = exact("conv_relu_pool", x, weight, bias, window, pool, *outputs)
-    d_out, d_arrays = normal(rng, *out.shape), [Out(*array.shape) for array in arrays]
-    results = exact("conv_relu_pool_backward", x, weight, window, pool, out, winners, d_out, *d_arrays)
-    assert_equal([out, *results], [expected, *gradients(expected, tensors, d_out)])
+    shape, d_out = expected.shape, normal(rng, *expected.shape)
+    out, cells = exact("conv_relu_pool", x, weight, bias, window, Out(*shape), Winners(pool, Out(*shape)))
+    results = conv_gradients(x, weight, window, Winners(pool, cells), d_out * (out > 0))
+    assert_equal([out, *results], [expected, *gradients(expected, tensors[:2], d_out)])
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -115,7 +80,7 @@ def test_an_optimiser_takes_pytorchs_steps(kind):
     start, sums = rng.standard_normal(9), rng.standard_normal((6, 9))
     weight, bias = parameters = leaves(start[:6], start[6:])
     groups = [{"params": [weight], "weight_decay": 0.01}, {"params": [bias]}]
-    if kind == "adam":
+    if kind in ("adam", "adamw"):
         optimiser = torch.optim.Adam(groups, 0.1)
     else:
         optimiser = torch.optim.SGD(groups, 0.1, 0 if kind == "sgd" else 0.9, nesterov=kind == "nesterov")

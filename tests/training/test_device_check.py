@@ -13,7 +13,7 @@ from tidemill.errors import TidemillError
 from tidemill.graph.objective import Forward
 from tidemill.nn.optimisers import Optimiser
 from tidemill.training.device_check import compare_with_cpu
-from tidemill_kernels.cuda import layers, updates
+from tidemill_kernels.cuda import loops, updates
 from tidemill_kernels.cuda.rules import number_of
 
 
@@ -42,7 +42,7 @@ def test_weights_that_have_diverged_are_not_blamed_on_the_gpu():
 
 
 def test_a_wrong_activation_shows_in_the_loss(monkeypatch):
-    monkeypatch.setitem(layers.ACTIVATIONS, "relu", layers.ACTIVATIONS["softplus"])
+    monkeypatch.setitem(loops.TEMPLATES, "maximum", loops.TEMPLATES["minimum"])
     with pytest.raises(TidemillError, match=r"Host double.*disagree on the loss.*cluster.device = \"cpu\""):
         compare(double.load(), problem("wide"))
 

@@ -6,41 +6,31 @@ from itertools import groupby
 from typing import Any
 
 import numba
+import numpy as np
+from numpy.typing import DTypeLike
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu import (
-    activations,
-    chains,
-    copies,
-    losses,
-    tables,
-    updates,
-)
-from tidemill_kernels.cpu import dense as dense_layers
-from tidemill_kernels.cpu import dropout as masks
+from tidemill_kernels.cpu import copies, loops, matrices, tables, updates
 from tidemill_kernels.cpu.images import convolution, pooling
 from tidemill_kernels.cpu.native import denormals, host
 from tidemill_kernels.cpu.native.programs import Program, join
-from tidemill_kernels.specs import Call
+from tidemill_kernels.cpu.products import planning
+from tidemill_kernels.specs import Array, Call
 
 
 class FusedBackend(Backend):
-    """Its calls are programs, so a whole plan joins into one."""
+    """Its calls are programs, so a whole step joins into one."""
 
+    lanes = host.LANES
+    tile_floats = 1 << 17
+
+    loop = loops.loop
+    product = planning.product
     gather = copies.gather
-    gather_images = copies.gather_images
-    activate = activations.activate
-    activate_backward = activations.activate_backward
-    dropout = masks.dropout
-    loss = losses.loss
-    matmul = dense_layers.matmul
-    dense = dense_layers.dense
-    dense_backward = dense_layers.dense_backward
-    dense_chain = chains.dense_chain
     conv = convolution.conv
-    conv_backward = convolution.conv_backward
     conv_relu_pool = convolution.conv_relu_pool
-    conv_relu_pool_backward = convolution.conv_relu_pool_backward
+    conv_input_gradient = convolution.conv_input_gradient
+    conv_weight_gradient = convolution.conv_weight_gradient
     max_pool = pooling.max_pool
     max_pool_backward = pooling.max_pool_backward
     average_pool = pooling.average_pool
@@ -56,6 +46,9 @@ class FusedBackend(Backend):
     def description(self) -> str:
         unit = f"{host.LANES} lanes, {host.REGISTERS} registers{', FMA' if host.HAS_FMA else ''}"
         return f"{super().description}, Numba {numba.__version__} ({unit})"
+
+    def spaced(self, shape: Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+        return matrices.spaced(shape, dtype)
 
     def sequence(self, calls: Sequence[Call]) -> Call:
         merged: list[Call] = []

@@ -4,12 +4,13 @@ With a table for the rows and one for the columns, a slice, a transpose and the 
 the same kind of thing, so one loop serves them all and none has to be copied first.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from numpy.typing import DTypeLike
 
 from tidemill_kernels.backend import aligned
 from tidemill_kernels.cpu.native.host import LANES
@@ -31,6 +32,11 @@ class Matrix:
     def shape(self) -> tuple[int, int]:
         return len(self.rows), len(self.columns)
 
+    @property
+    def is_transposed(self) -> bool:
+        """Whether neighbours in a column are neighbours in memory."""
+        return min(self.shape) > 1 and bool(self.rows[1] == 1)
+
     def transposed(self) -> "Matrix":
         return Matrix(self.origin, self.columns, self.rows)
 
@@ -45,16 +51,17 @@ def matrix(view: Array | Matrix, column_axes: int = 1) -> Matrix:
     axes = tuple(
         (size, stride // view.itemsize) for size, stride in zip(view.shape, view.strides, strict=True)
     )
-    return Matrix(view, _offsets(axes[:-column_axes]), _offsets(axes[-column_axes:]))
+    return Matrix(view, offsets(axes[:-column_axes]), offsets(axes[-column_axes:]))
 
 
 # Tiles of one shape share their tables, which therefore stay in the cache.
-@lru_cache(maxsize=256)
-def _offsets(axes: tuple[tuple[int, int], ...]) -> Array:
-    offsets = np.zeros(1, np.int64)
+@lru_cache(maxsize=1024)
+def offsets(axes: tuple[tuple[int, int], ...]) -> Array:
+    """The table for axes given as (length, stride)."""
+    table = np.zeros(1, np.int64)
     for size, stride in axes:
-        offsets = np.add.outer(offsets, np.arange(size) * stride).ravel()
-    return np.append(offsets, offsets[-1:].repeat(SPARE_OFFSETS))[: len(offsets)]
+        table = np.add.outer(table, np.arange(size) * stride).ravel()
+    return np.append(table, table[-1:].repeat(SPARE_OFFSETS))[: len(table)]
 
 
 def row_stride(view: Array) -> int:
@@ -67,13 +74,15 @@ def whole_vectors(width: int) -> int:
     return -(-width // LANES) * LANES
 
 
-def scratch(rows: int, width: int) -> Array:
-    """Zeros (rows, width), in which each row starts on a register's boundary."""
-    stride = whole_vectors(width)
+def spaced(shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """Zeros, in which each row that is at least a register long starts on a register's boundary."""
+    if len(shape) < 2 or shape[-1] < LANES:
+        return aligned(shape, dtype)
+    stride = whole_vectors(shape[-1])
     # Rows a large power of two apart would all compete for the same few sets of the cache.
-    block = aligned((rows, stride + 16 if stride % 128 == 0 else stride), np.float32)
+    block = aligned((*shape[:-1], stride + 16 if stride % 128 == 0 else stride), dtype)
     block[...] = 0
-    return block[:, :width]
+    return block[..., : shape[-1]]
 
 
 def has_slack(view: Array) -> bool:

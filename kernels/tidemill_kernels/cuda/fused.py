@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tidemill_kernels.cuda import chains, images, layers, tables, updates
+from tidemill_kernels.cuda import arithmetic, images, schedules, tables, updates
 from tidemill_kernels.cuda.device import CupyBackend
 from tidemill_kernels.cuda.graphs import Recorder, Replay
 from tidemill_kernels.cuda.launches import Launches
@@ -12,22 +12,15 @@ from tidemill_kernels.specs import Call
 
 
 class FusedBackend(CupyBackend):
-    """Kernels that neither allocate nor wait once they are bound, so that a whole plan can be one graph."""
+    """Kernels that neither allocate nor wait once they are bound, so that a whole step can be one graph."""
 
-    gather = layers.gather
-    gather_images = layers.gather_images
-    activate = layers.activate
-    activate_backward = layers.activate_backward
-    dropout = layers.dropout
-    loss = layers.loss
-    matmul = layers.matmul
-    dense = layers.dense
-    dense_backward = layers.dense_backward
-    dense_chain = chains.dense_chain
+    loop = arithmetic.loop
+    product = arithmetic.product
+    gather = arithmetic.gather
     conv = images.conv
-    conv_backward = images.conv_backward
     conv_relu_pool = images.conv_relu_pool
-    conv_relu_pool_backward = images.conv_relu_pool_backward
+    conv_input_gradient = images.conv_input_gradient
+    conv_weight_gradient = images.conv_weight_gradient
     max_pool = images.max_pool
     max_pool_backward = images.max_pool_backward
     average_pool = images.average_pool
@@ -38,6 +31,7 @@ class FusedBackend(CupyBackend):
     merge_rows = tables.merge_rows
     take_rows = tables.take_rows
     put_rows = tables.put_rows
+    sequence = schedules.join
 
     def __init__(self, cupy: Any, cublas: Any, tf32: bool) -> None:
         super().__init__(cupy)

@@ -1,4 +1,4 @@
-"""Recording a plan's launches once, as a CUDA graph, and replaying them with one call."""
+"""Recording a step's launches once, as a CUDA graph, and replaying them with one call."""
 
 import threading
 from contextlib import suppress
@@ -46,7 +46,7 @@ class Replay:
     """A call that runs plainly the first time, and as a graph from the second on.
 
     The plain run makes CuPy compile, and cuBLAS load, whatever they need: work to keep out of a capture.
-    It also spares a plan that is used only once the cost of recording it.
+    It also spares a call that is used only once the cost of recording it.
     """
 
     def __init__(self, recorder: Recorder, call: Call) -> None:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill_kernels.cuda.layers import after_product, back_to_product
-from tidemill_kernels.specs import Activation, Array, Call, Pair, Stencil
+from tidemill_kernels.cuda.arithmetic import landing
+from tidemill_kernels.loops import Loop, storing
+from tidemill_kernels.specs import Array, Call, Stencil, Winners
 
 if TYPE_CHECKING:
     from tidemill_kernels.cuda.fused import FusedBackend
@@ -21,81 +22,60 @@ PATCH_FLOATS = 16 << 20
 SLIDE = np.dtype([("numbers", np.int32, (11,))])
 
 
-def conv(
-    backend: FusedBackend,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    window: Stencil,
-    activation: Activation,
-    out: Array,
-) -> Call:
-    matrix, slide = _matrix(weight), _slide(x, window)
+def conv(backend: FusedBackend, x: Array, weight: Array, window: Stencil, tail: Loop) -> Call:
+    (out, adding, after), slide = landing(backend, tail), _slide(x, window)
     calls = []
     for part, patches in _parts(backend, x, window):
         calls.append(backend.launches.over("im2col", x[part], slide, patches))
-        calls.append(backend.matmul(patches, matrix, _matrix(out[part])))
-    return backend.sequence([*calls, *after_product(backend, bias, activation, out)])
-
-
-def conv_backward(
-    backend: FusedBackend,
-    x: Array,
-    weight: Array,
-    window: Stencil,
-    activation: Activation,
-    out: Array,
-    d_out: Array,
-    d_x: Array | None,
-    d_weight: Array,
-    d_bias: Array | None,
-) -> Call:
-    slide = _slide(x, window)
-    d_z, calls = back_to_product(backend, activation, out, d_out, d_bias)
-    for part, patches in _parts(backend, x, window):
-        d_part = _matrix(d_z[part])
-        calls.append(backend.launches.over("im2col", x[part], slide, patches))
-        calls.append(backend.products.bind(patches.T, d_part, _matrix(d_weight), adding=part.start > 0))
-        if d_x is not None:
-            calls.append(backend.matmul(d_part, _matrix(weight).T, patches))
-            calls.append(backend.launches.over("col2im", patches, slide, d_x[part]))
-    return backend.sequence(calls)
+        calls.append(backend.products.bind(patches, _matrix(weight), _matrix(out[part]), adding=adding))
+    return backend.sequence([*calls, *after])
 
 
 def conv_relu_pool(
-    backend: FusedBackend,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    window: Stencil,
-    pool: Pair,
-    out: Array,
-    winners: Array,
+    backend: FusedBackend, x: Array, weight: Array, bias: Array, window: Stencil, out: Array, winners: Winners
 ) -> Call:
-    z = _unpooled(backend, x, weight, window)
-    shrink = backend.launches.over("bias_relu_pool", z, bias, _slide(z, Stencil(pool, pool)), winners, out)
-    return backend.sequence([backend.conv(x, weight, None, window, "identity", z), shrink])
+    z = _unpooled(backend, x, window, weight.shape[3])
+    slide = _slide(z, Stencil(winners.pool, winners.pool))
+    shrink = backend.launches.over("bias_relu_pool", z, bias, slide, winners.cells, out)
+    return backend.sequence([backend.conv(x, weight, window, storing(z)), shrink])
 
 
-def conv_relu_pool_backward(
-    backend: FusedBackend,
-    x: Array,
-    weight: Array,
-    window: Stencil,
-    pool: Pair,
-    out: Array,
-    winners: Array,
-    d_out: Array,
-    d_x: Array | None,
-    d_weight: Array,
-    d_bias: Array | None,
+def conv_input_gradient(
+    backend: FusedBackend, d_out: Array, weight: Array, window: Stencil, winners: Winners | None, d_x: Array
 ) -> Call:
-    # The bias's gradient is summed before unpooling, which only adds zeros.
-    d_pooled, calls = back_to_product(backend, "relu", out, d_out, d_bias)
-    d_z = _unpooled(backend, x, weight, window)
-    calls.append(backend.launches.over("unpool", winners, d_pooled, _slide(d_z, Stencil(pool, pool)), d_z))
-    calls.append(backend.conv_backward(x, weight, window, "identity", d_z, d_z, d_x, d_weight, None))
+    d_z, calls = _before_pooling(backend, d_out, d_x, window, winners)
+    for part, patches in _parts(backend, d_x, window):
+        calls.append(backend.products.bind(_matrix(d_z[part]), _matrix(weight).T, patches))
+        calls.append(backend.launches.over("col2im", patches, _slide(d_x, window), d_x[part]))
     return backend.sequence(calls)
+
+
+def conv_weight_gradient(
+    backend: FusedBackend,
+    x: Array,
+    d_out: Array,
+    window: Stencil,
+    winners: Winners | None,
+    d_weight: Array,
+    adding: bool,
+) -> Call:
+    d_z, calls = _before_pooling(backend, d_out, x, window, winners)
+    for part, patches in _parts(backend, x, window):
+        calls.append(backend.launches.over("im2col", x[part], _slide(x, window), patches))
+        operands = patches.T, _matrix(d_z[part]), _matrix(d_weight)
+        calls.append(backend.products.bind(*operands, adding=adding or part.start > 0))
+    return backend.sequence(calls)
+
+
+def _before_pooling(
+    backend: FusedBackend, d_out: Array, x: Array, window: Stencil, winners: Winners | None
+) -> tuple[Array, list[Call]]:
+    """The gradient of the convolution's own result, and the calls that write it."""
+    if winners is None:
+        return d_out, []
+    d_z = _unpooled(backend, x, window, d_out.shape[3])
+    slide = _slide(d_z, Stencil(winners.pool, winners.pool))
+    return d_z, [backend.launches.over("unpool", winners.cells, d_out, slide, d_z)]
 
 
 def max_pool(backend: FusedBackend, x: Array, window: Stencil, out: Array) -> Call:
@@ -103,9 +83,9 @@ def max_pool(backend: FusedBackend, x: Array, window: Stencil, out: Array) -> Ca
 
 
 def max_pool_backward(backend: FusedBackend, x: Array, window: Stencil, d_out: Array, d_x: Array) -> Call:
-    slide, winners = _slide(x, window), backend.empty(d_out.shape, np.int32)
+    slide, winners = _slide(x, window), backend.scratch("winners", d_out.shape)
     find = backend.launches.over("max_pool_winners", x, slide, winners)
-    return backend.sequence([find, backend.launches.over("max_pool_backward", winners, d_out, slide, d_x)])
+    return backend.sequence([find, backend.launches.over("unpool", winners, d_out, slide, d_x)])
 
 
 def average_pool(backend: FusedBackend, x: Array, window: Stencil, out: Array) -> Call:
@@ -132,10 +112,10 @@ def _parts(backend: FusedBackend, x: Array, window: Stencil) -> Iterator[tuple[s
     """Runs of images, each with room for its patches. They all share that room."""
     positions, width = math.prod(window.positions(*x.shape[1:3])), math.prod(window.size) * x.shape[3]
     step = min(len(x), max(1, PATCH_FLOATS // (positions * width)))
-    room = backend.empty((step * positions, width))
+    room = backend.scratch("patches", (step * positions, width))
     for start in range(0, len(x), step):
         yield slice(start, start + step), room[: min(step, len(x) - start) * positions]
 
 
-def _unpooled(backend: FusedBackend, x: Array, weight: Array, window: Stencil) -> Array:
-    return backend.empty((len(x), *window.positions(*x.shape[1:3]), weight.shape[3]))
+def _unpooled(backend: FusedBackend, x: Array, window: Stencil, filters: int) -> Array:
+    return backend.scratch("unpooled", (len(x), *window.positions(*x.shape[1:3]), filters))

@@ -6,7 +6,7 @@ Each is therefore converted to, or checked against, the type that the source dec
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -16,22 +16,10 @@ from tidemill_kernels.cuda import rules
 from tidemill_kernels.specs import Array, Call, DeviceError
 
 THREADS = 512
-TILE = 64
-"""Rows that a block takes at a time, in the loss and in a chain."""
-COLUMNS = 32
-"""Columns that a block sums."""
-CHAIN_LINKS = 8
-CHAIN_WIDTH = 160
-"""With TILE, this fills most of the 48 kB of shared memory that every GPU gives a block."""
-
-OPTIONS = (
-    "--std=c++17",
-    f"-DTHREADS={THREADS}",
-    f"-DTILE={TILE}",
-    f"-DCOLUMNS={COLUMNS}",
-    f"-DCHAIN_LINKS={CHAIN_LINKS}",
-    f"-DCHAIN_WIDTH={CHAIN_WIDTH}",
-)
+OPTIONS = ("--std=c++17", f"-DTHREADS={THREADS}")
+GENERATED_OPTIONS = (*OPTIONS, "--fmad=false")
+"""A term has to round alike in every loop that computes it, or it might not equal its own maximum."""
+MODULES_KEPT = 256
 
 LARGEST_COUNT = 2**31 - THREADS
 """Kernels index a batch with 32 bits, since a GPU is slow to divide 64."""
@@ -40,7 +28,6 @@ DTYPES: dict[str, Any] = {
     "float": np.float32,
     "double": np.float64,
     "int": np.int32,
-    "uint8": np.uint8,
     "uint64": np.uint64,
 }
 
@@ -52,6 +39,10 @@ def source() -> str:
     return rules.source() + "".join(f'#line 1 "{path.name}"\n{path.read_text("utf-8")}' for path in ordered)
 
 
+def with_header(kernels: str) -> str:
+    return files(__package__).joinpath("sources", "common.cuh").read_text("utf-8") + kernels
+
+
 def blocks_for(count: int, each: int) -> int:
     return -(-count // each)
 
@@ -60,6 +51,9 @@ class Launches:
     """The compiled kernels. A bound one runs on the stream that is current when it is called."""
 
     def __init__(self, cupy: Any) -> None:
+        self.generated = lru_cache(MODULES_KEPT)(
+            lambda kernels: cupy.RawModule(code=with_header(kernels), options=GENERATED_OPTIONS)
+        )
         code = source()
         module = cupy.RawModule(code=code, options=OPTIONS)
         self._kernels = {
@@ -84,7 +78,7 @@ def _converter(kernel: str, declaration: str) -> Callable[[Any], object]:
     if kind.endswith("*"):
         return partial(_pointer, f"{kernel}'s {name}", np.dtype(DTYPES[kind[:-1]]))
     if kind == "int":
-        return _count
+        return checked_count
     # CuPy passes a struct by value when it is given as a NumPy array of one element.
     convert: Callable[[Any], object] = DTYPES.get(kind, np.asarray)
     return convert
@@ -107,7 +101,7 @@ def address(array: Array | None) -> int:
     return 0 if array is None else int(array.data.ptr)
 
 
-def _count(value: int) -> np.int32:
+def checked_count(value: int) -> np.int32:
     if value > LARGEST_COUNT:
         raise DeviceError(
             f"A layer has {value:,} values for one batch, and the GPU kernels can index {LARGEST_COUNT:,}. "

@@ -17,13 +17,3 @@ def gather(backend: Backend, source: Array, rows: Array, out: Array) -> Call:
         out[...] = source[rows].reshape(out.shape)
 
     return call
-
-
-def gather_images(backend: Backend, source: Array, rows: Array, out: Array) -> Call:
-    """Like `gather`, from flat rows in (channel, height, width) order into an NHWC batch."""
-    count, height, width, channels = out.shape
-
-    def call() -> None:
-        out[...] = source[rows].reshape(count, channels, height, width).transpose(0, 2, 3, 1)
-
-    return call

@@ -2,114 +2,79 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tidemill_kernels.reference.activations import SLOPE, VALUE
+from tidemill_kernels.loops import Loop
+from tidemill_kernels.reference.loops import finish
 from tidemill_kernels.reference.pooling import route
 from tidemill_kernels.reference.windows import fold, unfold
-from tidemill_kernels.specs import Activation, Array, Call, Pair, Stencil
+from tidemill_kernels.specs import Array, Call, Stencil, Winners
 
 if TYPE_CHECKING:
     from tidemill_kernels.backend import Backend
 
 
-def conv(
-    backend: Backend,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    window: Stencil,
-    activation: Activation,
-    out: Array,
-) -> Call:
-    """`out = activation(convolution(x, weight) + bias)`, where `window.size` is `weight.shape[:2]`."""
-    matrix = weight.reshape(-1, weight.shape[3])
-
-    def call() -> None:
-        z = unfold(backend.xp, x, window).reshape(-1, len(matrix)) @ matrix
-        out[...] = VALUE[activation](backend.xp, z if bias is None else z + bias).reshape(out.shape)
-
-    return call
-
-
-def conv_backward(
-    backend: Backend,
-    x: Array,
-    weight: Array,
-    window: Stencil,
-    activation: Activation,
-    out: Array,
-    d_out: Array,
-    d_x: Array | None,
-    d_weight: Array,
-    d_bias: Array | None,
-) -> Call:
-    """The gradients of `conv`, summed over the images. `d_out` is left as it was."""
-    xp = backend.xp
-    matrix = weight.reshape(-1, weight.shape[3])
-
-    def call() -> None:
-        d_z = (d_out * SLOPE[activation](xp, out)).reshape(-1, weight.shape[3])
-        cells = unfold(xp, x, window)
-        d_weight[...] = (cells.reshape(len(d_z), -1).T @ d_z).reshape(weight.shape)
-        if d_bias is not None:
-            d_bias[...] = d_z.sum(axis=0)
-        if d_x is not None:
-            fold(xp, (d_z @ matrix.T).reshape(cells.shape), window, d_x)
-
-    return call
+def conv(backend: Backend, x: Array, weight: Array, window: Stencil, tail: Loop) -> Call:
+    """Run `tail` on the convolution of `x`, as `product` does. `window.size` is `weight.shape[:2]`."""
+    return lambda: finish(backend.xp, tail, _convolved(backend.xp, x, weight, window))
 
 
 def conv_relu_pool(
-    backend: Backend,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    window: Stencil,
-    pool: Pair,
-    out: Array,
-    winners: Array,
+    backend: Backend, x: Array, weight: Array, bias: Array, window: Stencil, out: Array, winners: Winners
 ) -> Call:
-    """`conv`, ReLU, and a max pool over tiles of `pool` cells (at most 256) that do not overlap.
-
-    `winners` is uint8, of `out`'s shape: each tile's first largest cell, counted in reading order.
-    It means nothing where `out` is 0.
-    """
-    z = _unpooled(backend, x, weight, window)
-    convolve = backend.conv(x, weight, bias, window, "relu", z)
+    """Convolution, bias, ReLU, and a max pool whose windows do not overlap. It writes `winners.cells` too."""
+    xp = backend.xp
 
     def call() -> None:
-        convolve()
-        cells = unfold(backend.xp, z, Stencil(pool, pool))
-        out[...] = cells.max(axis=3)
-        winners[...] = cells.argmax(axis=3)
+        cells = unfold(xp, _convolved(xp, x, weight, window), Stencil(winners.pool, winners.pool))
+        out[...] = xp.maximum(cells.max(axis=3) + bias, 0)
+        winners.cells[...] = cells.argmax(axis=3)
 
     return call
 
 
-def conv_relu_pool_backward(
+def conv_input_gradient(
+    backend: Backend, d_out: Array, weight: Array, window: Stencil, winners: Winners | None, d_x: Array
+) -> Call:
+    """The gradient of the images. With `winners`, `d_out` is the gradient of the cells that won a pool."""
+    xp, filters = backend.xp, weight.reshape(-1, weight.shape[3])
+
+    def call() -> None:
+        d_z = _unpooled(xp, d_out, d_x, window, winners)
+        d_cells = d_z.reshape(-1, weight.shape[3]) @ filters.T
+        fold(xp, d_cells.reshape(*d_z.shape[:3], len(filters) // d_x.shape[3], d_x.shape[3]), window, d_x)
+
+    return call
+
+
+def conv_weight_gradient(
     backend: Backend,
     x: Array,
-    weight: Array,
-    window: Stencil,
-    pool: Pair,
-    out: Array,
-    winners: Array,
     d_out: Array,
-    d_x: Array | None,
+    window: Stencil,
+    winners: Winners | None,
     d_weight: Array,
-    d_bias: Array | None,
+    adding: bool,
 ) -> Call:
-    """The gradients of `conv_relu_pool`, summed over the images."""
-    d_z = _unpooled(backend, x, weight, window)
-    convolve = backend.conv_backward(x, weight, window, "identity", d_z, d_z, d_x, d_weight, d_bias)
+    """The gradient of the weight, summed over the images, and written or added to `d_weight`."""
+    xp, filters = backend.xp, d_weight.reshape(-1, d_weight.shape[3])
 
     def call() -> None:
-        route(backend.xp, winners, Stencil(pool, pool), d_out * SLOPE["relu"](backend.xp, out), d_z)
-        convolve()
+        d_z = _unpooled(xp, d_out, x, window, winners).reshape(-1, filters.shape[1])
+        share = unfold(xp, x, window).reshape(-1, len(filters)).T @ d_z
+        filters[...] = filters + share if adding else share
 
     return call
 
 
-def _unpooled(backend: Backend, x: Array, weight: Array, window: Stencil) -> Array:
-    return backend.empty((len(x), *window.positions(*x.shape[1:3]), weight.shape[3]), x.dtype)
+def _convolved(xp: Any, x: Array, weight: Array, window: Stencil) -> Array:
+    cells, filters = unfold(xp, x, window), weight.reshape(-1, weight.shape[3])
+    return (cells.reshape(-1, len(filters)) @ filters).reshape(*cells.shape[:3], weight.shape[3])
+
+
+def _unpooled(xp: Any, d_out: Array, x: Array, window: Stencil, winners: Winners | None) -> Array:
+    if winners is None:
+        return d_out
+    d_z = xp.empty((len(x), *window.positions(*x.shape[1:3]), d_out.shape[3]), d_out.dtype)
+    route(xp, winners.cells, Stencil(winners.pool, winners.pool), d_out, d_z)
+    return d_z

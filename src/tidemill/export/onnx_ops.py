@@ -170,6 +170,7 @@ RULES: dict[str, Rule] = {
     "one_hot": _one_hot,
     "constant": lambda w, node: w.constant(node.settings["value"]),
     "log1p": lambda w, node, x: w.add("Log", w.add("Add", x, w.constant(np.ones((), node.dtype)))),
+    "gelu": lambda w, node, x: w.write(node.op.lower(node)),
     "square": lambda w, node, x: w.add("Mul", x, x),
     "not_equal": lambda w, node, a, b: w.add("Not", w.add("Equal", a, b)),
     "cast": lambda w, node, x: w.cast(x, node.dtype),

@@ -25,12 +25,12 @@ def grad(cost: Symbol, wrt: Symbol | Iterable[Symbol]) -> Symbol | list[Symbol]:
             raise ValueError(f"grad: the cost doesn't depend on {symbol!r}")
         if symbol.dtype.kind != "f":
             raise TypeError(f"grad: {symbol!r} isn't a float, so it has no gradient")
-    return backpropagate([(cost, ones_like(cost))], wrt)
+    return backpropagate(cost, wrt)
 
 
-def backpropagate(seeds: Sequence[tuple[Symbol, Symbol]], wrt: Sequence[Symbol]) -> list[Symbol]:
-    """The gradients of `wrt`, given (node, its gradient) for the nodes where the cost begins."""
-    nodes = ordered([node for node, _ in seeds])
+def backpropagate(cost: Symbol, wrt: Sequence[Symbol]) -> list[Symbol]:
+    """Like `grad`, with zeros for what the cost doesn't depend on."""
+    nodes = ordered([cost])
     affected = set(wrt)
     for node in nodes:
         if node.dtype.kind == "f" and not affected.isdisjoint(node.inputs):
@@ -43,7 +43,7 @@ def backpropagate(seeds: Sequence[tuple[Symbol, Symbol]], wrt: Sequence[Symbol])
             if gradient is not None and node in affected:
                 gradients[node] = gradients[node] + gradient if node in gradients else gradient
 
-    collect(seeds)
+    collect([(cost, ones_like(cost))])
     for node in reversed(nodes):
         if node in gradients and not affected.isdisjoint(node.inputs):
             collect(zip(node.inputs, node.op.gradient(node, gradients[node]), strict=False))

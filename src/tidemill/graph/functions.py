@@ -1,25 +1,24 @@
-"""Compiled functions of symbols, with defaults, updates and givens. They run on the reference kernels."""
+"""Compiled functions of symbols, with defaults, updates and givens."""
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-import tidemill_kernels
-from tidemill.graph.compiler.executable import Executable, Key, Value, keep
+from tidemill.graph.compiler.bound import Bound
+from tidemill.graph.compiler.executable import Key, Value, keep
 from tidemill.graph.compiler.rows import mixing, rows_per_block
 from tidemill.graph.leaves import INPUT, Shared, as_symbol, converted, input
 from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import cast
 from tidemill.graph.ops.statistics import increments
-from tidemill.graph.randomness import generator
 from tidemill.graph.shapes import ShapeError, agree
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill.graph.traversal import ordered, simplified, substitute
-from tidemill_kernels import Array, Call
+from tidemill.graph.traversal import ordered, substitute
+from tidemill_kernels import Device
 
 EXECUTABLES_KEPT = 4
 
@@ -27,7 +26,10 @@ Pairs = Mapping[Key, Value] | Iterable[tuple[Key, Value]]
 
 
 class Function:
-    """Call it with a value for each input, by position or by name. It compiles once per set of shapes."""
+    """Call it with a value for each input, by position or by name.
+
+    The first calls with a set of shapes run op by op. Then it compiles, and may round differently.
+    """
 
     def __init__(
         self,
@@ -36,18 +38,22 @@ class Function:
         updates: Pairs[Shared, Operand] | None = None,
         givens: Pairs[Symbol, Operand] | None = None,
         defaults: Pairs[Symbol | str, ArrayLike] | None = None,
+        device: Device = "cpu",
     ) -> None:
         """`outputs` is one expression or a list, and the result is likewise.
 
         `updates` gives shared variables new values after each call, all computed from the old ones.
         `givens` replaces symbols in the outputs and updates. `defaults` makes inputs optional.
+        `device` computes, while arguments, results and variables stay NumPy arrays.
         """
         if isinstance(inputs, Symbol):
             raise TypeError(f"inputs must be a list: write [{inputs.name or 'x'}]")
-        self.inputs = list(inputs)
+        if device not in get_args(Device):
+            raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')
+        self.inputs, self._device = list(inputs), device
         self._check_inputs()
         self._defaults = {
-            (position := self._position(key)): self._argument(position, value).copy()
+            (position := self._position(key)): self._fitting(position, self._argument(position, value)).copy()
             for key, value in _unique(defaults, "defaults").items()
         }
         outputs = () if outputs is None else outputs
@@ -66,23 +72,19 @@ class Function:
         for node in ordered(self._results):
             if node.op is INPUT and node not in set(self.inputs):
                 raise ValueError(f"the outputs or updates need {node!r}: add it to the inputs or the givens")
-        self._compiled: dict[
-            tuple[tuple[int, ...], ...], tuple[Executable, list[Array], Call, list[Array]]
-        ] = {}
+        self._compiled: dict[tuple[tuple[int, ...], ...], Bound] = {}
+        self._calls = 0
         self._blocks: dict[tuple[int, ...], int | None] = {}
         self._lock = threading.Lock()
 
     def __call__(self, /, *arguments: ArrayLike, **named: ArrayLike) -> Any:
         values = self._values(arguments, named)
         with self._lock:
-            block = self._block(values)
-            if block is None or len(values[0]) <= block:
-                results = self._run(values)
+            self._calls += 1
+            if (bound := self._compiled.get(tuple([value.shape for value in values]))) is not None:
+                results = bound(values, self._calls)
             else:
-                parts = [self._run([values[0][n : n + block]]) for n in range(0, len(values[0]), block)]
-                results = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
-            for variable in reversed(self._updated):
-                variable.set_value(results.pop())
+                results = self._in_blocks([self._fitting(*pair) for pair in enumerate(values)])
         return results[0] if self._single else results
 
     def _block(self, values: Sequence[NDArray[Any]]) -> int | None:
@@ -102,30 +104,25 @@ class Function:
             keep(self._blocks, row_shape, block, EXECUTABLES_KEPT)
         return self._blocks[row_shape]
 
+    def _in_blocks(self, values: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        block = self._block(values)
+        if block is None or len(values[0]) <= block:
+            return self._run(values)
+        parts = [self._run([values[0][n : n + block]]) for n in range(0, len(values[0]), block)]
+        return [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+
     def _run(self, values: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         shapes = tuple(value.shape for value in values)
-        code, buffers, call, arrays = self._compiled.get(shapes) or keep(
-            self._compiled, shapes, self._compile(shapes), EXECUTABLES_KEPT
-        )
-        for buffer, value in zip(buffers, values, strict=True):
-            buffer[...] = value
-        if code.streams:
-            code.noise[...] = generator().integers(2**64, dtype=np.uint64)
-        call()
-        # A result may be a view of a variable that is about to change.
-        return [array.copy() for array in arrays]
-
-    def _compile(
-        self, shapes: Sequence[tuple[int, ...]]
-    ) -> tuple[Executable, list[Array], Call, list[Array]]:
-        known = [input(old.name, shape, old.dtype) for old, shape in zip(self.inputs, shapes, strict=True)]
-        results = simplified(substitute(self._results, dict(zip(self.inputs, known, strict=True))))
-        for variable, new in zip(reversed(self._updated), reversed(results), strict=False):
-            _standing_for(variable, new, "update")
-        code = Executable(results, tidemill_kernels.load("cpu", "reference"))
-        buffers = [np.empty(symbol.lengths, symbol.dtype) for symbol in known]
-        variables: dict[Symbol, Array] = {node: node.data for node in code.nodes if isinstance(node, Shared)}
-        return code, buffers, *code.bind(variables | dict(zip(known, buffers, strict=True)))
+        if shapes not in self._compiled:
+            known = [
+                input(old.name, shape, old.dtype) for old, shape in zip(self.inputs, shapes, strict=True)
+            ]
+            results = substitute(self._results, dict(zip(self.inputs, known, strict=True)))
+            for variable, new in zip(reversed(self._updated), reversed(results), strict=False):
+                _standing_for(variable, new, "update")
+            bound = Bound(known, results, self._updated, self._device, self._calls)
+            keep(self._compiled, shapes, bound, EXECUTABLES_KEPT)
+        return self._compiled[shapes](values, self._calls)
 
     def _check_inputs(self) -> None:
         for symbol in self.inputs:
@@ -150,24 +147,30 @@ class Function:
 
     def _argument(self, position: int, value: ArrayLike) -> NDArray[Any]:
         symbol = self.inputs[position]
-        what = f"input {symbol.name or position}"
-        array = converted(value, symbol.dtype, what)
+        if type(value) is np.ndarray and value.dtype == symbol.dtype:
+            return value
+        return converted(value, symbol.dtype, f"input {symbol.name or position}")
+
+    def _fitting(self, position: int, array: NDArray[Any]) -> NDArray[Any]:
+        symbol = self.inputs[position]
         if not agree(array.shape, symbol.shape):
+            what = f"input {symbol.name or position}"
             raise ShapeError(f"{what} has shape {symbol.shape}, but its value has shape {array.shape}")
         return array
 
     def _values(self, arguments: Sequence[ArrayLike], named: dict[str, ArrayLike]) -> list[NDArray[Any]]:
         if len(arguments) > len(self.inputs):
             raise TypeError(f"got {len(arguments)} values for the inputs {self.inputs}")
-        given = dict(enumerate(arguments))
+        values = self._defaults.copy()
+        for position, value in enumerate(arguments):
+            values[position] = self._argument(position, value)
         for name, value in named.items():
-            if (position := self._position(name)) in given:
+            if (position := self._position(name)) < len(arguments):
                 raise TypeError(f"got two values for input {name}")
-            given[position] = value
-        values = self._defaults | {position: self._argument(position, v) for position, v in given.items()}
-        if missing := [symbol for position, symbol in enumerate(self.inputs) if position not in values]:
-            raise TypeError(f"got no value for {missing}")
-        return [values[position] for position in range(len(self.inputs))]
+            values[position] = self._argument(position, value)
+        if len(values) < len(self.inputs):
+            raise TypeError(f"got no value for {[s for n, s in enumerate(self.inputs) if n not in values]}")
+        return [values[position] for position in range(len(values))]
 
 
 def _unique(pairs: Pairs[Key, Value] | None, what: str) -> dict[Key, Value]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.emitter import Emitter
 from tidemill.graph.op import Op
 from tidemill.graph.shapes import Shape, ShapeError
 from tidemill.graph.symbol import Operand, Symbol
@@ -34,7 +34,7 @@ class Held(Op):
         dtype: np.dtype[Any] = node.settings["value"].dtype
         return dtype
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
         return code.constant(node.settings["value"])
 
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemill import graph as g
 from tidemill.graph.compiler.executable import Executable, keep
-from tidemill.graph.compiler.fusion import fuse, fuse_loss
+from tidemill.graph.compiler.patterns import with_pooled_convolutions
 from tidemill.graph.compiler.rows import rows_per_block
 from tidemill.graph.derivatives import backpropagate
 from tidemill.graph.leaves import input
@@ -18,7 +19,6 @@ from tidemill.graph.ops.batches import GATHER
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.sums import Sums
 from tidemill.graph.symbol import Symbol
-from tidemill.graph.traversal import simplified
 from tidemill_kernels import Array, Backend, Call, LossKind
 
 EXECUTABLES_KEPT = 8
@@ -32,6 +32,21 @@ class Loss:
 
     kind: LossKind
     class_weights: tuple[float, ...] | None = None
+
+
+def _total(loss: Loss, outputs: Symbol, targets: Symbol) -> Symbol:
+    """The sum of the rows' losses. A label that the net has no output for makes it NaN."""
+    width = outputs.lengths[1]
+    if loss.kind == "squared_error":
+        losses = g.square(outputs - targets).sum(1) * (1 / width)
+    else:
+        is_label = g.equal(targets[:, None], np.arange(width, dtype=np.int32))
+        weights = g.where((targets >= 0) & (targets < width), g.constant(-1, outputs.dtype), np.nan)
+        if loss.class_weights is not None:
+            weights = weights * g.where(is_label, np.array(loss.class_weights, np.float32), 0).sum(1)
+        losses = weights * g.where(is_label, g.log_softmax(outputs), 0).sum(1)
+    total: Symbol = losses.sum()
+    return total
 
 
 @dataclass
@@ -67,7 +82,7 @@ class Gradient:
         step = self._steps.get(len(rows)) or self._compile(len(rows))
         call, _ = step.bindings.get((id(x), id(y), id(out), shard)) or self._bind(step, x, y, out, shard)
         step.rows[...] = rows
-        if step.code.streams:
+        if step.code.is_noisy:
             step.code.noise.fill(np.uint64(noise % 2**64))
         if self.sums.listed:
             out[self.sums.dense :].fill(0)
@@ -78,12 +93,10 @@ class Gradient:
         x, rows = input("x", (None, features)), input("rows", (count,), np.int32)
         labelled = self.loss.kind == "cross_entropy"
         y = input("y", (None,), np.int32) if labelled else input("y", (None, network.outputs))
-        output, parameters = network.laid_out(Symbol(GATHER, x, rows, row_shape=(features,)), training=True)
-        total, seeds = fuse_loss(
-            fuse(output), y, rows, kind=self.loss.kind, class_weights=self.loss.class_weights
-        )
-        results = self.sums.results(parameters, backpropagate(seeds, parameters), total, count)
-        code = Executable(simplified(results), self.backend)
+        output, parameters = network.laid_out(Symbol(GATHER, x, rows), training=True)
+        total = _total(self.loss, with_pooled_convolutions(output), Symbol(GATHER, y, rows))
+        results = self.sums.results(parameters, backpropagate(total, parameters), total, count)
+        code = Executable(results, self.backend, [rows])
         step = _Step(code, [x, y, rows, *parameters], self.backend.upload(np.zeros(count, np.int32)))
         return keep(self._steps, count, step, EXECUTABLES_KEPT)
 
@@ -97,7 +110,7 @@ class Gradient:
                 raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
         arrays = [x, y, step.rows, *(place.within(self.weights) for place in placements)]
         destinations = self.sums.destinations(step.code.outputs, out, shard)
-        call, _ = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
+        call = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
         # Holding the arrays stops their identities from passing to others.
         return keep(step.bindings, (id(x), id(y), id(out), shard), (call, (x, y, out)), BINDINGS_KEPT)
 
@@ -138,7 +151,7 @@ class Forward:
         output, parameters = self.network.laid_out(x, training=False)
         arrays = [batch, *(place.within(self.weights) for place in self.network.placements)]
         result = self.backend.empty((count, self.network.outputs))
-        call, _ = Executable([fuse(output)], self.backend).bind(
+        call = Executable([with_pooled_convolutions(output)], self.backend, [x]).bind(
             dict(zip([x, *parameters], arrays, strict=True)), [result]
         )
         return keep(self._compiled, count, (batch, call, result), EXECUTABLES_KEPT)

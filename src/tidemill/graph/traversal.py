@@ -6,13 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from tidemill.graph.symbol import Symbol
 
 
-def ordered(outputs: Sequence[Symbol]) -> list[Symbol]:
-    """Every node that the outputs need, each after its inputs. The order depends on the structure alone."""
+def ordered(outputs: Sequence[Symbol], is_start: Callable[[Symbol], bool] | None = None) -> list[Symbol]:
+    """Every node that the outputs need, each after its inputs. The order depends on the structure alone.
+
+    What lies behind a node that `is_start` accepts is left out.
+    """
     done: dict[Symbol, None] = {}
     stack = [(node, False) for node in reversed(outputs)]
     while stack:
         node, ready = stack.pop()
-        if ready:
+        if ready or (is_start and is_start(node)):
             done[node] = None
         elif node not in done:
             stack.append((node, True))
@@ -28,7 +31,7 @@ def uses(outputs: Sequence[Symbol]) -> Counter[Symbol]:
 def substitute(outputs: Sequence[Symbol], replacements: Mapping[Symbol, Symbol]) -> list[Symbol]:
     """The outputs with nodes replaced, all at once. Shapes are worked out, and checked, afresh."""
     new = dict(replacements)
-    for node in ordered(outputs):
+    for node in ordered(outputs, replacements.__contains__):
         if node not in new:
             new[node] = node.on(*(new[source] for source in node.inputs))
     return [new[node] for node in outputs]

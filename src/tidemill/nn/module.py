@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from tidemill.graph import ShapeError, Shared
 from tidemill.graph.shapes import axes_of
 from tidemill.nn.calling import call_forward
+from tidemill_kernels import Device
 
 
 class Parameter(Shared):
@@ -64,9 +65,9 @@ class Module:
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        """Symbols give symbols. Arrays give float32 arrays."""
-        return call_forward(self.forward, arguments, keywords)
+    def __call__(self, *arguments: Any, device: Device = "cpu", **keywords: Any) -> Any:
+        """Symbols give symbols. Arrays give float32 arrays, which `device` computes."""
+        return call_forward(self, arguments, keywords, device)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         return _distinct((key, member) for key, member in _members(self) if isinstance(member, Module))

@@ -33,7 +33,7 @@ def _conv():
 
 LAYERS = {
     "narrow": ((12,), lambda: [nn.Linear(12, 9), nn.ReLU(), nn.Linear(9, 7), nn.Tanh(), nn.Linear(7, 3)]),
-    "wide": ((12,), lambda: [nn.Linear(12, 200), nn.ReLU(), nn.Linear(200, 3)]),
+    "wide": ((12,), lambda: [nn.Linear(12, 200), nn.ReLU(), nn.Linear(200, 40), nn.Linear(40, 3)]),
     "dropout": ((12,), lambda: [nn.Linear(12, 20), nn.Sigmoid(), nn.Dropout(0.3), nn.Linear(20, 3)]),
     "layer_norm": ((12,), lambda: [nn.Linear(12, 20), nn.LayerNorm(20), nn.GELU(), nn.Linear(20, 3)]),
     "custom": ((12,), lambda: [nn.Linear(12, 12), nn.ELU(), Attention(), nn.Linear(8, 3)]),

@@ -10,6 +10,7 @@ from tests.kernels.cuda import double
 from tests.kernels.cuda.double import arrays, cublas, cupy, memory
 from tidemill_kernels import DeviceError, cuda
 from tidemill_kernels.cuda.device import STAGING_BYTES
+from tidemill_kernels.loops import copying
 
 
 @pytest.fixture
@@ -83,9 +84,9 @@ def test_an_array_comes_back_as_it_went(gpu, array):
 def test_a_fill_comes_after_the_steps_before_it_and_before_those_after_it(gpu):
     arena, before, after = gpu.upload(np.ones(8, np.float32)), gpu.empty((8,)), gpu.empty((8,))
     with ThreadPoolExecutor(1) as thread, gpu.session():
-        gpu.activate(arena, "identity", before)()
+        gpu.loop(copying(arena, before))()
         thread.submit(gpu.fill, arena[2:5], np.full(3, 2.0)).result()
-        gpu.activate(arena, "identity", after)()
+        gpu.loop(copying(arena, after))()
     assert gpu.download(before).tolist() == [1] * 8
     assert gpu.download(after).tolist() == [1, 1, 2, 2, 2, 1, 1, 1]
 

@@ -83,7 +83,7 @@ def test_tf32_is_used_only_on_request():
     assert 1e-6 < np.abs(found - expected).max() < 1e-2
 
 
-@pytest.mark.parametrize(("name", "nodes"), [("narrow", 2), ("wide", 13)])
+@pytest.mark.parametrize(("name", "nodes"), [("narrow", 4), ("wide", 11)])
 def test_a_step_is_three_launches_and_never_waits_or_allocates(monkeypatch, name, nodes):
     """The three are the copy of the row numbers, the gradient's graph and the update."""
     run, launched, launch = Run(double.load(), problem(name)), [], Graph.launch

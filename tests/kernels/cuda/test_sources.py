@@ -5,15 +5,18 @@ from importlib.resources import files
 
 import pytest
 
-from tidemill_kernels.cuda.launches import OPTIONS, source
+from tests.kernels.cuda import double
+from tests.kernels.cuda.nets import problem
+from tests.kernels.cuda.test_networks import Run
+from tidemill_kernels.cuda.launches import GENERATED_OPTIONS, OPTIONS, source, with_header
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 
 
-def compiled(architecture):
+def compiled(text, options, architecture):
     """The PTX, the machine code and the compiler's remarks. CuPy adds -ftz to every compilation."""
-    _, program = nvrtc.nvrtcCreateProgram(source().encode(), b"tidemill.cu", 0, [], [])
-    options = [option.encode() for option in (*OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"tidemill.cu", 0, [], [])
+    options = [option.encode() for option in (*options, "-ftz=true", f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
 
     def fetch(part):
@@ -29,11 +32,25 @@ def compiled(architecture):
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_every_kernel_compiles_without_a_warning_or_an_atomic(architecture):
-    ptx, machine_code, remarks = compiled(architecture)
+    ptx, machine_code, remarks = compiled(source(), OPTIONS, architecture)
 
     texts = [path.read_text("utf-8") for path in files("tidemill_kernels.cuda").joinpath("sources").iterdir()]
     declared = {name for text in texts for name in re.findall(r"^KERNEL (\w+)", text, re.MULTILINE)}
     assert set(re.findall(r"\.entry (\w+)", ptx)) == declared
     assert machine_code.startswith(b"\x7fELF")
     assert remarks == ""
+    assert not re.search(r"\b(atom|red)\.", ptx)
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"), [("dropout", "sm_75"), ("layer_norm", "sm_90"), ("custom", "sm_90")]
+)
+def test_a_nets_own_loops_compile_without_a_warning_or_an_atomic(monkeypatch, name, architecture):
+    backend, texts = double.load(), set()
+    generated = backend.launches.generated
+    monkeypatch.setattr(backend.launches, "generated", lambda text: texts.add(text) or generated(text))
+    Run(backend, problem(name)).state_after([0])
+    (text,) = texts
+    ptx, machine_code, remarks = compiled(with_header(text), GENERATED_OPTIONS, architecture)
+    assert (machine_code[:4], remarks) == (b"\x7fELF", "")
     assert not re.search(r"\b(atom|red)\.", ptx)

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tidemill_kernels.backend import aligned
-from tidemill_kernels.cpu.copies import clear, copy
+from tidemill_kernels.backend import Backend
+from tidemill_kernels.cpu.loops import copy, fill
 from tidemill_kernels.cpu.matrices import tiles
 from tidemill_kernels.cpu.native.programs import Program
 from tidemill_kernels.specs import Array, Stencil
@@ -30,13 +29,15 @@ def cells(images: Array, window: Stencil) -> Array:
 class Canvas:
     """Stands in for tiles of `batch` as if they had the window's padding. Without padding it costs nothing."""
 
-    def __init__(self, batch: Array, window: Stencil, most: int, fill: float = 0.0) -> None:
+    def __init__(
+        self, backend: Backend, label: str, batch: Array, window: Stencil, most: int, border: float = 0.0
+    ) -> None:
         _, height, width, channels = batch.shape
         top, left = window.padding
         self._batch, self._window, self._padded = batch, window, any(window.padding)
         if self._padded:
-            self._room = aligned((most, height + 2 * top, width + 2 * left, channels), np.float32)
-            self._room[...] = fill
+            self._room = backend.scratch(label, (most, height + 2 * top, width + 2 * left, channels))
+            self._room[...] = border
             self._inside = self._room[:, top : top + height, left : left + width]
 
     def _images(self, tile: slice) -> Array:
@@ -48,13 +49,13 @@ class Canvas:
     def fetch(self, tile: slice) -> Iterator[Program]:
         """Come before reading the cells."""
         if self._padded:
-            yield copy(self._batch[tile], self._inside[: tile.stop - tile.start], column_axes=2)
+            yield copy(self._batch[tile], self._inside[: tile.stop - tile.start])
 
     def clear(self, tile: slice) -> Program:
         """Come before adding to the cells."""
-        return clear(self._images(tile))
+        return fill(0, self._images(tile))
 
     def deliver(self, tile: slice) -> Iterator[Program]:
         """Come after adding to the cells."""
         if self._padded:
-            yield copy(self._inside[: tile.stop - tile.start], self._batch[tile], column_axes=2)
+            yield copy(self._inside[: tile.stop - tile.start], self._batch[tile])

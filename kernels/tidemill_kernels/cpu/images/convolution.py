@@ -2,23 +2,25 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tidemill_kernels.backend import Backend, aligned
-from tidemill_kernels.cpu import activations
-from tidemill_kernels.cpu.copies import clear, transpose
-from tidemill_kernels.cpu.dense import affine
+from tidemill_kernels.backend import Backend
+from tidemill_kernels.cpu.copies import transpose
 from tidemill_kernels.cpu.images.canvas import Canvas, image_tiles
 from tidemill_kernels.cpu.images.pooling import largest, reward
-from tidemill_kernels.cpu.images.sparse import Winners
+from tidemill_kernels.cpu.images.sparse import Lists
+from tidemill_kernels.cpu.loops import compiled, copy, fill
 from tidemill_kernels.cpu.matrices import matrix
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.cpu.native.programs import Program, program
-from tidemill_kernels.cpu.products import Panels, column_sums, multiply, packed, parameter_gradients
-from tidemill_kernels.specs import Activation, Array, Pair, Stencil
+from tidemill_kernels.cpu.products.planning import multiply
+from tidemill_kernels.cpu.products.tails import fits
+from tidemill_kernels.loops import Loop, rectifying, storing
+from tidemill_kernels.specs import Array, Call, Pair, Stencil, Winners
+from tidemill_kernels.workspace import Workspace
 
 SPARSE_RUN = 2 * LANES
 """With shorter rows in a patch, sorting out the winners costs more than multiplying the zeros."""
@@ -29,194 +31,129 @@ def _rows(batch: Array) -> Array:
     return batch.reshape(-1, batch.shape[-1])
 
 
-def _runs(patches: Array) -> Array:
-    """Merge the last two axes, across the filter and through the channels, which are contiguous."""
-    run = patches.shape[-2] * patches.shape[-1]
-    return as_strided(patches, (*patches.shape[:-2], run), (*patches.strides[:-2], patches.itemsize))
-
-
-def _pooled(patches: Array, pool: Pair) -> Array:
-    """(n, down, across, ...) -> (n, pools down, pools across, pool height, pool width, ...)."""
-    (count, down, across, *rest), (image, row, column, *strides) = patches.shape, patches.strides
+def _patches(canvas: Canvas, tile: slice, pool: Pair = (1, 1)) -> Array:
+    """(n, pools down, pools across, pool height, pool width, filter height, one contiguous row of a patch)."""
+    cells = canvas.cells(tile)
+    (count, down, across, height, width, channels), (image, row, column, line, *_) = (
+        cells.shape,
+        cells.strides,
+    )
     return as_strided(
-        patches,
-        (count, down // pool[0], across // pool[1], *pool, *rest),
-        (image, row * pool[0], column * pool[1], row, column, *strides),
+        cells,
+        (count, down // pool[0], across // pool[1], *pool, height, width * channels),
+        (image, row * pool[0], column * pool[1], row, column, line, cells.itemsize),
     )
 
 
-class _Gradients:
-    """The gradients of a convolution, gathered from one tile after another of at most `most` images."""
-
-    def __init__(
-        self,
-        x: Array,
-        weight: Array,
-        window: Stencil,
-        pool: Pair,
-        most: int,
-        d_x: Array | None,
-        d_weight: Array,
-    ) -> None:
-        self.weight, self.d_weight, self.pool, self.count = weight, d_weight, pool, len(x)
-        self.canvas = Canvas(x, window, most)
-        self.d_canvas = None if d_x is None else Canvas(d_x, window, most)
-        self.unpooled_shape = (*self.patches(self.canvas, slice(0, most)).shape[:5], weight.shape[3])
-
-    def patches(self, canvas: Canvas, tile: slice) -> Array:
-        return _runs(_pooled(canvas.cells(tile), self.pool))
+def _sharing(backend: Backend, weight: Array, *views: Array) -> Backend:
+    """The back end for products with views of a weight, so that each is copied once for all images."""
+    space = backend.workspace or Workspace()
+    return backend.using(
+        replace(space, steady=views, prepared=space.prepared if backend.is_steady(weight) else set())
+    )
 
 
-class _EveryCell(_Gradients):
-    """By full products."""
-
-    @cached_property
-    def _backwards(self) -> list[Panels]:
-        return [packed(_rows(row).T) for row in self.weight]
-
-    @cached_property
-    def _unpooled(self) -> Array:
-        return aligned(self.unpooled_shape, np.float32)
-
-    def add(self, tile: slice, d_z: Array) -> Iterator[Program]:
-        yield from self.canvas.fetch(tile)
-        patches = matrix(self.patches(self.canvas, tile), column_axes=2)
-        yield parameter_gradients(patches, _rows(d_z), _rows(self.d_weight), None, first=tile.start == 0)
-        if self.d_canvas is not None:
-            yield self.d_canvas.clear(tile)
-            d_patches = self.patches(self.d_canvas, tile)
-            for row, panels in enumerate(self._backwards):
-                if tile.start == 0:
-                    yield panels.refresh
-                yield multiply(_rows(d_z), panels, d_patches[..., row, :], "add")
-            yield from self.d_canvas.deliver(tile)
-
-    def add_pooled(self, tile: slice, d_pooled: Array, winners: Array) -> Iterator[Program]:
-        d_z = self._unpooled[: len(winners)]
-        yield reward(d_z, d_pooled, winners, added=False)
-        yield from self.add(tile, d_z)
+def _tiles(x: Array, pooled: Array, pool: Pair) -> list[slice]:
+    return image_tiles(x, floats=math.prod(pooled.shape[1:]) * math.prod(pool))
 
 
-class _WinnersOnly(_Gradients):
-    """By lists of the pools' winners, for which each filter has to lie in one piece."""
-
-    @cached_property
-    def _scratch(self) -> tuple[Winners, Array, Array]:
-        height, width, channels, count = self.weight.shape
-        filters, d_filters = (aligned((count, height, width * channels), np.float32) for _ in range(2))
-        return Winners(math.prod(self.unpooled_shape)), filters, d_filters
-
-    def add_pooled(self, tile: slice, d_pooled: Array, winners: Array) -> Iterator[Program]:
-        lists, filters, d_filters = self._scratch
-        if tile.start == 0:
-            yield clear(d_filters)
-        yield from self.canvas.fetch(tile)
-        yield lists.add_to_filters(d_pooled, winners, self.patches(self.canvas, tile), d_filters)
-        if tile.stop == self.count:
-            yield transpose(d_filters.reshape(len(filters), -1), _rows(self.d_weight))
-        if self.d_canvas is not None:
-            if tile.start == 0:
-                yield transpose(_rows(self.weight), filters.reshape(len(filters), -1))
-            yield self.d_canvas.clear(tile)
-            yield lists.add_to_patches(d_pooled, winners, filters, self.patches(self.d_canvas, tile))
-            yield from self.d_canvas.deliver(tile)
+def conv(backend: Backend, x: Array, weight: Array, window: Stencil, tail: Loop) -> Call:
+    if fits(tail) and not any(np.may_share_memory(tail.outputs[0], array) for array in tail.inputs):
+        return _conv(backend, x, weight, window, tail)
+    z = backend.scratch("product", tail.shape)
+    return backend.sequence([_conv(backend, x, weight, window, storing(z)), backend.loop(tail.after(z))])
 
 
 @program
-def conv(
-    backend: Backend,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    window: Stencil,
-    activation: Activation,
-    out: Array,
-) -> Iterator[Program]:
-    batch = image_tiles(x, out)
-    canvas, panels = Canvas(x, window, batch[0].stop), packed(_rows(weight))
-    yield panels.refresh
+def _conv(backend: Backend, x: Array, weight: Array, window: Stencil, tail: Loop) -> Iterator[Program]:
+    batch, filters = image_tiles(x, tail.outputs[0]), _rows(weight)
+    canvas, backend = Canvas(backend, "images", x, window, batch[0].stop), _sharing(backend, weight, filters)
     for tile in batch:
         yield from canvas.fetch(tile)
-        yield affine(matrix(canvas.cells(tile), column_axes=3), panels, bias, activation, _rows(out[tile]))
-
-
-@program
-def conv_backward(
-    backend: Backend,
-    x: Array,
-    weight: Array,
-    window: Stencil,
-    activation: Activation,
-    out: Array,
-    d_out: Array,
-    d_x: Array | None,
-    d_weight: Array,
-    d_bias: Array | None,
-) -> Iterator[Program]:
-    batch = image_tiles(x, out)
-    gradients = _EveryCell(x, weight, window, (1, 1), batch[0].stop, d_x, d_weight)
-    room = backend.empty(out[batch[0]].shape)
-    for tile in batch:
-        d_z = room[: tile.stop - tile.start]
-        yield _through_activation(activation, out, d_out, tile, d_z, d_bias)
-        yield from gradients.add(tile, d_z)
-
-
-@program
-def _through_activation(
-    activation: Activation, out: Array, d_out: Array, tile: slice, d_z: Array, d_bias: Array | None
-) -> Iterator[Program]:
-    yield activations.undo(
-        activation, out[tile].reshape(1, -1), d_out[tile].reshape(1, -1), d_z.reshape(1, -1)
-    )
-    if d_bias is not None:
-        yield column_sums(_rows(d_z), d_bias, first=tile.start == 0)
+        yield multiply(backend, matrix(canvas.cells(tile), column_axes=3), filters, tail.cut(0, tile))
 
 
 @program
 def conv_relu_pool(
-    backend: Backend,
-    x: Array,
-    weight: Array,
-    bias: Array | None,
-    window: Stencil,
-    pool: Pair,
-    out: Array,
-    winners: Array,
+    backend: Backend, x: Array, weight: Array, bias: Array, window: Stencil, out: Array, winners: Winners
 ) -> Iterator[Program]:
-    batch = image_tiles(x, floats=out[0].size * math.prod(pool))
-    canvas, panels = Canvas(x, window, batch[0].stop), packed(_rows(weight))
-    room = backend.empty((batch[0].stop, *out.shape[1:3], *pool, out.shape[3]))
-    yield panels.refresh
+    batch, filters = _tiles(x, out, winners.pool), _rows(weight)
+    canvas, backend = Canvas(backend, "images", x, window, batch[0].stop), _sharing(backend, weight, filters)
+    room = backend.scratch("unpooled", (batch[0].stop, *out.shape[1:3], *winners.pool, out.shape[3]))
     for tile in batch:
         z = room[: tile.stop - tile.start]
         yield from canvas.fetch(tile)
-        yield multiply(
-            matrix(_pooled(canvas.cells(tile), pool), column_axes=3), panels, _rows(z), "relu", bias
-        )
-        yield largest(z, out[tile], winners[tile])
+        yield multiply(backend, matrix(_patches(canvas, tile, winners.pool), 2), filters, storing(_rows(z)))
+        yield largest(z, out[tile], winners.cells[tile])
+        yield compiled(rectifying(out[tile], bias, out[tile]))
+
+
+def _is_sparse(weight: Array, winners: Winners | None) -> bool:
+    return winners is not None and weight.shape[1] * weight.shape[2] >= SPARSE_RUN
+
+
+def _unpooled(backend: Backend, d_out: Array, winners: Winners | None, tile: slice) -> tuple[Program, Array]:
+    """A row of gradients for each of a tile's `_patches`, and the program that writes them."""
+    if winners is None:
+        return Program(), _rows(d_out[tile])
+    d_z = backend.scratch("unpooled", (*d_out[tile].shape[:3], *winners.pool, d_out.shape[3]))
+    return reward(d_z, d_out[tile], winners.cells[tile], added=False), _rows(d_z)
 
 
 @program
-def conv_relu_pool_backward(
+def conv_input_gradient(
+    backend: Backend, d_out: Array, weight: Array, window: Stencil, winners: Winners | None, d_x: Array
+) -> Iterator[Program]:
+    pool = winners.pool if winners else (1, 1)
+    batch, lines = _tiles(d_x, d_out, pool), [_rows(line).T for line in weight]
+    canvas = Canvas(backend, "images", d_x, window, batch[0].stop)
+    if is_sparse := _is_sparse(weight, winners):
+        lists = Lists(backend, d_out[batch[0]].size * math.prod(pool))
+        filters = backend.scratch("filters", (weight.shape[3], len(weight), len(lines[0].T)))
+        if backend.is_due("filters", weight):
+            yield transpose(_rows(weight), filters.reshape(len(filters), -1))
+    backend = _sharing(backend, weight, *lines)
+    for tile in batch:
+        d_patches = _patches(canvas, tile, pool)
+        yield canvas.clear(tile)
+        if winners and is_sparse:
+            yield lists.add_to_patches(d_out[tile], winners.cells[tile], filters, d_patches)
+        else:
+            unpool, d_z = _unpooled(backend, d_out, winners, tile)
+            yield unpool
+            for n, line in enumerate(lines):
+                yield multiply(backend, d_z, line, storing(d_patches[..., n, :], adding=True), label=n)
+        yield from canvas.deliver(tile)
+
+
+@program
+def conv_weight_gradient(
     backend: Backend,
     x: Array,
-    weight: Array,
-    window: Stencil,
-    pool: Pair,
-    out: Array,
-    winners: Array,
     d_out: Array,
-    d_x: Array | None,
+    window: Stencil,
+    winners: Winners | None,
     d_weight: Array,
-    d_bias: Array | None,
+    adding: bool,
 ) -> Iterator[Program]:
-    batch = image_tiles(x, floats=out[0].size * math.prod(pool))
-    most = batch[0].stop
-    room = backend.empty(out[:most].shape)
-    way = _EveryCell if weight.shape[1] * weight.shape[2] < SPARSE_RUN else _WinnersOnly
-    gradients = way(x, weight, window, pool, most, d_x, d_weight)
+    pool = winners.pool if winners else (1, 1)
+    batch = _tiles(x, d_out, pool)
+    canvas = Canvas(backend, "images", x, window, batch[0].stop)
+    if winners and _is_sparse(d_weight, winners):
+        lists = Lists(backend, d_out[batch[0]].size * math.prod(pool))
+        height, width, channels, count = d_weight.shape
+        d_filters = backend.scratch("filters", (count, height, width * channels))
+        by_filter = d_filters.reshape(count, -1)
+        yield copy(_rows(d_weight).T, by_filter) if adding else fill(0, d_filters)
+        for tile in batch:
+            yield from canvas.fetch(tile)
+            yield lists.add_to_filters(
+                d_out[tile], winners.cells[tile], _patches(canvas, tile, pool), d_filters
+            )
+        yield transpose(by_filter, _rows(d_weight))
+        return
     for tile in batch:
-        d_pooled = room[: tile.stop - tile.start]
-        yield _through_activation("relu", out, d_out, tile, d_pooled, d_bias)
-        yield from gradients.add_pooled(tile, d_pooled, winners[tile])
+        unpool, d_z = _unpooled(backend, d_out, winners, tile)
+        yield from (*canvas.fetch(tile), unpool)
+        columns = matrix(_patches(canvas, tile, pool), column_axes=2).transposed()
+        yield multiply(backend, columns, d_z, storing(_rows(d_weight), adding=adding or tile.start > 0))

@@ -3,21 +3,15 @@
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu.images.canvas import Canvas, image_tiles
 from tidemill_kernels.cpu.matrices import matrix
-from tidemill_kernels.cpu.native.compiler import Bytes, Floats, Offsets
+from tidemill_kernels.cpu.native.compiler import Floats, Offsets
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.cpu.native.programs import Program, join, loop, program
 from tidemill_kernels.cpu.native.registers import full, load, store
 from tidemill_kernels.cpu.native.vectors import where
-from tidemill_kernels.reference import pooling as reference
 from tidemill_kernels.specs import Array, Call, Stencil
-
-MAX_CELLS = 256
-"""A winner's number has to fit a byte."""
 
 
 def _geometry(cells: Array) -> tuple[Array | int, ...]:
@@ -35,7 +29,7 @@ def _largest(
     cells: int,
     channels: int,
     out: Floats,
-    winners: Bytes,
+    winners: Floats,
 ) -> None:
     for i in range(windows):
         for j in range(0, channels, LANES):
@@ -64,7 +58,7 @@ def _reward(
     cells: int,
     channels: int,
     d_out: Floats,
-    winners: Bytes,
+    winners: Floats,
     added: int,
 ) -> None:
     for i in range(windows):
@@ -108,19 +102,20 @@ def _spread(
 @program
 def max_pool(backend: Backend, x: Array, window: Stencil, out: Array) -> Iterator[Program]:
     batch = image_tiles(x)
-    canvas = Canvas(x, window, batch[0].stop, -math.inf)
-    winners = backend.empty(out[batch[0]].shape, np.uint8)
+    canvas = Canvas(backend, "images", x, window, batch[0].stop, -math.inf)
+    winners = backend.scratch("winners", out[batch[0]].shape)
     for tile in batch:
         yield from canvas.fetch(tile)
         yield largest(canvas.cells(tile), out[tile], winners)
 
 
 def max_pool_backward(backend: Backend, x: Array, window: Stencil, d_out: Array, d_x: Array) -> Call:
-    if math.prod(window.size) > MAX_CELLS:
-        return reference.max_pool_backward(backend, x, window, d_out, d_x)
     batch = image_tiles(x)
-    canvas, d_canvas = Canvas(x, window, batch[0].stop, -math.inf), Canvas(d_x, window, batch[0].stop)
-    out, winners = (backend.empty(d_out[batch[0]].shape, dtype) for dtype in (np.float32, np.uint8))
+    canvas, d_canvas = (
+        Canvas(backend, "images", x, window, batch[0].stop, -math.inf),
+        Canvas(backend, "gradients", d_x, window, batch[0].stop),
+    )
+    out, winners = (backend.scratch(label, d_out[batch[0]].shape) for label in ("largest", "winners"))
     steps: list[Program] = []
     for tile in batch:
         steps += [*canvas.fetch(tile), largest(canvas.cells(tile), out, winners), d_canvas.clear(tile)]
@@ -131,7 +126,7 @@ def max_pool_backward(backend: Backend, x: Array, window: Stencil, d_out: Array,
 @program
 def average_pool(backend: Backend, x: Array, window: Stencil, out: Array) -> Iterator[Program]:
     batch = image_tiles(x)
-    canvas = Canvas(x, window, batch[0].stop)
+    canvas = Canvas(backend, "images", x, window, batch[0].stop)
     for tile in batch:
         yield from canvas.fetch(tile)
         yield _mean(*_geometry(canvas.cells(tile)), out[tile])
@@ -140,7 +135,7 @@ def average_pool(backend: Backend, x: Array, window: Stencil, out: Array) -> Ite
 @program
 def average_pool_backward(backend: Backend, window: Stencil, d_out: Array, d_x: Array) -> Iterator[Program]:
     batch = image_tiles(d_x)
-    d_canvas = Canvas(d_x, window, batch[0].stop)
+    d_canvas = Canvas(backend, "gradients", d_x, window, batch[0].stop)
     for tile in batch:
         yield d_canvas.clear(tile)
         yield _spread(*_geometry(d_canvas.cells(tile)), d_out[tile])

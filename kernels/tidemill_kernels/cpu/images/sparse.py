@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from tidemill_kernels.backend import aligned
+from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu.matrices import matrix, row_stride, strips
-from tidemill_kernels.cpu.native.compiler import Bytes, Floats, Ints, Offsets
+from tidemill_kernels.cpu.native.compiler import Floats, Ints, Offsets
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.cpu.native.programs import Program, loop, program
-from tidemill_kernels.cpu.native.registers import full, load_wide, store
-from tidemill_kernels.cpu.native.vectors import fma
+from tidemill_kernels.cpu.native.registers import full, load, load_wide, nonzero_lanes, store
+from tidemill_kernels.cpu.native.vectors import fma, where
 from tidemill_kernels.specs import Array
 
 MAX_PARTS = 12
@@ -24,7 +25,7 @@ MAX_PARTS = 12
 @loop
 def _list_by_filter(
     d_z: Floats,
-    winners: Bytes,
+    winners: Floats,
     pools: int,
     cells: int,
     filters: int,
@@ -40,7 +41,7 @@ def _list_by_filter(
         for i in range(pools):
             # Writing first and then deciding whether to keep it avoids a branch that cannot be predicted.
             values[end] = slope = d_z[i * filters + j]
-            sources[end] = patches[i] + patch_steps[winners[i * filters + j]]
+            sources[end] = patches[i] + patch_steps[int(winners[i * filters + j])]
             end += slope != 0
         lengths[j] = end - j * pools
 
@@ -48,7 +49,7 @@ def _list_by_filter(
 @loop
 def _list_by_patch(
     d_z: Floats,
-    winners: Bytes,
+    winners: Floats,
     pools: int,
     cells: int,
     filters: int,
@@ -58,15 +59,21 @@ def _list_by_patch(
     lengths: Ints,
 ) -> None:
     """A list for each cell of each pool: the gradients that it won, and where their filters start."""
-    for cell in range(pools * cells):
-        lengths[cell] = 0
-    for j in range(filters):
-        for i in range(pools):
-            cell = i * cells + winners[i * filters + j]
-            end = cell * filters + lengths[cell]
-            values[end] = slope = d_z[i * filters + j]
-            sources[end] = j * filter_stride
-            lengths[cell] += slope != 0
+    for i in range(pools):
+        slopes, won = d_z + i * filters, winners + i * filters
+        for cell in range(cells):
+            end = first = (i * cells + cell) * filters
+            for start in range(0, filters, 64):
+                bits = 0
+                for j in range(start, min(start + 64, filters), LANES):
+                    gained = where(load(won + j, filters - j) == cell, load(slopes + j, filters - j), 0)
+                    bits |= nonzero_lanes(gained) << (j - start)
+                while bits:
+                    j = start + trailing_zeros(bits)
+                    bits &= bits - 1
+                    values[end], sources[end] = slopes[j], j * filter_stride
+                    end += 1
+            lengths[i * cells + cell] = end - first
 
 
 @cache
@@ -92,15 +99,17 @@ def _summing_loop(parts: int) -> Callable[..., Program]:
     return add_sums
 
 
-class Winners:
+class Lists:
     """The lists for one tile after another, of at most `size` cells before pooling, all filters counted.
 
     `patches` and `d_patches` are views (n, down, across, pool height, pool width, filter height, run), where
     a run is one contiguous row of a patch. `filters` and `d_filters` are (filters, filter height, run).
     """
 
-    def __init__(self, size: int) -> None:
-        self._lists = aligned((size,), np.float32), aligned((size,), np.int32), aligned((size,), np.int32)
+    def __init__(self, backend: Backend, size: int) -> None:
+        self._lists = [
+            backend.scratch(n, (size,), kind) for n, kind in enumerate((np.float32, np.int32, np.int32))
+        ]
 
     @program
     def add_to_filters(

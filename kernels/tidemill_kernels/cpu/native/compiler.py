@@ -21,7 +21,6 @@ from tidemill_kernels.cpu.native import host
 
 Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
 Ints: TypeAlias = Annotated[Any, types.CPointer(types.int32)]
-Bytes: TypeAlias = Annotated[Any, types.CPointer(types.uint8)]
 Offsets: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
 Words: TypeAlias = Annotated[Any, types.CPointer(types.uint64)]
 FlatArray: TypeAlias = Annotated[Any, types.float32[::1]]
@@ -61,7 +60,7 @@ def for_python(function: Function) -> Function:
 
 def _compile(function: Function, compiler: Callable[..., Callable[[Function], Function]]) -> Function:
     constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]
-    function.__qualname__ = "_".join([function.__name__, *constants, _digest()])
+    function.__qualname__ = "_".join([function.__name__, *constants, digest()])
     try:
         return compiler(error_model="numpy", cache=True)(function)
     except (RuntimeError, OSError, EOFError, UnpicklingError):
@@ -70,9 +69,12 @@ def _compile(function: Function, compiler: Callable[..., Callable[[Function], Fu
 
 
 @cache
-def _digest() -> str:
-    digest = hashlib.sha256(f"{host.PROCESSOR} {host.FEATURES}".encode())
+def digest() -> str:
+    """Changes with the processor and with any source that compiled code is made from."""
+    hashed = hashlib.sha256(f"{host.PROCESSOR} {host.FEATURES}".encode())
     package = Path(__file__).parents[2]
-    for source in sorted([*package.glob("cpu/**/*.py"), *package.glob("reference/*.py")]):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:12]
+    for source in sorted(
+        [*package.glob("cpu/**/*.py"), *package.glob("reference/*.py"), package / "loops.py"]
+    ):
+        hashed.update(source.read_bytes())
+    return hashed.hexdigest()[:12]

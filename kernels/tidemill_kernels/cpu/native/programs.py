@@ -4,7 +4,7 @@ Python decides once, when a kernel is bound, how the work is cut into tiles and 
 of training then costs one call however many loops it has, and holds no GIL.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, wraps
 from typing import Annotated, Any
@@ -22,7 +22,7 @@ from tidemill_kernels.cpu.native.compiler import (
 )
 from tidemill_kernels.specs import Array, Call
 
-MAX_ARGUMENTS = 15
+MAX_ARGUMENTS = 11
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,11 @@ class Program:
     def _run(self) -> Call:
         table = np.array(self.instructions, np.int64).reshape(-1, 1 + MAX_ARGUMENTS)
         return partial(for_python(_interpret), table)
+
+
+def instruction(address: int, words: Sequence[int], buffers: tuple[Array, ...]) -> Program:
+    """The program that calls one C function."""
+    return Program(((address, *words, *(0,) * (MAX_ARGUMENTS - len(words))),), buffers)
 
 
 def join(programs: Iterable[Program]) -> Program:
@@ -60,7 +65,6 @@ def loop(function: Function) -> Callable[..., Program]:
     """Mark a function of pointers and integers. Calling it, with arrays for pointers, returns a program."""
     kinds = parameter_types(function)
     dtypes = [np.dtype(kind.dtype.name) if isinstance(kind, types.CPointer) else None for kind in kinds]
-    unused = (0,) * (MAX_ARGUMENTS - len(kinds))
 
     def bind(*arguments: Any) -> Program:
         words = []
@@ -68,7 +72,7 @@ def loop(function: Function) -> Callable[..., Program]:
             if dtype is not None and argument.dtype != dtype:
                 raise TypeError(f"the fused kernel {function.__name__} takes {dtype}, not {argument.dtype}")
             words.append(argument if dtype is None else argument.ctypes.data)
-        return Program(((for_programs(function).address, *words, *unused),), arguments)
+        return instruction(for_programs(function).address, words, arguments)
 
     return bind
 

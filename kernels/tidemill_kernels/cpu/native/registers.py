@@ -106,22 +106,6 @@ def full(typing: Any, number: Any, parts: Any) -> Any:
 
 
 @primitive
-def lane_sum(typing: Any, vector: Any, count: Any) -> Any:
-    """`lane_sum(vector, count)`: the sum of at most `count` lanes of one register, in a fixed order."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        count = splat(builder, builder.trunc(values[1], INT))
-        wanted = builder.icmp_signed("<", INTS(list(range(LANES))), count)
-        sums = builder.select(wanted, builder.extract_value(values[0], 0), FLOATS(None))
-        for level in range(LANES.bit_length() - 1):
-            partners = INTS([lane ^ (1 << level) for lane in range(LANES)])
-            sums = builder.fadd(sums, builder.shuffle_vector(sums, sums, partners))
-        return builder.extract_element(sums, INT(0))
-
-    return types.float32(Vector(), types.int64), emit
-
-
-@primitive
 def nonzero_lanes(typing: Any, vector: Any) -> Any:
     """`nonzero_lanes(vector)`: an integer with a bit set for each lane of a register that is not 0."""
 
@@ -181,13 +165,3 @@ def address(typing: Any, array: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
 
     return types.CPointer(array.dtype)(array), emit
-
-
-@primitive
-def in_order(typing: Any) -> Any:
-    """`in_order()`: keep LLVM from moving loads across this point, which can run it out of registers."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
-
-    return types.void(), emit

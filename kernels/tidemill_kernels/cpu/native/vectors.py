@@ -111,18 +111,3 @@ def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
 def sqrt(builder: Any, a: Any) -> Any:
     """`sqrt(a)`, correctly rounded."""
     return call_llvm(builder, f"sqrt.v{LANES}f32", FLOATS, a)
-
-
-@_operation
-def two_to_the(builder: Any, n: Any) -> Any:
-    """`two_to_the(n)` for whole n in -126..127; -127 gives 0."""
-    # Adding 2**23 leaves a small whole number in the low bits, from where it shifts into the exponent.
-    biased = builder.bitcast(builder.fadd(n, FLOATS([2.0**23 + 127] * LANES)), INTS)
-    return builder.bitcast(builder.shl(biased, INTS([23] * LANES)), FLOATS)
-
-
-@_operation
-def exponent(builder: Any, a: Any) -> Any:
-    """`exponent(a)` is `floor(log2(a))` for positive a."""
-    biased = builder.lshr(builder.bitcast(a, INTS), INTS([23] * LANES))
-    return builder.sitofp(builder.sub(biased, INTS([127] * LANES)), FLOATS)

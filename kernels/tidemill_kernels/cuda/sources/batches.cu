@@ -5,10 +5,3 @@ KERNEL gather(const int* source, const int* rows, int width, int* out, int size)
     const int i = element();
     if (i < size) out[i] = source[(long long)rows[i / width] * width + i % width];
 }
-
-KERNEL gather_images(const float* source, const int* rows, int pixels, int channels, float* out, int size) {
-    const int i = element();
-    if (i >= size) return;
-    const int width = pixels * channels, within = i % width;
-    out[i] = source[(long long)rows[i / width] * width + within % channels * pixels + within / channels];
-}

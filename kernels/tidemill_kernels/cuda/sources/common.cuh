@@ -5,12 +5,27 @@
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 
-typedef unsigned char uint8;
 typedef unsigned long long uint64;
 
 // NVRTC has no <math.h> to take these from.
 __device__ inline float not_a_number() { return __int_as_float(0x7fc00000); }
 __device__ inline float infinity() { return __int_as_float(0x7f800000); }
+
+// fmaxf and fminf would drop a NaN, and so hide a diverged run.
+template <typename T>
+__device__ T maximum(T a, T b) { return b != b || a < b ? b : a; }
+template <typename T>
+__device__ T minimum(T a, T b) { return b != b || a > b ? b : a; }
+
+__device__ inline float power(float x, float y) { return powf(x, y); }
+__device__ inline double power(double x, double y) { return pow(x, y); }
+template <typename Whole>
+__device__ Whole power(Whole x, Whole y) {
+    Whole result = 1;
+    for (; y > 0; y /= 2, x *= x)
+        if (y % 2) result *= x;
+    return result;
+}
 
 // The element of a launch that has one thread for each. The last block's may lie past the end.
 __device__ inline int element() { return blockIdx.x * THREADS + threadIdx.x; }

@@ -39,43 +39,33 @@ __device__ inline Winner largest(const float* x, const float* bias, const Slide&
     return best;
 }
 
-// What element `index` of the images gets from the windows that it won.
-template <typename Cell>
-__device__ float winnings(const Cell* winners, const float* d_out, const Slide& s, int index) {
-    const int channels = s.channels;
-    return collect(s, index, [=](int position, int cell, int channel) {
-        const int i = position * channels + channel;
-        return winners[i] == cell ? d_out[i] : 0.f;
-    });
-}
-
 KERNEL max_pool(const float* x, Slide s, float* out, int size) {
     const int i = element();
     if (i < size) out[i] = largest(x, nullptr, s, i).value;
 }
 
-KERNEL max_pool_winners(const float* x, Slide s, int* winners, int size) {
+KERNEL max_pool_winners(const float* x, Slide s, float* winners, int size) {
     const int i = element();
     if (i < size) winners[i] = largest(x, nullptr, s, i).cell;
 }
 
-KERNEL max_pool_backward(const int* winners, const float* d_out, Slide s, float* d_x, int size) {
-    const int i = element();
-    if (i < size) d_x[i] = winnings(winners, d_out, s, i);
-}
-
 // ReLU keeps the order of positive values, so it is applied to the winner alone.
-KERNEL bias_relu_pool(const float* z, const float* bias, Slide s, uint8* winners, float* out, int size) {
+KERNEL bias_relu_pool(const float* z, const float* bias, Slide s, float* winners, float* out, int size) {
     const int i = element();
     if (i >= size) return;
     const Winner best = largest(z, bias, s, i);
-    out[i] = activated(RELU, best.value);
-    winners[i] = (uint8)best.cell;
+    out[i] = maximum(best.value, 0.f);
+    winners[i] = best.cell;
 }
 
-KERNEL unpool(const uint8* winners, const float* d_out, Slide s, float* d_z, int size) {
-    const int i = element();
-    if (i < size) d_z[i] = winnings(winners, d_out, s, i);
+// Each element of the images gets the gradients of the windows that it won.
+KERNEL unpool(const float* winners, const float* d_out, Slide s, float* d_x, int size) {
+    const int i = element(), channels = s.channels;
+    if (i >= size) return;
+    d_x[i] = collect(s, i, [=](int position, int cell, int channel) {
+        const int window = position * channels + channel;
+        return winners[window] == cell ? d_out[window] : 0.f;
+    });
 }
 
 KERNEL average_pool(const float* x, Slide s, float* out, int size) {

@@ -1,123 +1,182 @@
-"""Fusion: patterns of ops become single kernels. A pattern looks at structure, never at particular sizes."""
+"""Fusion: which ops of a lowered graph share a loop, which values are stored, and which are computed again.
 
-import math
-from collections.abc import Sequence
-from typing import Any
+Each op is given the earliest time at which it can run. An elementwise op or a reduction can run together with
+what it reads, if that has the loop's shape; anything else has to wait until its inputs are stored. Ops of one
+time and shape that touch the same values are one loop, and if a product is among them, they are its tail.
 
-from tidemill.graph.leaves import CONSTANT
-from tidemill.graph.ops.activations import Nonlinearity, relu
-from tidemill.graph.ops.arrangement import RESHAPE, TRANSPOSE, reshape
-from tidemill.graph.ops.batches import CHAIN, GATHER, TOTAL, Stage
-from tidemill.graph.ops.elementwise import add, maximum
-from tidemill.graph.ops.fused import ACTIVATE, CONV_RELU_POOL, DENSE
-from tidemill.graph.ops.images import CONV, TO_NHWC, max_pool2d
-from tidemill.graph.ops.kernels import parts
-from tidemill.graph.ops.noise import DROPOUT
-from tidemill.graph.ops.products import MATMUL
+A value that is needed later is stored, unless it follows cheaply from a single stored one. So the backward pass
+works out tanh's slope from the output again, while GELU's slope is stored and its input isn't.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
 from tidemill.graph.symbol import Symbol
-from tidemill.graph.traversal import rewrite, simplified, uses
+from tidemill.graph.traversal import ordered
+from tidemill_kernels.loops import Formula, Output, Term
 
-MOST_POOL_CELLS = 256
-"""The fused kernel keeps each tile's winner in one byte."""
-
-
-def fuse(output: Symbol) -> Symbol:
-    """The same function of the same leaves, through the back end's fused kernels."""
-    reads = uses([output])
-    reused: set[Symbol] = set()
-
-    def rule(node: Symbol, original: Symbol) -> Symbol:
-        fused = _fused(_spelt_as_relu(node), reused)
-        if reads[original] > 1:
-            # Absorbing this node into one reader would compute it twice.
-            reused.add(fused)
-        return fused
-
-    return simplified(rewrite([output], rule))[0]
+CHEAP = 6
+"""The most instructions that are worth repeating, to save storing a value and loading it again."""
+COSTLY = {"exp", "log", "log1p", "tanh", "sin", "cos", "power"}
+PRODUCT_TIME = 1000
+"""A product counts as slow, so that the small things that its tail needs are ready when it ends."""
 
 
-def _spelt_as_relu(node: Symbol) -> Symbol:
-    if node.op is maximum and node.dtype.kind == "f":
-        for x, floor in (node.inputs, node.inputs[::-1]):
-            if floor.op is CONSTANT and floor.ndim == 0 and floor.settings["value"] == 0:
-                return relu(x)
-    return node
+class Step(NamedTuple):
+    """One kernel. Without a formula it is the op of its one result, on that node's own inputs."""
+
+    results: tuple[Symbol, ...]
+    inputs: tuple[Symbol, ...]
+    formula: Formula | None = None
+    product: Symbol | None = None
+    """What the formula is the tail of."""
+
+    @property
+    def reads(self) -> tuple[Symbol, ...]:
+        return self.inputs if self.product is None else (*self.inputs, *self.product.inputs)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return _loop_shape(self.results[0])
 
 
-def _fused(node: Symbol, reused: set[Symbol]) -> Symbol:
-    def open_layer(layer: Symbol) -> bool:
-        return (
-            layer.op in (DENSE, CONV) and layer not in reused and layer.settings["activation"] == "identity"
-        )
-
-    if node.op is MATMUL and node.ndim == 2:
-        return Symbol(DENSE, *node.inputs, activation="identity")
-
-    if node.op is add:
-        for layer, bias in (node.inputs, node.inputs[::-1]):
-            per_output = bias.shape[-1:] == layer.shape[-1:] == (math.prod(bias.lengths),)
-            if open_layer(layer) and len(layer.inputs) == 2 and per_output and layer.shape == node.shape:
-                return Symbol(layer.op, *layer.inputs, reshape(bias, -1), **layer.settings)
-
-    if isinstance(node.op, Nonlinearity):
-        (source,) = node.inputs
-        if open_layer(source):
-            return _with(source, activation=node.op.kernel)
-        if (
-            node.op is relu
-            and source.op is max_pool2d
-            and source not in reused
-            and open_layer(source.inputs[0])
-        ):
-            # ReLU and the maximum commute.
-            return _fused(source.on(_with(source.inputs[0], activation="relu")), reused)
-        return Symbol(ACTIVATE, source, activation=node.op.kernel)
-
-    if node.op is max_pool2d:
-        (conv,), size = node.inputs, node.settings["size"]
-        tiles = node.settings["stride"] == size and node.settings["padding"] == (0, 0)
-        rectified = conv.op is CONV and conv not in reused and conv.settings["activation"] == "relu"
-        if rectified and tiles and math.prod(size) <= MOST_POOL_CELLS:
-            return Symbol(CONV_RELU_POOL, *conv.inputs, **conv.settings, pool=size)
-
-    if node.op is TRANSPOSE and node.settings["axes"] == TO_NHWC and node.inputs[0].op is RESHAPE:
-        batch = node.inputs[0].inputs[0]
-        if batch.op is GATHER and batch.ndim == 2 and batch.shape[0] == node.shape[0]:
-            return _with(batch, row_shape=node.shape[1:])
-    return node
+def _loop_shape(node: Symbol) -> tuple[int, ...]:
+    return (node.inputs[0] if node.op.role == "reduction" else node).lengths
 
 
-def _with(node: Symbol, **settings: Any) -> Symbol:
-    return Symbol(node.op, *node.inputs, **node.settings | settings)
+def is_number(node: Symbol) -> bool:
+    """Whether it is written into the code, and needs no array."""
+    return node.op.name == "constant" and node.ndim == 0
 
 
-def fuse_loss(
-    output: Symbol, targets: Symbol, rows: Symbol, **criterion: Any
-) -> tuple[Symbol, Sequence[tuple[Symbol, Symbol]]]:
-    """The summed loss of a fused graph on `targets[rows]`, and (node, gradient) for the nodes it reads.
+def steps(outputs: Sequence[Symbol]) -> list[Step]:
+    """The kernels that compute the outputs, in order."""
+    nodes = ordered(outputs)
+    times = _times(nodes)
+    stored = _stored(nodes, outputs, times)
+    position = {node: n for n, node in enumerate(nodes)}
 
-    Softmax and cross-entropy are one kernel. Dense layers at the graph's end, with their dropout, join that
-    kernel, which can then run them all over a few rows at a time.
-    """
-    links: list[Stage] = []
-    parameters: list[Symbol] = []
-    noises: list[Symbol] = []
-    x = output
-    while True:
-        dropped = x.op is DROPOUT and bool(links)
-        layer = x.inputs[0] if dropped else x
-        if layer.op is not DENSE:
-            break
-        rate = x.settings["rate"] if dropped else 0.0
-        links.insert(0, Stage(len(layer.inputs) == 3, layer.settings["activation"], rate))
-        parameters[:0] = layer.inputs[1:]
-        noises[:0] = x.inputs[1:] if dropped else []
-        x = layer.inputs[0]
+    places: dict[tuple[int, tuple[int, ...]], list[Symbol]] = defaultdict(list)
+    timed: list[tuple[int, Step]] = []
+    for node in nodes:
+        if node in stored and node.op.role in ("scalar", "reduction", "product"):
+            places[times[node], _loop_shape(node)].append(node)
+        elif node in stored:
+            timed.append((times[node], Step((node,), node.inputs)))
+    for (time, _), results in places.items():
+        for group in _connected(results, stored):
+            timed += ((time, step) for step in _loops(sorted(group, key=position.__getitem__), stored))
+    return [step for _, step in sorted(timed, key=lambda pair: pair[0])]
 
-    if not links:
-        total = Symbol(TOTAL, x, Symbol(GATHER, targets, rows, row_shape=targets.shape[1:]), **criterion)
-        return total, list(zip([x], parts(total, [x]), strict=True))
-    gathers = x.op is GATHER
-    wrt = [x.inputs[0] if gathers else x, *parameters]
-    total = Symbol(CHAIN, *wrt, *noises, targets, rows, links=links, gathers=gathers, **criterion)
-    return total, list(zip(wrt, parts(total, wrt), strict=True))
+
+def _times(nodes: Sequence[Symbol]) -> dict[Symbol, int]:
+    times: dict[Symbol, int] = {}
+    in_tail: set[Symbol] = set()
+    for node in nodes:
+        role, time = node.op.role, 0
+        for source in node.inputs:
+            beside = role in ("scalar", "reduction") and source.op.role in ("scalar", "product")
+            beside = (
+                beside and source.lengths == _loop_shape(node) and (role == "scalar" or source not in in_tail)
+            )
+            time = max(time, times[source] + (not beside))
+        times[node] = time + PRODUCT_TIME * (role == "product")
+        if role == "product" or any(source in in_tail and times[source] == time for source in node.inputs):
+            in_tail.add(node)
+    return times
+
+
+def _stored(nodes: Sequence[Symbol], outputs: Sequence[Symbol], times: dict[Symbol, int]) -> set[Symbol]:
+    stored, late = set(outputs), set()
+    for node in nodes:
+        if node.op.role not in ("scalar", "product") and not is_number(node):
+            stored.add(node)
+        for source in node.inputs:
+            if node.op.role not in ("scalar", "reduction"):
+                stored.add(source)
+            elif (times[source], source.lengths) != (times[node], _loop_shape(node)):
+                late.add(source)
+
+    # For each value that isn't stored, what it would take to compute it again.
+    cost: dict[Symbol, int] = {}
+    origins: dict[Symbol, set[Symbol]] = {}
+    for node in nodes:
+        if node.op.role == "scalar" and node not in stored:
+            cost[node] = (CHEAP + 1 if node.op.name in COSTLY else 1) + sum(
+                cost.get(s, 0) for s in set(node.inputs)
+            )
+            large = (
+                source for source in node.inputs if source.lengths == node.lengths and not is_number(source)
+            )
+            origins[node] = set().union(*(origins.get(source, {source}) for source in large))
+            if node not in late:
+                continue
+            # Rather than store a bare product, store what has been made of it, though not as a mask of bytes.
+            is_bare = not origins[node] <= stored
+            if cost[node] > CHEAP or len(origins[node]) > 1 or (is_bare and node.dtype.kind != "b"):
+                stored.add(node)
+                del cost[node], origins[node]
+            elif is_bare:
+                stored.update(s for s in node.inputs if s.lengths == node.lengths and not is_number(s))
+        elif node.op.role == "product" and node in late:
+            stored.add(node)
+    return stored
+
+
+def _cone(results: Sequence[Symbol], stored: Collection[Symbol]) -> list[Symbol]:
+    """What a loop computes for these results, and the products and stored values that it starts from."""
+    own = set(results)
+    return ordered(results, lambda node: node.op.role == "product" or (node in stored and node not in own))
+
+
+def _connected(results: Sequence[Symbol], stored: Collection[Symbol]) -> list[set[Symbol]]:
+    """The results of one time and shape, in groups that share no value of that shape."""
+    groups: list[tuple[set[Symbol], set[Symbol]]] = []
+    for result in results:
+        members = {result}
+        touched = {
+            n for n in _cone([result], stored) if n.lengths == _loop_shape(result) and not is_number(n)
+        }
+        for others, theirs in (group for group in groups if group[1] & touched):
+            members, touched = members | others, touched | theirs
+        groups = [*(group for group in groups if not group[0] & members), (members, touched)]
+    return [members for members, _ in groups]
+
+
+def _loops(results: Sequence[Symbol], stored: Collection[Symbol]) -> Iterator[Step]:
+    """The loop for a group. One product takes it as its tail, and any others are stored just before."""
+    own = set(results)
+    products = [n for n in _cone(results, stored) if n.op.role == "product" and (n in own or n not in stored)]
+    product = products.pop() if products and all(n.op.role != "reduction" for n in results) else None
+    for other in products:
+        yield _loop([other], set(), other)
+    first = set(products)
+    if rest := [node for node in results if node not in first]:
+        yield _loop(rest, {*stored, *first}, product)
+
+
+def _loop(results: Sequence[Symbol], stored: Collection[Symbol], product: Symbol | None) -> Step:
+    # A product keeps the sums of its earlier runs in the first output.
+    results = sorted(results, key=lambda node: product is not None and node.dtype != product.dtype)
+    own = set(results)
+    inputs: list[Symbol] = []
+    terms: list[Term] = []
+    at: dict[Symbol, int] = {}
+    for node in _cone(results, stored):
+        dtype = node.dtype.name
+        if node is product:
+            terms.append(Term("product", dtype))
+        elif is_number(node):
+            terms.append(Term("constant", dtype, (), node.settings["value"].tobytes()))
+        elif node in stored and node not in own:
+            terms.append(Term("input", dtype, (), len(inputs)))
+            inputs.append(node)
+        elif node.op.role == "reduction" or node.op.name == "broadcast_like":
+            at[node] = at[node.inputs[0]]
+            continue
+        else:
+            terms.append(Term(node.op.name, dtype, tuple(at[source] for source in node.inputs)))
+        at[node] = len(terms) - 1
+    outputs = tuple(Output(at[node], node.op.combine) for node in results)
+    return Step(tuple(results), tuple(inputs), Formula(tuple(terms), outputs), product)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tidemill.graph.ops.arrangement import RESHAPE, TRANSPOSE, inverse, reshape, transpose
-from tidemill.graph.ops.broadcasting import BROADCAST_LIKE, Broadcasting
+from tidemill.graph.ops.broadcasting import BROADCAST, Broadcasting
 from tidemill.graph.ops.images import TO_NCHW, TO_NHWC
 from tidemill.graph.ops.products import MATMUL
 from tidemill.graph.symbol import Symbol
@@ -77,7 +77,7 @@ def _delay(node: Symbol) -> Symbol:
         rows, height, width, channels = images.lengths
         weight = transpose(reshape(node.inputs[1], (channels, height, width, -1)), (1, 2, 0, 3))
         return node.on(reshape(images, (rows, -1)), reshape(weight, node.inputs[1].lengths))
-    if not isinstance(node.op, Broadcasting) or node.op is BROADCAST_LIKE:
+    if not isinstance(node.op, Broadcasting) or node.op is BROADCAST:
         return node
 
     first, *others = node.inputs

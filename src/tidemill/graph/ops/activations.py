@@ -2,32 +2,88 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.fusion import is_number
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.broadcasting import as_float
-from tidemill.graph.ops.elementwise import Slopes, Ufunc, abs, exp, sign, square, where
+from tidemill.graph.ops.elementwise import (
+    WHERE,
+    Ufunc,
+    abs,
+    exp,
+    less_equal,
+    log,
+    log1p,
+    maximum,
+    multiply,
+    square,
+    where,
+)
 from tidemill.graph.shapes import axis_of
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill_kernels import Activation, Array
 
 
-class Nonlinearity(Ufunc):
-    """An activation that the back end has a kernel for, and that a layer's kernel can absorb."""
-
-    def __init__(self, kernel: Activation, slopes: Slopes) -> None:
-        super().__init__(kernel, 1, slopes, float)
-        self.kernel = kernel
-
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        code.add(code.backend.activate(code.contiguous(arrays[0]), self.kernel, out := code.buffer(node)))
-        return out
+def _logistic(x: Symbol) -> Any:
+    power = exp(-abs(x))
+    return where(x < 0, power, 1) / (1 + power)
 
 
-relu = Nonlinearity("relu", lambda d, y, x: [d * sign(y)])
-tanh = Nonlinearity("tanh", lambda d, y, x: [d * (1 - square(y))])
-sigmoid = Nonlinearity("sigmoid", lambda d, y, x: [d * y * (1 - y)])
-softplus = Nonlinearity("softplus", lambda d, y, x: [d * sigmoid(x)])
+def _bell(x: Symbol) -> Symbol:
+    return exp(-0.5 * square(x))
+
+
+def _normal_share(x: Symbol) -> Symbol:
+    """The normal distribution function, by Abramowitz and Stegun's 7.1.26: within 1e-7."""
+    t = 1 / (1 + 0.3275911 / math.sqrt(2) * abs(x))
+    series = 1.061405429 / 2 * t
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = (series + coefficient / 2) * t
+    tail = series * _bell(x)
+    return where(x > 0, 1 - tail, tail)
+
+
+# Each slope multiplies `d` last, so that all the rest can be worked out on the way forward.
+relu = Ufunc("relu", 1, lambda d, y, x: [where(y <= 0, 0, d)], float, lambda x: maximum(x, 0))
+tanh = Ufunc("tanh", 1, lambda d, y, x: [d * (1 - square(y))], float)
+sigmoid = Ufunc("sigmoid", 1, lambda d, y, x: [d * (y * (1 - y))], float, _logistic)
+softplus = Ufunc(
+    "softplus", 1, lambda d, y, x: [d * sigmoid(x)], float, lambda x: relu(x) + log1p(exp(-abs(x)))
+)
+GELU = Ufunc(
+    "gelu",
+    1,
+    lambda d, y, x: [d * (_normal_share(x) + x * _bell(x) * (2 * math.pi) ** -0.5)],
+    float,
+    lambda x: x * _normal_share(x),
+)
+
+
+def gelu(x: Operand) -> Symbol:
+    """`x` times the normal distribution function."""
+    x = as_float(x)
+    # GELU's slope is that of the true function. Beyond float32, it would show that the value is not.
+    return GELU(x) if x.dtype.itemsize <= 4 else multiply(x, _normal_share(x))
+
+
+def before_relu(node: Symbol) -> Symbol | None:
+    """What `node` is the ReLU of, however that is spelt."""
+    if node.op is maximum and node.dtype.kind == "f":
+        for x, floor in (node.inputs, node.inputs[::-1]):
+            if is_number(floor) and floor.settings["value"] == 0:
+                return x
+    return node.inputs[0] if node.op is relu else None
+
+
+def is_sparse(node: Symbol, factors: int = 2) -> bool:
+    """Whether a ReLU has probably made half of it zero, on the way forward or back."""
+    while node.op.role == "view":
+        node = node.inputs[0]
+    if node.op is multiply and factors:
+        return any(is_sparse(factor, factors - 1) for factor in node.inputs)
+    if node.op is WHERE and node.inputs[0].op is less_equal and is_number(node.inputs[1]):
+        node = node.inputs[0].inputs[0]
+    return before_relu(node) is not None
 
 
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Symbol:
@@ -46,18 +102,6 @@ def silu(x: Operand) -> Symbol:
     return result
 
 
-def gelu(x: Operand) -> Symbol:
-    """`x` times the normal distribution function, which is Abramowitz and Stegun's 7.1.26: within 1e-7."""
-    x = as_float(x)
-    t = 1 / (1 + 0.3275911 / math.sqrt(2) * abs(x))
-    series = 1.061405429 * t
-    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
-        series = (series + coefficient) * t
-    tail = 0.5 * series * exp(-0.5 * square(x))
-    result: Symbol = x * where(x > 0, 1 - tail, tail)
-    return result
-
-
 class Softmax(Op):
     """Softmax or its logarithm, after subtracting the largest so that nothing overflows."""
 
@@ -65,16 +109,12 @@ class Softmax(Op):
         x = as_float(x)
         return Symbol(self, x, axis=axis_of(x.shape, axis if dim is None else dim))
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        xp, (x,), out, axis = code.xp, arrays, code.buffer(node), node.settings["axis"]
-        reduced = code.scratch([1 if n == axis else length for n, length in enumerate(x.shape)], node.dtype)
-        code.call(xp.max, x, axis=axis, keepdims=True, out=reduced)
-        code.call(xp.subtract, x, reduced, out=out)
-        powers = code.call(xp.exp, out, out=out if self is softmax else code.scratch(x.shape, node.dtype))
-        code.call(xp.sum, powers, axis=axis, keepdims=True, out=reduced)
-        if self is softmax:
-            return code.call(xp.divide, out, reduced, out=out)
-        return code.call(xp.subtract, out, code.call(xp.log, reduced, out=reduced), out=out)
+    def lower(self, node: Symbol) -> Symbol:
+        (x,), axis = node.inputs, node.settings["axis"]
+        shifted = x - x.max(axis, keepdims=True)
+        total = exp(shifted).sum(axis, keepdims=True)
+        result: Symbol = exp(shifted) / total if self is softmax else shifted - log(total)
+        return result
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         axis = node.settings["axis"]

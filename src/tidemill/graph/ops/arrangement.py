@@ -4,9 +4,10 @@ import math
 import operator
 from collections.abc import Sequence
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.emitter import Emitter
 from tidemill.graph.leaves import as_symbol, input
-from tidemill.graph.op import MIXED, PROBE_ROWS, Op, RowAxis
+from tidemill.graph.op import MIXED, Op, RowAxis
+from tidemill.graph.ops.broadcasting import BROADCAST
 from tidemill.graph.shapes import Shape, ShapeError, axis_of, product
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -14,6 +15,8 @@ from tidemill_kernels import Array
 
 class Reshape(Op):
     """In the setting `shape`, None keeps the input's length on that axis, and -1 takes what is left."""
+
+    role = "view"
 
     def shape(self, node: Symbol) -> Shape:
         old, new = node.inputs[0].shape, node.settings["shape"]
@@ -26,18 +29,24 @@ class Reshape(Op):
         rest = None if have is None else have // (stated or 1)
         return tuple(old[axis] if n is None else rest if n == -1 else n for axis, n in enumerate(new))
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return code.contiguous(arrays[0]).reshape(node.lengths)
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        return code.reshaped(arrays[0], node.lengths)
+
+    def lower(self, node: Symbol) -> Symbol:
+        source = node.inputs[0]
+        if source.op is BROADCAST and source.inputs[0].ndim == 0:
+            return Symbol(BROADCAST, source.inputs[0], shape=node.lengths)
+        return node
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [Symbol(RESHAPE_LIKE, upstream, node.inputs[0])]
 
     def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
-        # Rows stay whole on an axis that begins where theirs began and is a multiple of their number.
+        # Rows stay whole on an axis that begins where theirs began, if that is a multiple of their number.
         (axis,), old, new = axes, node.inputs[0].lengths, node.lengths
         assert axis is not None
         for candidate, length in enumerate(new):
-            if math.prod(new[:candidate]) == math.prod(old[:axis]) and length % PROBE_ROWS == 0:
+            if math.prod(new[:candidate]) == math.prod(old[:axis]) and length != 1:
                 return candidate
         return MIXED
 
@@ -56,10 +65,12 @@ class ReshapeLike(Reshape):
 
 
 class Transpose(Op):
+    role = "view"
+
     def shape(self, node: Symbol) -> Shape:
         return tuple(node.inputs[0].shape[axis] for axis in node.settings["axes"])
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
         return arrays[0].transpose(node.settings["axes"])
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.fusion import is_number
 from tidemill.graph.leaves import CONSTANT, as_symbol, constant
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.shapes import Shape, broadcast
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill_kernels import Array
 
 
 class Broadcasting(Op):
@@ -29,21 +28,54 @@ def only(axes: set[int]) -> RowAxis:
     return axes.pop() if len(axes) == 1 else MIXED
 
 
-class Cast(Broadcasting):
+class Scalar(Broadcasting):
+    """An op that loops compute."""
+
+    role = "scalar"
+
+    def lower(self, node: Symbol) -> Symbol:
+        """Broadcasting is put off, so that nothing is computed more often than it changes."""
+        if all(source.op is not BROADCAST for source in node.inputs):
+            return node
+        smaller = node.on(*(source.inputs[0] if source.op is BROADCAST else source for source in node.inputs))
+        return Symbol(BROADCAST, smaller, shape=node.lengths)
+
+
+class Like(Op):
+    """Its last input gives only its shape. Lowering puts the setting `shape` in its place."""
+
+    def shape(self, node: Symbol) -> Shape:
+        return tuple(node.settings.get("shape", node.inputs[-1].shape))
+
+    def lower(self, node: Symbol) -> Symbol:
+        if "shape" in node.settings:
+            return node
+        return Symbol(self, *node.inputs[:-1], **node.settings, shape=node.lengths)
+
+
+class Cast(Scalar):
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         dtype: np.dtype[Any] = np.dtype(node.settings["dtype"])
         return dtype
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return code.copy(arrays[0], code.buffer(node))
+    def lower(self, node: Symbol) -> Symbol:
+        return cast(node.inputs[0], node.dtype) if is_number(node.inputs[0]) else super().lower(node)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [cast(upstream, node.inputs[0].dtype)]
 
 
-class BroadcastLike(Broadcasting):
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return code.xp.broadcast_to(arrays[0], node.lengths)
+class BroadcastLike(Scalar):
+    def shape(self, node: Symbol) -> Shape:
+        return tuple(node.settings["shape"]) if "shape" in node.settings else super().shape(node)
+
+    def lower(self, node: Symbol) -> Symbol:
+        x = node.inputs[0].inputs[0] if node.inputs[0].op is self else node.inputs[0]
+        if x.shape == node.shape:
+            return x
+        return (
+            node if "shape" in node.settings and x is node.inputs[0] else Symbol(self, x, shape=node.lengths)
+        )
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [sum_like(upstream, node.inputs[0])]
@@ -55,30 +87,26 @@ class SumLike(Op):
     def shape(self, node: Symbol) -> Shape:
         return node.inputs[1].shape
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        x, out = arrays[0], code.buffer(node)
+    def lower(self, node: Symbol) -> Symbol:
+        x = node.inputs[0]
         kept = (1,) * (x.ndim - node.ndim) + node.lengths
-        axes = tuple(axis for axis, length in enumerate(kept) if length != x.shape[axis])
-        code.call(code.xp.sum, x, axis=axes, keepdims=True, out=out.reshape(kept))
-        return out
+        total: Symbol = x.sum([axis for axis, length in enumerate(kept) if length != x.shape[axis]], True)
+        return total.reshape(node.lengths)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [broadcast_like(upstream, node.inputs[0])]
 
-    def simplify(self, node: Symbol) -> Symbol:
-        return sum_like(*node.inputs)
-
 
 class StopGradient(Broadcasting):
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return arrays[0]
+    def lower(self, node: Symbol) -> Symbol:
+        return node.inputs[0]
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return []
 
 
 CAST, STOP_GRADIENT = Cast("cast"), StopGradient("stop_gradient")
-BROADCAST_LIKE, SUM_LIKE = BroadcastLike("broadcast_like"), SumLike("sum_like")
+BROADCAST, SUM_LIKE = BroadcastLike("broadcast_like"), SumLike("sum_like")
 
 
 def cast(x: Operand, dtype: DTypeLike) -> Symbol:
@@ -109,7 +137,7 @@ def as_float(x: Operand) -> Symbol:
 
 
 def broadcast_like(x: Operand, like: Operand) -> Symbol:
-    return Symbol(BROADCAST_LIKE, as_symbol(x), as_symbol(like))
+    return Symbol(BROADCAST, as_symbol(x), as_symbol(like))
 
 
 def sum_like(x: Symbol, like: Symbol) -> Symbol:

@@ -1,38 +1,71 @@
 """Arithmetic, comparisons and choices, element by element. Names and broadcasting are NumPy's."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tidemill.graph.compiler.executable import Executable
-from tidemill.graph.ops.broadcasting import Broadcasting, cast, promote, sum_like
+from tidemill.graph.compiler.fusion import is_number
+from tidemill.graph.leaves import constant
+from tidemill.graph.ops.broadcasting import BROADCAST, Scalar, cast, promote, sum_like
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill_kernels import Array
 
 Slopes = Callable[..., Sequence[Symbol]]
 """`(upstream, result, *inputs)` -> the gradient for each input, before broadcasting is undone."""
 
 
-class Ufunc(Broadcasting):
-    """The function of this name in `xp`. The instance is the public function."""
+class Ufunc(Scalar):
+    """NumPy's function of this name, or else `formula` of other ops. The instance is the public function."""
 
-    def __init__(self, name: str, arity: int, slopes: Slopes, least: DTypeLike = int) -> None:
+    def __init__(
+        self,
+        name: str,
+        arity: int,
+        slopes: Slopes,
+        least: DTypeLike = int,
+        formula: Callable[..., Symbol] | None = None,
+    ) -> None:
         super().__init__(name)
-        self.arity, self.slopes, self.least = arity, slopes, least
+        self.arity, self.slopes, self.least, self.formula = arity, slopes, least, formula
 
     def __call__(self, *operands: Operand) -> Symbol:
         if len(operands) != self.arity:
             raise TypeError(f"{self.name} takes {self.arity} operand(s), not {len(operands)}")
         return Symbol(self, *promote(*operands, least=self.least))
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return code.call(getattr(code.xp, self.name), *arrays, out=code.buffer(node))
+    def lower(self, node: Symbol) -> Symbol:
+        if self.formula is not None:
+            return self.formula(*node.inputs)
+        if not all(map(is_number, node.inputs)):
+            return super().lower(node)
+        with np.errstate(all="ignore"):
+            return constant(getattr(np, self.name)(*(source.settings["value"] for source in node.inputs)))
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         slopes = self.slopes(upstream, node, *node.inputs)
         return slopes if self.arity == 1 else list(map(sum_like, slopes, node.inputs))
+
+
+class Multiply(Ufunc):
+    def lower(self, node: Symbol) -> Symbol:
+        for x, factor in (node.inputs, node.inputs[::-1]):
+            if is_number(factor) and factor.settings["value"] == 1:
+                return x
+        return super().lower(node)
+
+
+class Power(Ufunc):
+    def lower(self, node: Symbol) -> Symbol:
+        """The usual exponents need only products and a root."""
+        x, exponent = node.inputs
+        halves = 2 * float(exponent.settings["value"]) if is_number(exponent) and x.dtype.kind == "f" else 0
+        if halves not in (-4, -3, -2, -1, 1, 2, 3, 4, 6, 8):
+            return super().lower(node)
+        whole, half = divmod(int(np.abs(halves)), 2)
+        result: Symbol = reduce(multiply, [x] * whole + [sqrt(x)] * half)
+        return result if halves > 0 else divide(1, result)
 
 
 class Predicate(Ufunc):
@@ -43,18 +76,15 @@ class Predicate(Ufunc):
         return np.dtype(bool)
 
 
-class Where(Broadcasting):
+class Where(Scalar):
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return node.inputs[1].dtype
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        xp, out = code.xp, code.buffer(node)
-
-        def call() -> None:
-            out[...] = xp.where(*arrays)
-
-        code.add(call)
-        return out
+    def lower(self, node: Symbol) -> Symbol:
+        condition, chosen, other = node.inputs
+        if not is_number(condition):
+            return super().lower(node)
+        return Symbol(BROADCAST, chosen if condition.settings["value"] else other, shape=node.lengths)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         condition, chosen, other = node.inputs
@@ -85,16 +115,16 @@ def _power_slopes(d: Symbol, y: Symbol, a: Symbol, b: Symbol) -> list[Symbol]:
 
 add = Ufunc("add", 2, lambda d, y, a, b: [d, d])
 subtract = Ufunc("subtract", 2, lambda d, y, a, b: [d, -d])
-multiply = Ufunc("multiply", 2, lambda d, y, a, b: [d * b, d * a])
+multiply = Multiply("multiply", 2, lambda d, y, a, b: [d * b, d * a])
 divide = Ufunc("divide", 2, lambda d, y, a, b: [d / b, -d * y / b], float)
 maximum = Ufunc("maximum", 2, _to_the_winner)
 minimum = Ufunc("minimum", 2, _to_the_winner)
-POWER = Ufunc("power", 2, _power_slopes)
+POWER = Power("power", 2, _power_slopes)
 
 negative = Ufunc("negative", 1, lambda d, y, x: [-d])
 abs = Ufunc("abs", 1, lambda d, y, x: [d * sign(x)])
-sign: Ufunc = Ufunc("sign", 1, lambda d, y, x: [])
-square = Ufunc("square", 1, lambda d, y, x: [d * 2 * x])
+sign: Ufunc = Ufunc("sign", 1, lambda d, y, x: [], formula=lambda x: where(x > 0, 1, where(x < 0, -1, x)))
+square = Ufunc("square", 1, lambda d, y, x: [d * 2 * x], formula=lambda x: x * x)
 sqrt = Ufunc("sqrt", 1, lambda d, y, x: [d / (2 * y)], float)
 exp = Ufunc("exp", 1, lambda d, y, x: [d * y], float)
 log = Ufunc("log", 1, lambda d, y, x: [d / x], float)

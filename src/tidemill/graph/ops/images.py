@@ -3,23 +3,22 @@
 import operator
 from collections.abc import Sequence
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.emitter import Emitter
+from tidemill.graph.op import MIXED, RowAxis
 from tidemill.graph.ops.arrangement import transpose
 from tidemill.graph.ops.broadcasting import as_float, promote
-from tidemill.graph.ops.kernels import BackwardArrays, Kernel, with_bias
+from tidemill.graph.ops.elementwise import add, where
+from tidemill.graph.ops.image_gradients import POOLING_GRADIENT, OnImages, conv_gradients, window_of
 from tidemill.graph.shapes import Shape, ShapeError, agree
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill_kernels import Array, Call, Stencil
+from tidemill_kernels import Array, Winners
+from tidemill_kernels.loops import Loop
 
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 TO_HWIO, TO_OIHW = (2, 3, 1, 0), (3, 2, 0, 1)
 
 Extent = int | Sequence[int]
 """One number for both directions, or (down, across)."""
-
-
-def window_of(node: Symbol) -> Stencil:
-    return Stencil(node.settings["size"], node.settings["stride"], node.settings["padding"])
 
 
 def _seen(images: Symbol) -> Shape:
@@ -39,8 +38,10 @@ def _slide(node: Symbol) -> Shape:
     return rows, None if height is None else down, None if width is None else across
 
 
-class Conv(Kernel):
-    """Inputs: images, an HWIO weight and perhaps a bias. Fusion sets `activation`."""
+class Conv(OnImages):
+    """Inputs: images, an HWIO weight and perhaps a bias."""
+
+    role = "product"
 
     def shape(self, node: Symbol) -> Shape:
         images, weight, *bias = node.inputs
@@ -55,22 +56,52 @@ class Conv(Kernel):
             )
         return (*_slide(node), filters[0])
 
-    def forward(self, code: Executable, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
-        return code.backend.conv(*with_bias(inputs), window_of(node), node.settings["activation"], out)
+    def lower(self, node: Symbol) -> Symbol:
+        images, weight, *bias = node.inputs
+        return add(Symbol(self, images, weight, **node.settings), *bias) if bias else node
 
-    def backward(self, code: Executable, node: Symbol, back: BackwardArrays) -> Call:
-        return code.backend.conv_backward(
-            back.inputs[0],
-            back.inputs[1],
-            window_of(node),
-            node.settings["activation"],
-            back.out,
-            back.d_out,
-            *with_bias(back.d_inputs),
-        )
+    def emit_with_tail(self, code: Emitter, node: Symbol, arrays: Sequence[Array], tail: Loop) -> None:
+        images, weight = map(code.contiguous, arrays)
+        code.add(code.backend.conv(images, weight, window_of(node), tail))
+
+    def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
+        return conv_gradients(node, upstream)
 
 
-class Pooling(Kernel):
+class ConvReluPool(Conv):
+    """A convolution with a bias, ReLU, and a max pool whose windows, of `pool` cells, do not overlap."""
+
+    def shape(self, node: Symbol) -> Shape:
+        rows, height, width, channels = super().shape(node)
+        down, across = node.settings["pool"]
+        return rows, height // down, width // across, channels
+
+    def lower(self, node: Symbol) -> Symbol:
+        pooled: Symbol = Symbol(WITH_WINNERS, *node.inputs, **node.settings)[0]
+        return pooled
+
+    def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
+        winners = Symbol(WITH_WINNERS, *node.inputs, **node.settings)[1]
+        return conv_gradients(node, where(node <= 0, 0, upstream), winners)
+
+
+class WithWinners(OnImages):
+    """The result of `ConvReluPool`, stacked on the number of the cell that won each window."""
+
+    def shape(self, node: Symbol) -> Shape:
+        return 2, *CONV_RELU_POOL.shape(node)
+
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        (images, weight, bias), out = map(code.contiguous, arrays), code.buffer(node)
+        winners = Winners(node.settings["pool"], out[1])
+        code.add(code.backend.conv_relu_pool(images, weight, bias, window_of(node), out[0], winners))
+        return out
+
+    def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
+        return 1 if super().row_axis(node, axes) == 0 else MIXED
+
+
+class Pooling(OnImages):
     """The instance is the public function."""
 
     def __call__(
@@ -87,19 +118,21 @@ class Pooling(Kernel):
     def shape(self, node: Symbol) -> Shape:
         return (*_slide(node), node.inputs[0].shape[3])
 
-    def forward(self, code: Executable, node: Symbol, inputs: Sequence[Array], out: Array) -> Call:
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
         pool = code.backend.max_pool if self is max_pool2d else code.backend.average_pool
-        return pool(inputs[0], window_of(node), out)
+        code.add(pool(code.contiguous(arrays[0]), window_of(node), out := code.buffer(node)))
+        return out
 
-    def backward(self, code: Executable, node: Symbol, back: BackwardArrays) -> Call:
-        if self is max_pool2d:
-            return code.backend.max_pool_backward(
-                back.inputs[0], window_of(node), back.d_out, back.d_inputs[0]
-            )
-        return code.backend.average_pool_backward(window_of(node), back.d_out, back.d_inputs[0])
+    def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
+        images = node.inputs if self is max_pool2d else ()
+        return [Symbol(POOLING_GRADIENT, upstream, *images, *node.inputs, **node.settings)]
 
 
-CONV = Conv("conv2d")
+CONV, CONV_RELU_POOL, WITH_WINNERS = (
+    Conv("conv2d"),
+    ConvReluPool("conv_relu_pool"),
+    WithWinners("with_winners"),
+)
 max_pool2d, avg_pool2d = Pooling("max_pool2d"), Pooling("avg_pool2d")
 
 
@@ -132,7 +165,5 @@ def conv2d(
             raise ValueError(f'padding {padding!r} must be "valid", or "same" with odd filters and stride 1')
         padding = 0 if padding == "valid" else (size[0] // 2, size[1] // 2)
     inputs = _channels_last("conv2d", x), transpose(weight, TO_HWIO), *biases
-    node = Symbol(
-        CONV, *inputs, size=size, stride=steps, padding=pair(padding, "padding", 0), activation="identity"
-    )
+    node = Symbol(CONV, *inputs, size=size, stride=steps, padding=pair(padding, "padding", 0))
     return transpose(node, TO_NCHW)

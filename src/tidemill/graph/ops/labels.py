@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.emitter import Emitter
 from tidemill.graph.leaves import as_symbol, constant
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.activations import log_softmax, softmax
-from tidemill.graph.ops.broadcasting import as_float, cast
+from tidemill.graph.ops.broadcasting import Broadcasting, as_float, cast
 from tidemill.graph.ops.elementwise import equal, log, where
 from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of
 from tidemill.graph.symbol import Operand, Symbol
@@ -27,16 +27,23 @@ class OneHot(Op):
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return np.dtype(bool)
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        labels, classes = arrays[0], node.lengths[-1]
-        if code.backend.device == "cpu":
-            code.add(partial(_check, labels, classes))
-        return code.call(
-            code.xp.equal, labels[..., None], code.constant(np.arange(classes)), out=code.buffer(node)
-        )
+    def lower(self, node: Symbol) -> Symbol:
+        classes = node.lengths[-1]
+        return equal(Symbol(CHECKED, node.inputs[0], classes=classes)[..., None], np.arange(classes))
 
     def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
         return MIXED if axes[0] is None or axes[1] == node.inputs[1].ndim - 1 else axes[0]
+
+
+class Checked(Broadcasting):
+    """The labels, which on the CPU raise an error unless each is one of `classes` classes."""
+
+    role = "view"
+
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        if code.backend.device == "cpu":
+            code.add(partial(_check, arrays[0], node.settings["classes"]))
+        return arrays[0]
 
 
 class Paired(Op):
@@ -52,8 +59,8 @@ class Paired(Op):
             raise ShapeError(f"outputs of shape {outputs} need targets of shape {expected}, not {targets}")
         return targets
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return arrays[0]
+    def lower(self, node: Symbol) -> Symbol:
+        return node.inputs[0]
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [upstream]
@@ -62,7 +69,7 @@ class Paired(Op):
         return MIXED if axes[0] is None else axes[0]
 
 
-ONE_HOT, PAIRED = OneHot("one_hot"), Paired("paired")
+ONE_HOT, CHECKED, PAIRED = OneHot("one_hot"), Checked("checked"), Paired("paired")
 
 
 def _check(labels: Array, classes: int) -> None:

@@ -1,32 +1,59 @@
-"""Dropout. A mask is a function of the executable's noise and of which dropout it belongs to, so none is stored."""
+"""Dropout. A mask is a hash of a seed, of which dropout it belongs to and of each element's position.
 
+So it needs no state, and is the same on every back end and however the rows are cut into tiles.
+"""
+
+import math
 from collections.abc import Sequence
 
-from tidemill.graph.compiler.executable import Executable
-from tidemill.graph.leaves import Declared
-from tidemill.graph.ops.broadcasting import Broadcasting, as_float, zeros_like
+import numpy as np
+
+from tidemill.graph.leaves import Declared, constant
+from tidemill.graph.ops.broadcasting import Broadcasting, as_float, cast, zeros_like
+from tidemill.graph.ops.elementwise import Ufunc, where
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill_kernels import Array
+from tidemill.graph.traversal import ordered, substitute
+
+_xor, _shift = Ufunc("bitwise_xor", 2, lambda *_: []), Ufunc("right_shift", 2, lambda *_: [])
 
 
-class Noise(Declared):
-    """A leaf that stands for one mask: a dropout and its gradient share it."""
-
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return code.noise
+def _stirred(bits: Symbol, shift: int, factor: int) -> Symbol:
+    stirred: Symbol = _xor(bits, _shift(bits, shift)) * constant(factor, bits.dtype)
+    return stirred
 
 
 class Dropout(Broadcasting):
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        x, out, stream = code.contiguous(arrays[0]), code.buffer(node), code.streams[node.inputs[1]]
-        code.add(code.backend.dropout(x, node.settings["rate"], code.noise, stream, out))
-        return out
+    """The second input is the mask's key, which a dropout and its gradient share."""
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [node.on(upstream, node.inputs[1])]
 
+    def lower(self, node: Symbol) -> Symbol:
+        (x, key), rate = node.inputs, node.settings["rate"]
+        bits = cast(key, np.uint32)
+        for axis, length in enumerate(x.lengths):
+            step = np.uint32(math.prod(x.lengths[axis + 1 :]) * 0x9E3779B9 % 2**32)
+            bits = bits + (np.arange(length, dtype=np.uint32) * step).reshape(-1, *[1] * (x.ndim - axis - 1))
+        # Half of the key enters midway, or two masks would be shifted copies of each other.
+        bits = _stirred(
+            _xor(_stirred(bits, 16, 0x21F0AAAD), cast(_shift(key, 32), np.uint32)), 15, 0x735A2D97
+        )
+        dropped: Symbol = x * where(bits < int(rate * 2**32), constant(0, x.dtype), 1 / (1 - rate))
+        return dropped
 
-NOISE, DROPOUT = Noise("noise"), Dropout("dropout")
+
+NOISE, DROPOUT = Declared("noise"), Dropout("dropout")
+
+
+def keyed(outputs: Sequence[Symbol], seed: Symbol) -> list[Symbol]:
+    """The outputs with a key for each mask: the numbers of SplitMix64 that follow the one in `seed`."""
+    keys: dict[Symbol, Symbol] = {}
+    for node in ordered(outputs):
+        if node.op is NOISE:
+            bits = seed[0] + constant((len(keys) + 1) * 0x9E3779B97F4A7C15 % 2**64, np.uint64)
+            bits = _stirred(_stirred(bits, 30, 0xBF58476D1CE4E5B9), 27, 0x94D049BB133111EB)
+            keys[node] = _xor(bits, _shift(bits, 31))
+    return substitute(outputs, keys) if keys else list(outputs)
 
 
 def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Symbol:

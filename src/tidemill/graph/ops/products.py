@@ -2,43 +2,56 @@
 
 from collections.abc import Sequence
 
-from tidemill.graph.compiler.executable import Executable
-from tidemill.graph.op import MIXED, Op, RowAxis
-from tidemill.graph.ops.arrangement import RESHAPE, reshape, swapaxes
+from tidemill.graph.compiler.emitter import Emitter
+from tidemill.graph.op import MIXED, SUMMED, Op, RowAxis
+from tidemill.graph.ops.activations import is_sparse
+from tidemill.graph.ops.arrangement import TRANSPOSE, reshape, swapaxes
 from tidemill.graph.ops.broadcasting import only, promote, sum_like
+from tidemill.graph.ops.elementwise import multiply
 from tidemill.graph.ops.slicing import expand_dims, squeeze
 from tidemill.graph.shapes import Shape, ShapeError, agree, broadcast
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
+from tidemill_kernels.loops import Loop
 
 
 class Matmul(Op):
     """Both inputs have two axes or more; those before the last two broadcast."""
+
+    role = "product"
 
     def shape(self, node: Symbol) -> Shape:
         a, b = (source.shape for source in node.inputs)
         _check(a, b)
         return (*broadcast(f"matmul of {a} and {b}", a[:-2], b[:-2]), a[-2], b[-1])
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        out = code.buffer(node)
-        if node.ndim == 2:
-            a, b = (array if array.T.flags.c_contiguous else code.contiguous(array) for array in arrays)
-            code.add(code.backend.matmul(a, b, out))
-            return out
-        a, b = arrays
-        if code.backend.device == "cpu":
-            return code.call(code.xp.matmul, a, b, out=out)
-        # CuPy's matmul can't be recorded in a CUDA graph.
-        terms = code.scratch((*node.lengths, a.shape[-1]), node.dtype)
-        code.call(code.xp.multiply, a[..., None, :], b.swapaxes(-1, -2)[..., None, :, :], out=terms)
-        return code.call(code.xp.sum, terms, axis=-1, out=out)
+    def lower(self, node: Symbol) -> Symbol:
+        """A product with one term in each sum, or with one column, is better done as a loop."""
+        a, b = node.inputs
+        if a.shape[-1] == 1:
+            return multiply(a, b)
+        if b.shape[-1] == 1:
+            total: Symbol = (a * swapaxes(b, -1, -2)).sum(-1, keepdims=True)
+            return total
+        return node
+
+    def emit_with_tail(self, code: Emitter, node: Symbol, arrays: Sequence[Array], tail: Loop) -> None:
+        code.add(code.backend.product(arrays[0], arrays[1], tail, sparse=is_sparse(node.inputs[0])))
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         a, b = node.inputs
-        return [sum_like(upstream @ swapaxes(b, -1, -2), a), sum_like(swapaxes(a, -1, -2) @ upstream, b)]
+        d_a = sum_like(upstream @ swapaxes(b, -1, -2), a)
+        if b.ndim == 2 < a.ndim and None not in b.shape and 0 not in b.shape:
+            # One product over all the rows of a stack, in place of a sum of products.
+            a, upstream = reshape(a, (-1, b.shape[0])), reshape(upstream, (-1, b.shape[1]))
+        if b.op is TRANSPOSE and a.ndim == b.ndim == 2:
+            # In the layout of the weight itself, as the two transpositions cancel.
+            return [d_a, (upstream.T @ a).T]
+        return [d_a, sum_like(swapaxes(a, -1, -2) @ upstream, b)]
 
     def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
+        if tuple(axes) == (node.inputs[0].ndim - 1, node.inputs[1].ndim - 2):
+            return SUMMED
         found = set()
         for source, axis, summed in zip(node.inputs, axes, (-1, -2), strict=True):
             if axis is not None:
@@ -46,12 +59,6 @@ class Matmul(Op):
                     return MIXED
                 found.add(axis + node.ndim - source.ndim)
         return only(found)
-
-    def simplify(self, node: Symbol) -> Symbol:
-        a, b = node.inputs
-        if a.ndim == 2 or b.ndim > 2 or 0 in a.shape:
-            return node
-        return reshape(RESHAPE.simplify(reshape(a, (-1, a.shape[-1]))) @ b, node.lengths)
 
 
 MATMUL = Matmul("matmul")

@@ -7,26 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tidemill.graph.compiler.executable import Executable
-from tidemill.graph.op import MIXED, Op, RowAxis
+from tidemill.graph.leaves import constant
+from tidemill.graph.op import MIXED, SUMMED, Op, RowAxis
 from tidemill.graph.ops.arrangement import flatten
 from tidemill.graph.ops.broadcasting import as_float, broadcast_like, cast, promote
-from tidemill.graph.ops.elementwise import equal, sqrt, square
+from tidemill.graph.ops.elementwise import divide, equal, sqrt, square, where
 from tidemill.graph.ops.slicing import index
 from tidemill.graph.shapes import Axes, Shape, ShapeError, axes_of
 from tidemill.graph.symbol import Operand, Symbol
-from tidemill_kernels import Array
+from tidemill_kernels.loops import Combine
 
 Share = Callable[[Symbol, Symbol, tuple[int, ...]], Symbol]
 """`(input, result with its axes kept, axes)` -> how much of the result's gradient each element gets."""
 
 
 class Reduction(Op):
-    """The function of this name in `xp`. The instance is the public function."""
+    """NumPy's function of this name. The instance is the public function."""
 
-    def __init__(self, name: str, share: Share | None = None, least: DTypeLike = int) -> None:
+    role = "reduction"
+
+    def __init__(
+        self, name: str, combine: Combine, share: Share | None = None, least: DTypeLike = int
+    ) -> None:
         super().__init__(name)
-        self.share, self.least = share, least
+        self.combine, self.share, self.least = combine, share, least
 
     def __call__(
         self,
@@ -49,17 +53,17 @@ class Reduction(Op):
             1 if n in axes else old[n] for n in range(len(old)) if node.settings["keepdims"] or n not in axes
         )
 
-    def function(self, xp: Any) -> Any:
-        return getattr(xp, self.name)
-
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        axes = node.settings["axes"]
-        return code.call(
-            self.function(code.xp),
-            arrays[0],
-            axis=axes[0] if len(axes) == 1 else axes,
-            keepdims=node.settings["keepdims"],
-            out=code.buffer(node),
+    def lower(self, node: Symbol) -> Symbol:
+        (x,), axes = node.inputs, node.settings["axes"]
+        longer = tuple(axis for axis in axes if x.shape[axis] != 1)
+        if self.combine != "add" and 0 in (x.shape[axis] for axis in axes):
+            raise ShapeError(f"{self.name}: shape {x.shape} has no elements along axes {axes}")
+        if self is mean:
+            return divide(sum.over(x, longer, True), _count(x, axes)).reshape(node.lengths)
+        return (
+            node
+            if node.settings["keepdims"] and longer == axes
+            else self.over(x, longer, True).reshape(node.lengths)
         )
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -72,14 +76,8 @@ class Reduction(Op):
     def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
         rows, reduced = axes[0], node.settings["axes"]
         if rows is None or rows in reduced:
-            return MIXED
+            return SUMMED if self is sum else MIXED
         return rows if node.settings["keepdims"] else rows - len([axis for axis in reduced if axis < rows])
-
-
-class Minimum(Reduction):
-    def function(self, xp: Any) -> Any:
-        # CuPy 14's `min` mistakes an `out` for a dtype.
-        return lambda x, out, **options: xp.copyto(out, xp.min(x, **options))
 
 
 class Position(Reduction):
@@ -95,6 +93,13 @@ class Position(Reduction):
     def dtype(self, node: Symbol) -> np.dtype[Any]:
         return np.dtype(np.int64)
 
+    def lower(self, node: Symbol) -> Symbol:
+        (x,), (axis,) = node.inputs, node.settings["axes"]
+        positions = np.arange(x.lengths[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+        # If there is a NaN, the extreme is NaN too.
+        is_extreme = equal(x, (max if self is argmax else min).over(x, (axis,), True)) | ~equal(x, x)
+        return min.over(where(is_extreme, positions, len(positions)), (axis,), node.settings["keepdims"])
+
 
 class Count(Op):
     """The number of elements along `axes`, in the input's dtype."""
@@ -102,9 +107,8 @@ class Count(Op):
     def shape(self, node: Symbol) -> Shape:
         return ()
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        lengths = [node.inputs[0].lengths[axis] for axis in node.settings["axes"]]
-        return code.constant(np.array(math.prod(lengths), node.dtype))
+    def lower(self, node: Symbol) -> Symbol:
+        return constant(math.prod(node.inputs[0].lengths[axis] for axis in node.settings["axes"]), node.dtype)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return []
@@ -124,10 +128,10 @@ def _among_ties(x: Symbol, result: Symbol, axes: tuple[int, ...]) -> Symbol:
     return share
 
 
-sum = Reduction("sum")
-mean = Reduction("mean", lambda x, result, axes: 1 / cast(_count(x, axes), x.dtype), float)
-max, min = Reduction("max", _among_ties), Minimum("min", _among_ties)
-argmax, argmin = Position("argmax"), Position("argmin")
+sum = Reduction("sum", "add")
+mean = Reduction("mean", "add", lambda x, result, axes: 1 / cast(_count(x, axes), x.dtype), float)
+max, min = Reduction("max", "maximum", _among_ties), Reduction("min", "minimum", _among_ties)
+argmax, argmin = Position("argmax", "maximum"), Position("argmin", "minimum")
 
 
 def var(

@@ -2,16 +2,15 @@
 
 import operator
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.emitter import Emitter
 from tidemill.graph.leaves import as_symbol
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.arrangement import RESHAPE, reshape
-from tidemill.graph.ops.broadcasting import only, promote, zeros_like
+from tidemill.graph.ops.broadcasting import Like, only, promote, zeros_like
 from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of, product
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -28,6 +27,8 @@ def view(array: Array, key: Key) -> Array:
 
 
 class Index(Op):
+    role = "view"
+
     def shape(self, node: Symbol) -> Shape:
         old = node.inputs[0].shape
         lengths = iter(old)
@@ -40,7 +41,7 @@ class Index(Op):
                 raise ShapeError(f"index {entry} is outside an axis of length {length} in shape {old}")
         return tuple(new)
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
         return view(arrays[0], node.settings["key"])
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
@@ -61,17 +62,20 @@ class Index(Op):
         return node
 
 
-class Scatter(Op):
-    """Zeros in the shape of the second input, with the first at `key`."""
+class Scatter(Like):
+    """Zeros, with the first input at `key`."""
 
-    def shape(self, node: Symbol) -> Shape:
-        return node.inputs[1].shape
-
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        out = code.buffer(node)
-        code.add(partial(out.fill, 0))
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        out = code.fill(0, code.buffer(node, loose=True))
         code.copy(arrays[0], view(out, node.settings["key"]))
         return out
+
+    def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
+        key = node.settings["key"]
+        position = [position for position, entry in enumerate(key) if not isinstance(entry, int)][
+            axes[0] or 0
+        ]
+        return sum(entry is not None for entry in key[:position]) if key[position] == WHOLE else MIXED
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [Symbol(INDEX, upstream, **node.settings)]
@@ -89,8 +93,8 @@ class Concatenate(Op):
         lengths = [length for shape in shapes if (length := shape[axis]) is not None]
         return (*others[:axis], sum(lengths) if len(lengths) == len(shapes) else None, *others[axis + 1 :])
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        out = code.buffer(node)
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        out = code.buffer(node, loose=True)
         for array, key in zip(arrays, spans(node.inputs, node.settings["axis"]), strict=True):
             code.copy(array, view(out, key))
         return out
@@ -111,8 +115,9 @@ class Piece(Op):
     def shape(self, node: Symbol) -> Shape:
         return node.inputs[1 + operator.index(node.settings["which"])].shape
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return view(arrays[0], spans(node.inputs[1:], node.settings["axis"])[node.settings["which"]])
+    def lower(self, node: Symbol) -> Symbol:
+        key = spans(node.inputs[1:], node.settings["axis"])[node.settings["which"]]
+        return Symbol(INDEX, node.inputs[0], key=key)
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         pieces = [zeros_like(source) for source in node.inputs[1:]]

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 
-from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import ordered
-from tidemill_kernels import Array
 
 
 class Passing(Op):
     """Its value is its first input's."""
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        return arrays[0]
+    def lower(self, node: Symbol) -> Symbol:
+        return node.inputs[0]
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         return [upstream]

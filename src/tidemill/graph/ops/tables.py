@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tidemill.graph.compiler.executable import Executable
+from tidemill.graph.compiler.emitter import Emitter
 from tidemill.graph.op import MIXED, Op, RowAxis
-from tidemill.graph.ops.broadcasting import as_float, cast
+from tidemill.graph.ops.broadcasting import Like, as_float, cast
 from tidemill.graph.shapes import Shape, ShapeError
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -16,13 +16,15 @@ from tidemill_kernels import Array
 class Lookup(Op):
     """Inputs: a table and int32 codes."""
 
+    is_float32_only = True
+
     def shape(self, node: Symbol) -> Shape:
         table, codes = node.inputs
         if table.ndim != 2:
             raise ShapeError(f"embedding needs a table of shape (rows, width), not {table.shape}")
         return (*codes.shape, table.shape[1])
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
         (table, codes), out = map(code.contiguous, arrays), code.buffer(node)
         code.add(code.backend.lookup(table, codes.reshape(-1), _as_rows(out)))
         return out
@@ -35,14 +37,13 @@ class Lookup(Op):
         return axes[1] if axes[0] is None and axes[1] is not None else MIXED
 
 
-class AddRows(Op):
+class AddRows(Like):
     """A table's gradient. Inputs: the gradient of its lookup, the codes, and the table for its shape."""
 
-    def shape(self, node: Symbol) -> Shape:
-        return node.inputs[2].shape
+    is_float32_only = True
 
-    def emit(self, code: Executable, node: Symbol, arrays: Sequence[Array]) -> Array:
-        (values, codes), out = map(code.contiguous, arrays[:2]), code.buffer(node)
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        (values, codes), out = map(code.contiguous, arrays), code.buffer(node)
         code.add(code.backend.add_rows(_as_rows(values), codes.reshape(-1), out))
         return out
 

@@ -9,8 +9,8 @@ from tests.kernels.cuda.double import arrays, memory, modules, streams
 
 __version__ = "double"
 
-UFUNCS = """abs add cos divide equal exp expm1 greater greater_equal less less_equal log log1p logical_and
-    logical_not logical_or matmul maximum minimum multiply negative not_equal power sign sin sqrt square
+UFUNCS = """abs add bitwise_xor cos divide equal exp expm1 greater greater_equal less less_equal log log1p logical_and
+    logical_not logical_or matmul maximum minimum multiply negative not_equal power right_shift sign sin sqrt square
     subtract tanh"""
 FUNCTIONS = "arange argmax argmin clip full max mean min ones_like repeat stack sum where"
 

@@ -108,7 +108,8 @@ char* spell(char* text) {
         *text = '*';
         return spell<std::remove_pointer_t<T>>(text + 1);
     } else {
-        const char kind = std::is_class_v<T> ? 'V' : std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u';
+        const char whole = std::is_same_v<std::remove_const_t<T>, bool> ? 'b' : std::is_signed_v<T> ? 'i' : 'u';
+        const char kind = std::is_class_v<T> ? 'V' : std::is_floating_point_v<T> ? 'f' : whole;
         return text + sprintf(text, "%c%zu ", kind, sizeof(T));
     }
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import shutil
 import subprocess
 import tempfile
 from functools import cache
@@ -13,16 +14,26 @@ from tests.kernels.cuda.double import memory
 from tests.kernels.cuda.double.arrays import ndarray
 from tests.kernels.cuda.double.streams import CUDARuntimeError, get_current_stream
 
-COMPILE = ["g++", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", "-Wall", "-Werror"]
+COMPILE = ["g++", "-fPIC", "-fvisibility=hidden", "-U_FORTIFY_SOURCE", "-Wall", "-Werror"]
+
+
+@cache
+def _header(flags):
+    """A folder with `host.hpp` precompiled, which would otherwise take most of each module's time."""
+    folder = tempfile.TemporaryDirectory()
+    header = shutil.copy(Path(__file__).with_name("host.hpp"), folder.name)
+    subprocess.run([*COMPILE, *flags, "-x", "c++-header", header], check=True)
+    return folder
 
 
 @cache
 def _library(code, options):
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.MULTILINE))
+    # A net's own loops run too briefly to repay optimising.
+    flags = ("-O0", *options[:-1]) if options[-1:] == ("--fmad=false",) else ("-O1", *options)
     with tempfile.TemporaryDirectory() as folder:
-        library = str(Path(folder, "kernels.so"))
-        header = str(Path(__file__).with_name("host.hpp"))
-        command = [*COMPILE, *options, "-include", header, "-o", library, "-x", "c++", "-"]
+        library, header = str(Path(folder, "kernels.so")), str(Path(_header(flags).name, "host.hpp"))
+        command = [*COMPILE, *flags, "-shared", "-include", header, "-o", library, "-x", "c++", "-"]
         subprocess.run(command, input=f"{code}\n{exports}", text=True, check=True)
         return ctypes.CDLL(library)
 

@@ -1,0 +1,1 @@
+"""Machine code that is made for the formula at hand, straight through LLVM."""

@@ -1,0 +1,274 @@
+"""Writing an LLVM function in Python's own notation: values with operators, pointers, loops and branches.
+
+Each operation rounds as IEEE 754 says and none is reordered or contracted. So a term has the same bits in
+every loop that computes it, whatever the alignment or the optimiser, and NaN stays NaN.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numpy.typing import DTypeLike
+
+from tidemill_kernels.cpu.native.host import LANES
+from tidemill_kernels.cpu.native.vectors import INT, call_llvm, splat
+
+WORD = ir.IntType(64)
+
+
+def element_type(dtype: np.dtype[Any], *, stored: bool = False) -> Any:
+    if dtype.kind == "f":
+        return {4: ir.FloatType(), 8: ir.DoubleType()}[dtype.itemsize]
+    return ir.IntType(1 if dtype.kind == "b" and not stored else 8 * dtype.itemsize)
+
+
+def shaped_like(element: Any, register: Any) -> Any:
+    return ir.VectorType(element, LANES) if isinstance(register.type, ir.VectorType) else element
+
+
+def suffix(kind: Any) -> str:
+    """A type as the names of LLVM's own functions spell it."""
+    return (
+        f"v{LANES}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
+    )
+
+
+def _arithmetic(of_floats: str, of_integers: str, *, reflected: bool = False) -> Any:
+    def method(self: Value, other: Any) -> Value:
+        emit = getattr(self.builder, of_floats if self.dtype.kind == "f" else of_integers)
+        return self.like(other).map(emit, self) if reflected else self.map(emit, other)
+
+    return method
+
+
+def _comparison(symbol: str) -> Any:
+    def method(self: Value, other: Any) -> Value:
+        of_floats = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
+        name = {"f": of_floats, "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
+        return self.map(lambda a, b: getattr(self.builder, name)(symbol, a, b), other, dtype=bool)
+
+    return method
+
+
+class Value:
+    """A scalar, or vectors of LANES numbers side by side. One vector beside several stands for each."""
+
+    def __init__(self, builder: Any, dtype: DTypeLike, *parts: Any) -> None:
+        self.builder, self.dtype, self.parts = builder, np.dtype(dtype), parts
+
+    def like(self, other: Any, dtype: DTypeLike | None = None) -> Value:
+        """A number as a constant of this value's width, and by default of its dtype."""
+        if isinstance(other, Value):
+            return other
+        kind = self.dtype if dtype is None else np.dtype(dtype)
+        number = float(other) if kind.kind == "f" else int(other)
+        return Value(self.builder, kind, shaped_like(element_type(kind), self.parts[0])(number))
+
+    def map(self, emit: Callable[..., Any], *others: Any, dtype: DTypeLike | None = None) -> Value:
+        operands = [value.parts for value in (self, *map(self.like, others))]
+        count = max(map(len, operands))
+        parts = [emit(*(each[n % len(each)] for each in operands)) for n in range(count)]
+        return Value(self.builder, self.dtype if dtype is None else dtype, *parts)
+
+    def call(self, name: str, *others: Any) -> Value:
+        """One of LLVM's functions of this value's type."""
+        kind = self.parts[0].type
+        return self.map(lambda *a: call_llvm(self.builder, f"{name}.{suffix(kind)}", kind, *a), *others)
+
+    def view(self, dtype: DTypeLike) -> Value:
+        """The same bits as another dtype."""
+        kind = shaped_like(element_type(np.dtype(dtype)), self.parts[0])
+        return self.map(lambda part: self.builder.bitcast(part, kind), dtype=dtype)
+
+    def spread(self) -> Value:
+        """A scalar in every lane."""
+        return self.map(lambda part: splat(self.builder, part))
+
+    def lane_numbers(self) -> Value:
+        return Value(
+            self.builder, self.dtype, ir.VectorType(element_type(self.dtype), LANES)(list(range(LANES)))
+        )
+
+    def fold(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """One vector's lanes, combined to a scalar in a fixed order."""
+        value, builder = self, self.builder
+        for level in reversed(range(LANES.bit_length() - 1)):
+            partners = ir.VectorType(INT, LANES)([lane ^ (1 << level) for lane in range(LANES)])
+            (part,) = value.parts
+            value = combine(value, Value(builder, self.dtype, builder.shuffle_vector(part, part, partners)))
+        return value.map(lambda part: builder.extract_element(part, INT(0)))
+
+    def split(self, most: int = 1) -> list[Value]:
+        """The vectors, `most` at a time."""
+        starts = range(0, len(self.parts), most)
+        return [Value(self.builder, self.dtype, *self.parts[start : start + most]) for start in starts]
+
+    def __neg__(self) -> Value:
+        return self.map(self.builder.fneg if self.dtype.kind == "f" else self.builder.neg)
+
+    def __rshift__(self, other: Any) -> Value:
+        return self.map(self.builder.ashr if self.dtype.kind == "i" else self.builder.lshr, other)
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
+    __truediv__, __lshift__ = _arithmetic("fdiv", ""), _arithmetic("", "shl")
+    __and__, __or__, __xor__ = _arithmetic("", "and_"), _arithmetic("", "or_"), _arithmetic("", "xor")
+    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+
+
+def where(condition: Value, chosen: Any, other: Any) -> Value:
+    typed = chosen if isinstance(chosen, Value) else other
+    return condition.map(condition.builder.select, typed.like(chosen), typed.like(other), dtype=typed.dtype)
+
+
+class Pointer:
+    """An address. Offsets and strides count elements."""
+
+    def __init__(self, builder: Any, dtype: DTypeLike, address: Any) -> None:
+        self.builder, self.dtype, self.address = builder, np.dtype(dtype), address
+        self._vector = ir.VectorType(element_type(self.dtype, stored=True), LANES)
+
+    def __add__(self, offset: Value | int) -> Pointer:
+        index = offset.parts[0] if isinstance(offset, Value) else WORD(offset)
+        return Pointer(self.builder, self.dtype, self.builder.gep(self.address, [index]))
+
+    def __getitem__(self, offset: Value | int) -> Value:
+        return self._loaded([self.builder.load((self + offset).address)])
+
+    def __setitem__(self, offset: Value | int, value: Value) -> None:
+        self.builder.store(self._stored(value.parts[0]), (self + offset).address)
+
+    def load(self, parts: int, mask: Value | None = None, stride: Value | None = None) -> Value:
+        """That many vectors. A mask says which lanes of the last one exist."""
+        builder, vectors = self.builder, []
+        for start, lanes in self._vectors(parts, mask, stride):
+            place, vector = builder.bitcast(start.address, self._vector.as_pointer()), self._vector(None)
+            if stride is not None:
+                for lane, address in enumerate(start._lanes(lanes, stride)):
+                    vector = builder.insert_element(vector, builder.load(address), INT(lane))
+            elif lanes is None:
+                vector = builder.load(place, align=1)
+            else:
+                name = f"masked.load.{suffix(self._vector)}.p0"
+                vector = call_llvm(builder, name, self._vector, place, INT(1), lanes, vector)
+            vectors.append(vector)
+        return self._loaded(vectors)
+
+    def store(self, value: Value, parts: int, mask: Value | None = None, stride: Value | None = None) -> None:
+        builder = self.builder
+        for n, (start, lanes) in enumerate(self._vectors(parts, mask, stride)):
+            place = builder.bitcast(start.address, self._vector.as_pointer())
+            vector = self._stored(value.parts[n % len(value.parts)])
+            if stride is not None:
+                for lane, address in enumerate(start._lanes(lanes, stride)):
+                    builder.store(builder.extract_element(vector, INT(lane)), address)
+            elif lanes is None:
+                builder.store(vector, place, align=1)
+            else:
+                name = f"masked.store.{suffix(self._vector)}.p0"
+                call_llvm(builder, name, ir.VoidType(), vector, place, INT(1), lanes)
+
+    def prefetch(self) -> None:
+        address = self.builder.bitcast(self.address, cgutils.voidptr_t)
+        call_llvm(self.builder, "prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
+
+    def _vectors(self, parts: int, mask: Value | None, stride: Value | None) -> Iterator[tuple[Pointer, Any]]:
+        for n in range(parts):
+            start = self + (n * LANES if stride is None else stride * (n * LANES))
+            yield start, mask.parts[0] if mask is not None and n == parts - 1 else None
+
+    def _lanes(self, exists: Any, stride: Value) -> Iterator[Any]:
+        """Each lane's address. Those that don't exist get a spare place on the stack."""
+        spare = None if exists is None else cgutils.alloca_once(self.builder, self._vector.element)
+        for lane in range(LANES):
+            address = (self + stride * lane).address
+            if exists is not None:
+                address = self.builder.select(self.builder.extract_element(exists, INT(lane)), address, spare)
+            yield address
+
+    def _loaded(self, parts: Sequence[Any]) -> Value:
+        if self.dtype.kind == "b":
+            parts = [self.builder.icmp_unsigned("!=", part, part.type(None)) for part in parts]
+        return Value(self.builder, self.dtype, *parts)
+
+    def _stored(self, part: Any) -> Any:
+        return self.builder.zext(part, shaped_like(ir.IntType(8), part)) if self.dtype.kind == "b" else part
+
+
+class Variable:
+    """A value that changes in a loop. The optimiser keeps it in registers."""
+
+    def __init__(self, first: Value) -> None:
+        self._builder, self._dtype = first.builder, first.dtype
+        with first.builder.goto_entry_block():
+            self._slots = [first.builder.alloca(part.type) for part in first.parts]
+        self.set(first)
+
+    def get(self) -> Value:
+        return Value(self._builder, self._dtype, *map(self._builder.load, self._slots))
+
+    def set(self, value: Value) -> None:
+        for part, slot in zip(value.parts, self._slots, strict=True):
+            self._builder.store(part, slot)
+
+
+class Code:
+    """A function under construction. Its one argument is a table of words, which it takes in order."""
+
+    def __init__(self, name: str) -> None:
+        self.module = ir.Module(name)
+        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [WORD.as_pointer()]), name)
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self._table, self._taken = Pointer(self.builder, np.int64, function.args[0]), 0
+
+    def word(self) -> Value:
+        self._taken += 1
+        return self._table[self._taken - 1]
+
+    def pointer(self, dtype: DTypeLike) -> Pointer:
+        kind = element_type(np.dtype(dtype), stored=True).as_pointer()
+        return Pointer(self.builder, dtype, self.builder.inttoptr(self.word().parts[0], kind))
+
+    def full(self, number: Any, dtype: DTypeLike, parts: int = 1) -> Value:
+        """Vectors with `number` in every lane."""
+        vector = Value(self.builder, np.int32, ir.VectorType(INT, LANES)(None)).like(number, dtype)
+        return Value(self.builder, dtype, *vector.parts * parts)
+
+    def first_lanes(self, count: Value) -> Value:
+        """The mask of the first `count` lanes."""
+        short = count.map(lambda part: self.builder.trunc(part, INT), dtype=np.int32)
+        mask: Value = short.lane_numbers() < short.spread()
+        return mask
+
+    @contextmanager
+    def range(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
+        ends = (stop.like(bound).parts[0] for bound in (start, stop, step))
+        with cgutils.for_range_slice(self.builder, *ends) as (index, _):
+            yield Value(self.builder, np.int64, index)
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.builder.if_then(condition.parts[0]):
+            yield
+
+    @contextmanager
+    def as_long_as(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, end = (self.builder.append_basic_block() for _ in range(3))
+        self.builder.branch(test)
+        self.builder.position_at_end(test)
+        self.builder.cbranch(condition().parts[0], body, end)
+        self.builder.position_at_end(body)
+        yield
+        self.builder.branch(test)
+        self.builder.position_at_end(end)
+
+    def in_order(self) -> None:
+        """Keep LLVM from moving loads across this point, which can run it out of registers."""
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
