@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import tidemill_kernels
-from benchmarks import deliveries, endurance, faults, peers, scale, startup, throughput
+from benchmarks import deliveries, endurance, faults, footprint, peers, scale, startup, throughput
 from benchmarks.project import TWO_CORES
 from benchmarks.workloads import WORKLOADS
 
@@ -21,6 +21,7 @@ PARTS = {
     "deliveries": "",
     "recovery": "",
     "memory": "",
+    "footprint": "",
     "costs": "BCD",
 }
 LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "scikit-learn": "scikit-learn"}
@@ -61,6 +62,8 @@ def main() -> None:
                 faults.recovery()
             case "memory":
                 faults.memory()
+            case "footprint":
+                footprint.report()
             case "costs":
                 scale.costs(workloads)
 

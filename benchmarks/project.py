@@ -77,18 +77,21 @@ class Project:
     def data(self) -> Path:
         return self.folder / "samples.npz"
 
+    @property
+    def environment(self) -> dict[str, str]:
+        """With no `tidemill up` and no Prefect server to find."""
+        homes = dict.fromkeys(("TIDEMILL_HOME", "PREFECT_HOME"), str(self.folder / "home"))
+        return {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"} | homes
+
     def execute(
         self, *command: object, cores: Collection[int] = TWO_CORES, **variables: str
     ) -> tuple[subprocess.CompletedProcess, float]:
         """Run a command in the folder, with all its processes on `cores`, and time it."""
-        # With no `tidemill up` and no Prefect server to find.
-        homes = dict.fromkeys(("TIDEMILL_HOME", "PREFECT_HOME"), str(self.folder / "home"))
-        inherited = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
         started = time.perf_counter()
         done = subprocess.run(
             list(map(str, command)),
             cwd=self.folder,
-            env=inherited | homes | variables,
+            env=self.environment | variables,
             preexec_fn=lambda: os.sched_setaffinity(0, cores),
             capture_output=True,
             text=True,
