@@ -49,12 +49,12 @@ def peaks(project: Project, settings: Mapping[str, object]) -> tuple[float, floa
 
 
 def _rows(project: Project, names: Sequence[str]) -> Iterator[Sequence[object]]:
+    weights = 4e-6 * project.planned({"model.hidden": HIDDEN}).plan.network.size
     for name in names:
         settings = COMMON | RUNS[name]
         # Twice, since a process that compiles kernels has a higher base.
         *_, base = (peaks(project, settings | {"model.hidden": [64] * len(HIDDEN)}) for _ in range(2))
         large = peaks(project, settings | {"model.hidden": HIDDEN})
-        weights = 4e-6 * project.planned({"model.hidden": HIDDEN}).plan.network.size
         cells = (
             f"{peak:,.0f} - {least:,.0f} = {against((peak - least) / weights, AIM, at_most=True)}"
             for peak, least in zip(large, base, strict=True)

@@ -13,6 +13,7 @@ from tests.pipeline.test_retraining import next_job
 from tests.project import csv
 from tests.training.test_trainer import planned_for, run
 from tidemill.cluster import threads
+from tidemill.cluster.dask import process_group, uploads
 from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.export.files import export
@@ -79,14 +80,6 @@ def test_the_state_depends_on_neither_the_workers_nor_the_ends_of_legs(project, 
     for workers, stops in ((2, [4, 24]), (3, [8, 20, 24])):
         for name, vector in run(planned, stops, workers).collections.items():
             np.testing.assert_array_equal(vector, alone.collections[name], err_msg=name)
-
-
-def test_workers_in_other_processes_give_the_same_weights(project, on_dask):
-    digests = []
-    for each in (project, on_dask):
-        deliver(each, "a.csv", shops(700, 0))
-        digests.append(each.train(TRAINING | factory(project, spare=5000)).weights_sha256)
-    assert digests[0] == digests[1]
 
 
 def test_running_statistics_are_the_mean_of_the_shards(project):
@@ -182,3 +175,16 @@ def test_mistakes_say_what_to_do(project):
     deliver(project, "b.csv", shops(300, 1))
     with pytest.raises(InputError, match="--fresh"):
         project.train({"model.layers": [{"embedding": 2}, {"dense": 4}]})
+
+
+def test_workers_in_other_processes_give_the_same_weights_and_scores_from_state_sent_in_pieces(
+    project, on_dask, monkeypatch
+):
+    for module in (process_group, uploads):
+        monkeypatch.setattr(module, "PIECE_BYTES", 4000)
+    outcomes = []
+    for each in (project, on_dask):
+        deliver(each, "a.csv", shops(700, 0))
+        outcomes.append(each.train(TRAINING | factory(project, spare=200)))
+    assert outcomes[0].weights_sha256 == outcomes[1].weights_sha256
+    assert outcomes[0].metrics == outcomes[1].metrics

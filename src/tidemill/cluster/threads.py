@@ -65,7 +65,8 @@ class ThreadProcessGroup:
     def run_leg(self, leg: Leg, state: State) -> LegResult:
         named = {f"thread {rank}": trainer for rank, trainer in enumerate(self._trainers)}
         if not self.machines:
-            self._on_all(lambda trainer, given: trainer.warm_up(leg.start, given), state)
+            self._trainers[0].load(state)
+            self._on_all(lambda trainer, _: trainer.warm_up(leg.start), state)
             self.machines = {name: trainer.backend.description for name, trainer in named.items()}
         started = time.perf_counter()
         result = self._on_all(lambda trainer, given: trainer.run(leg, given), state)

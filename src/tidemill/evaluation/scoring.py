@@ -59,7 +59,8 @@ class Scorer:
     def outputs(self, x: Floats) -> Floats:
         backend = self.engine.backend()
         with backend.session():
-            return Forward(self.network, backend, backend.upload(self.weights))(x)
+            weights = self.weights if backend.device == "cpu" else backend.upload(self.weights)
+            return Forward(self.network, backend, weights)(x)
 
 
 def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats]:

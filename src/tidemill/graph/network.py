@@ -1,7 +1,7 @@
 """A network: a traced graph, and where each of its parameters lies in one flat vector."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, get_args
@@ -52,6 +52,11 @@ class Placement(NamedTuple):
         """The parameter's part of a flat vector, as a view in the stored layout."""
         shape = [self.moves[-1].shape[axis] for axis in self.moves[-1].axes] if self.moves else self.shape
         return flat[self.offset : self.offset + self.size].reshape(shape)
+
+    def copied(self, flat: NDArray[Any]) -> NDArray[Any]:
+        """A copy of that part, in PyTorch's layout and type."""
+        array = restored(self.within(flat), self.moves, self.shape)
+        return np.array(array.round(), np.int64) if self.role == "counter" else np.array(array, order="C")
 
 
 class Traced(NamedTuple):
@@ -181,24 +186,21 @@ class Network:
             replacements[old] = restored(leaves[-1], place.moves, place.shape)
         return simplified(substitute([channels_last(output)], replacements))[0], leaves
 
-    def pack(self, state_dict: Mapping[str, ArrayLike]) -> Floats:
-        """The flat vector of these weights, or of an optimiser slot with the same keys."""
+    def pack(self, state_dict: Mapping[str, ArrayLike] | Callable[[str], ArrayLike]) -> Floats:
+        """The flat vector of these weights, or of an optimiser slot with the same keys. A function gives each."""
         flat = np.empty(self.size, np.float32)
         for place in self.placements:
-            value = np.asarray(state_dict[place.keys[0]])
+            value = np.asarray(
+                state_dict(place.keys[0]) if callable(state_dict) else state_dict[place.keys[0]]
+            )
             if value.shape != place.shape:
                 raise ShapeError(f"{place.keys[0]} must have shape {place.shape}, not {value.shape}")
             place.within(flat)[...] = stored(value, place.moves)
         return flat
 
     def unpack(self, flat: NDArray[Any]) -> dict[str, Floats]:
-        """Copies of the parameters and buffers, with PyTorch's keys, layout and types."""
-        found: dict[str, NDArray[Any]] = {}
-        for place in self.placements:
-            array = restored(place.within(flat), place.moves, place.shape)
-            for key in place.keys:
-                found[key] = np.array(array.round(), np.int64) if place.role == "counter" else array.copy()
-        return found
+        """Copies of the parameters and buffers, by their `state_dict` keys."""
+        return {key: place.copied(flat) for place in self.placements for key in place.keys}
 
     def to_json(self) -> dict[str, Any]:
         """The format on disk. Its keys, and the order within each list, must never change."""

@@ -16,8 +16,8 @@ from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Forward
 from tidemill.graph.randomness import seeded
-from tidemill.nn.module import Module
-from tidemill.nn.tracing import trace
+from tidemill.nn.module import Module, variables
+from tidemill.nn.tracing import trace, weights_of
 from tidemill_kernels import Backend
 
 MODULE_NAME = "tidemill_factory"
@@ -58,8 +58,10 @@ def from_factory(
                 with seeded(seed), _lent_generators(seed) if globals_seeded else nullcontext():
                     attempts.append(_build(path, name, input_shape, outputs, logits, codes))
             (module, network), (twin, twin_network) = attempts
-            weights = [network.pack(module.state_dict()), twin_network.pack(twin.state_dict())]
-            if network == twin_network and weights[0].tobytes() == weights[1].tobytes():
+            pairs = zip(variables(module), variables(twin), strict=True)
+            if network == twin_network and all(
+                a.data.tobytes() == b.data.tobytes() for (_, a), (_, b) in pairs
+            ):
                 return module, network
     raise InputError(
         f"{KEY}: {name} in {path} builds another module each time, so the seed wouldn't decide the weights. "
@@ -93,7 +95,7 @@ def _build(
             # The reference kernels name a code that a table lacks, where the fused ones would give NaN.
             rows = np.full((2, *input_shape), codes.categories - 1, np.float32)
             with (backend := Backend()).session():
-                Forward(network, backend, network.pack(module.state_dict()))(rows)
+                Forward(network, backend, weights_of(module, network))(rows)
     if network.outputs != outputs:
         raise InputError(
             f"{KEY}: the module from {name} in {path} has {network.outputs} outputs, but the target needs "

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tidemill.graph.compiler.layout import stored
 from tidemill.graph.network import Floats, Network
 from tidemill.graph.objective import Forward
 from tidemill_kernels import Backend
@@ -13,6 +14,8 @@ _PROBE_ROWS = 8
 
 def same_architecture(network: Network, parent: Network, weights: Floats) -> bool:
     """Whether a net of the parent's inputs and outputs computes what the parent does from its weights."""
+    if network == parent:
+        return True
     if _shapes(network) != _shapes(parent):
         return False
     return keeps_outputs(network, network.pack(parent.unpack(weights)), parent, weights)
@@ -37,17 +40,21 @@ def grow(parent: Network, old: Floats, network: Network, fresh: Floats) -> Float
 
     An old unit gives new inputs no weight, so that it computes what it did. A new unit starts fresh.
     """
+    if network == parent:
+        return old
     if _shapes(parent).keys() != _shapes(network).keys():
         return None
-    arrays, grown = parent.unpack(old), network.unpack(fresh)
+    places = {key: place for place in parent.placements for key in place.keys}
+    grown = np.empty_like(fresh)
     for place in network.placements:
-        array, target = arrays[place.keys[0]], grown[place.keys[0]]
+        array, target = places[place.keys[0]].copied(old), place.copied(fresh)
         if array.ndim != target.ndim or np.greater(array.shape, target.shape).any():
             return None
         corner = tuple(map(slice, array.shape))
         target[tuple(slice(None) if n in place.input_axes else part for n, part in enumerate(corner))] = 0
         target[corner] = array
-    return network.pack(grown)
+        place.within(grown)[...] = stored(target, place.moves)
+    return grown
 
 
 def _shapes(network: Network) -> dict[str, tuple[int, ...]]:

@@ -90,7 +90,7 @@ class Update:
         lag: Array | None = None,
         touched: Array | None = None,
     ) -> None:
-        network, self._update = sums.network, backend.update
+        network, self._backend, self._update = sums.network, backend, backend.update
         whole = total[network.buffers : sums.dense + sums.values]
 
         def part(start: int, stop: int, decayed: int, slots: Sequence[Array] = slots) -> Vectors:
@@ -127,6 +127,21 @@ class Update:
             self._after()
         if self._buffers:
             self._update(_DESCENT, self._buffers, rows, 1.0, step, lag_gain)
+
+    def warm_up(self) -> None:
+        """Compile the kernels, on arrays of its own."""
+        for rule, part in ((self._rule, self._parts[0]), (_DESCENT, self._buffers)):
+            if part:
+                weights, gradient, lag, *slots = (
+                    self._backend.upload(np.zeros(1, np.float32)) for _ in range(3 + len(part.slots))
+                )
+                self._update(
+                    rule,
+                    Vectors(weights, slots, gradient, 0, gradient, None if part.lag is None else lag),
+                    1,
+                    0.0,
+                    0,
+                )
 
     def _bind_tables(
         self, backend: Backend, sums: Sums, listed: Array, state: list[Array], rows: list[Array]

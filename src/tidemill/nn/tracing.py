@@ -8,7 +8,7 @@ import numpy as np
 
 from tidemill import graph as g
 from tidemill.graph.leaves import CONSTANT, INPUT
-from tidemill.graph.network import Network, Role, Traced
+from tidemill.graph.network import Floats, Network, Role, Traced
 from tidemill.graph.op import PROBE_ROWS
 from tidemill.graph.ops.broadcasting import CAST, STOP_GRADIENT
 from tidemill.graph.ops.tables import LOOKUP
@@ -135,3 +135,8 @@ def _in_float32(node: g.Symbol, original: g.Symbol) -> g.Symbol:
     if node.dtype.kind == "f" and node.op in (CONSTANT, CAST):
         return g.cast(node.inputs[0] if node.inputs else node, np.float32)
     return node
+
+
+def weights_of(module: Module, network: Network) -> Floats:
+    """The module's values as its network's flat vector."""
+    return network.pack({key: variable.data for key, variable in variables(module)})

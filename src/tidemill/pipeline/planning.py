@@ -22,8 +22,8 @@ from tidemill.graph.network import Network
 from tidemill.models.building import build, default_hidden
 from tidemill.models.factories import Codes
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
-from tidemill.nn.module import variables
 from tidemill.nn.optimisers import Average, Optimiser
+from tidemill.nn.tracing import weights_of
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
 from tidemill.training import defaults
@@ -56,7 +56,7 @@ class PlannedRun:
 class _Net:
     """A run's net and its first weights. It is `disturbed` if growing has changed what the parent computed."""
 
-    module: nn.Module
+    frozen: set[str]
     network: Network
     weights: Floats
     disturbed: bool = False
@@ -113,26 +113,29 @@ def plan_run(
     start = State.of(0, dict.fromkeys(plan.collections, zeros) | {"weights": net.weights})
     if parent and not net.disturbed and not sampling.replicas and tuple(parent.slots) == plan.optimiser.slots:
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
-        start = replace(start, slots=_carried_slots(parent, net.module, net.network))
+        start = replace(start, slots=_carried_slots(parent, net.network, net.frozen))
     number, notes = lineage[0].number if lineage else None, list(_notes(selection, net, sampling))
     return PlannedRun(plan, start, number, deliveries, selection, hidden, notes)
 
 
 def _net(config: Config, schema: Schema, hidden: tuple[int, ...], parent: Snapshot | None) -> _Net:
     module, network = _build(config, schema, hidden)
-    weights = network.pack(module.state_dict())
+    weights = weights_of(module, network)
+    frozen = {key for key, each in module.named_parameters() if not each.requires_grad}
+    del module
     if not parent:
-        return _Net(module, network, weights)
+        return _Net(frozen, network, weights)
     if bool(schema.codes) != bool(parent.schema.codes) or not same_architecture(
         _build(config, parent.schema, hidden)[1], parent.network, parent.weights
     ):
         raise InputError(_CHANGED)
     weights = _grown(parent, parent.weights, network, weights)
     return _Net(
-        module,
+        frozen,
         network,
         weights,
-        disturbed=not keeps_outputs(network, weights, parent.network, parent.weights),
+        disturbed=network != parent.network
+        and not keeps_outputs(network, weights, parent.network, parent.weights),
     )
 
 
@@ -193,13 +196,15 @@ def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Fl
     return grown
 
 
-def _carried_slots(parent: Snapshot, module: nn.Module, network: Network) -> dict[str, Floats]:
+def _carried_slots(parent: Snapshot, network: Network, frozen: set[str]) -> dict[str, Floats]:
     """A parameter that has been frozen since loses its velocity, or it would coast on."""
-    moving = network.pack(
-        {key: np.full(each.lengths, getattr(each, "requires_grad", False)) for key, each in variables(module)}
-    )
-    zeros = np.zeros_like(moving)
-    return {name: _grown(parent, slot, network, zeros) * moving for name, slot in parent.slots.items()}
+    zeros, slots = np.zeros(network.size, np.float32), {}
+    for name, slot in parent.slots.items():
+        slots[name] = _grown(parent, slot.copy() if frozen else slot, network, zeros)
+        for place in network.placements:
+            if place.keys[0] in frozen:
+                place.within(slots[name]).fill(0)
+    return slots
 
 
 def _schedule(

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     import zarr
 
 _CHECKSUM_BYTES = 4
+# A larger array is stored at once, so that a group of many never lies in memory whole.
+_MOST_WAITING_BYTES = 8 << 20
 # The CRC-32C of any bytes followed by their own, so a check needs no copy without it.
 _RESIDUE = 0x48674BC7
 
@@ -41,14 +43,14 @@ Layout = dict[str, Any]
 def write_group(
     store: Store,
     name: str,
-    arrays: Mapping[str, NDArray[Any]],
+    arrays: Mapping[str, NDArray[Any]] | Iterator[tuple[str, NDArray[Any]]],
     attributes: Mapping[str, Any],
     chunk_rows: Mapping[str, int] | None = None,
 ) -> None:
     """Write numeric arrays, each in chunks of its `chunk_rows` along the first axis (default: one chunk)."""
     written: dict[str, Any] = {}
     layouts: dict[str, Layout] = {}
-    for key, array in arrays.items():
+    for key, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
         rows = len(np.atleast_1d(array))
         chunk = min((chunk_rows or {}).get(key, rows), rows) or 1
         layouts[key] = {"shape": array.shape, "dtype": array.dtype.name, "chunk_rows": chunk}
@@ -61,7 +63,9 @@ def write_group(
                 vector: dict[str, Any] = {}
                 _create_array(vector, key, layouts[key] | {"shape": (1,)})[...] = array
                 written[f"{key}/c"] = vector[f"{key}/c.0"]
-            layouts[key]["bytes"] = len(written[_shard_key(key, layouts[key])])
+            layouts[key]["bytes"] = len(written[shard := _shard_key(key, layouts[key])])
+            if layouts[key]["bytes"] > _MOST_WAITING_BYTES:
+                store.put_all({f"{name}/{shard}": written.pop(shard).as_numpy_array().data})
     # Last, since it is what makes the group exist.
     written.pop("zarr.json", None)
     written["zarr.json"] = _group_metadata({**attributes, "arrays": layouts})

@@ -124,4 +124,6 @@ def _identity(plan: Plan, start: State) -> str:
     decisive: list[Any] = [plan.schema.to_json(), plan.network.to_json(), plan.loss, plan.optimiser]
     decisive += [plan.schedule, plan.sampling, plan.strategy, plan.earlier_steps, plan.average]
     text = json.dumps(decisive, default=repr)
-    return hashlib.sha256(text.encode() + start.weights.tobytes()).hexdigest()[:16]
+    digest = hashlib.sha256(text.encode())
+    digest.update(start.weights.data)
+    return digest.hexdigest()[:16]

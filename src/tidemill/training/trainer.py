@@ -24,10 +24,10 @@ _CHECKED_ROWS = 512
 
 
 class Trainer:
-    """Only the coordinator is given a state; other ranks pass None."""
+    """Only the coordinator, which has the first shard, is given a state."""
 
     def __init__(self, plan: Plan, shards: range) -> None:
-        self.plan, self.shards = plan, shards
+        self.plan, self.shards, self._coordinates = plan, shards, shards.start == 0
         self.backend = backend = plan.engine.backend()
         self.feed = Feed(plan, shards, backend)
         size, sums = plan.network.size, plan.sums
@@ -46,33 +46,50 @@ class Trainer:
         self._update = Update(rule, backend, sums, self.weights, slots, self.rank.total, self._lag, touched)
         self._shard_steps = plan.strategy.shard_steps(self)
 
-    def warm_up(self, step: int, state: State | None) -> None:
-        """Compile the kernels that a round needs, on throwaway values, and check a GPU against the CPU."""
+    def write(self, name: str, span: slice, values: Floats) -> None:
+        """Set a stretch of one of the state's vectors."""
+        self.backend.fill(self._state[name][span], values)
+
+    def read(self, name: str, span: slice = slice(None)) -> Floats:
+        return self.backend.download(self._state[name][span])
+
+    def load(self, state: State | None) -> None:
+        for name, values in state.collections.items() if state else ():
+            self.write(name, slice(None), values)
+
+    def warm_up(self, step: int) -> None:
+        """Compile the kernels that a round needs, leaving the state alone, and check a GPU against the CPU."""
         plan, backend, total = self.plan, self.backend, self.rank.total
         with backend.session():
-            self._start(state)
+            self.rank.broadcast(self.weights)
             start = step - step % plan.strategy.steps
-            weights = None if backend.device == "cpu" else backend.download(self.weights)
-            for rows, rate in self._rounds(Leg(start, start + 1)):
-                if state:
-                    self._update(rows, rate, step)
+            for _ in self._rounds(Leg(start, start + 1)):
                 backend.add(total, total, total)
-        if weights is not None:
+            if self._coordinates:
+                self._update.warm_up()
+        if backend.device != "cpu":
             _, (batch, *_) = next(self.feed.batches(step, step + 1))
             x, y = (backend.download(each[batch[:_CHECKED_ROWS]]) for each in (self.feed.x, self.feed.y))
             if len(x):
-                compare_with_cpu(plan.network, plan.loss, plan.optimiser, backend, weights, x, y)
+                compare_with_cpu(plan.network, plan.loss, plan.optimiser, backend, self.read("weights"), x, y)
 
     def run(self, leg: Leg, state: State | None) -> tuple[State, Floats] | None:
-        """Compute a leg. The coordinator returns the state after it, and each round's summed loss."""
+        """Compute a leg from that state. The coordinator returns the state after it, and the losses."""
+        self.load(state)
+        if (losses := self.advance(leg)) is None:
+            return None
+        return State.of(leg.stop, {name: self.read(name) for name in self._state}), losses
+
+    def advance(self, leg: Leg) -> Floats | None:
+        """Compute a leg from the state that the coordinator holds. That one returns each round's summed loss."""
         backend, rank, earlier = self.backend, self.rank, self.plan.earlier_steps
         starts = range(leg.start, leg.stop, self.plan.strategy.steps)
         losses = backend.empty((len(starts),), np.float32)
         with backend.session():
-            self._start(state)
+            rank.broadcast(self.weights)
             for index, (rows, rate) in enumerate(self._rounds(leg)):
                 rank.reduce()
-                if state:
+                if self._coordinates:
                     step = starts[index]
                     gain = (
                         0.0 if self._lag is None else self._lag_gain(step, min(step + starts.step, leg.stop))
@@ -80,12 +97,9 @@ class Trainer:
                     self._update(rows, rate, earlier + step, gain)
                     losses[index] = rank.total[-1]
                 rank.broadcast(self._message)
-                if self._apply_touched and not state:
+                if self._apply_touched and not self._coordinates:
                     self._apply_touched()
-            if not state:
-                return None
-            collections = {name: backend.download(array) for name, array in self._state.items()}
-            return State.of(leg.stop, collections), backend.download(losses)
+            return backend.download(losses) if self._coordinates else None
 
     def _rounds(self, leg: Leg) -> Iterator[tuple[int, float]]:
         """Fill the sums of this worker's shards for each round, and yield the update's divisor and rate."""
@@ -109,9 +123,3 @@ class Trainer:
         if (factor := self.plan.average.rescaling(step, stop)) != 1:
             self.backend.xp.multiply(self._lag, factor, out=self._lag)
         return self.plan.average.gain(step, stop)
-
-    def _start(self, state: State | None) -> None:
-        if state:
-            for name, values in state.collections.items():
-                self.backend.fill(self._state[name], values)
-        self.rank.broadcast(self.weights)

@@ -6,7 +6,7 @@ Arrays are stored by their `state_dict` keys, in PyTorch's layout, so they outla
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,8 +34,9 @@ class Snapshot:
 
     def weights_sha256(self) -> str:
         digest = hashlib.sha256()
-        for key, array in sorted(self.network.unpack(self.weights).items()):
-            digest.update(key.encode() + array.astype("<f4").tobytes())
+        places = {key: place for place in self.network.placements for key in place.keys}
+        for key in sorted(places):
+            digest.update(key.encode() + places[key].copied(self.weights).astype("<f4", copy=False).tobytes())
         return digest.hexdigest()
 
 
@@ -73,14 +74,12 @@ def read_snapshot(store: Store, name: str, with_slots: bool = True) -> Snapshot:
     )
 
 
-def by_key(network: Network, vectors: Mapping[str, Floats]) -> dict[str, Floats]:
-    return {
-        f"{name}.{key}": array
-        for name, vector in vectors.items()
-        for key, array in network.unpack(vector).items()
-    }
+def by_key(network: Network, vectors: Mapping[str, Floats]) -> Iterator[tuple[str, Floats]]:
+    """Each vector's arrays under their stored names, copied one at a time."""
+    for name, vector in vectors.items():
+        for place in network.placements:
+            yield from ((f"{name}.{key}", place.copied(vector)) for key in place.keys)
 
 
 def read_vector(group: Group, network: Network, name: str) -> Floats:
-    arrays = (each for each in group.names if each.startswith(f"{name}."))
-    return network.pack({each.removeprefix(f"{name}."): group.read(each) for each in arrays})
+    return network.pack(lambda key: group.read(f"{name}.{key}"))

@@ -135,11 +135,11 @@ class Poison(WorkerPlugin):
     name = "poison"
 
     def setup(self, worker):
-        self.sound = sound = Trainer.run
-        Trainer.run = lambda trainer, leg, state: os._exit(1) if state else sound(trainer, leg, state)
+        self.sound = sound = Trainer.advance
+        Trainer.advance = lambda trainer, leg: sound(trainer, leg) if trainer.shards.start else os._exit(1)
 
     def teardown(self, worker):
-        Trainer.run = self.sound
+        Trainer.advance = self.sound
 
 
 def test_a_leg_that_always_kills_its_worker_ends_the_run_with_the_reason(job, client):

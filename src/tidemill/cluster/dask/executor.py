@@ -17,6 +17,7 @@ from tidemill.cluster.dask.preflight import Capabilities, build, fault, prefligh
 from tidemill.cluster.dask.process_group import DaskProcessGroup
 from tidemill.cluster.dask.recovery import MOST_ATTEMPTS, Recovery, first_sentence, kills_workers
 from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall, task_keys
+from tidemill.cluster.dask.uploads import Upload
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError, TidemillError
 from tidemill.executor import Item, Result
@@ -92,13 +93,16 @@ class DaskExecutor:
         failures = Counter[int]()
         workers: list[str] = []
         listing_due = 0.0
-        with closing(self.pending(name)) as pending:
+        upload, supplied = Upload(function), set[str]()
+        with closing(self.pending(name)) as pending, closing(self.pending("send", keep=True)) as held:
             while len(results) < len(inputs):
                 if waiting and time.monotonic() > listing_due:
                     workers, listing_due = self._readers(), time.monotonic() + _LISTING_SECONDS
                 places = self._places(workers, pending)[: len(waiting)]
+                if upload.buffers and (lacking := sorted(set(places) - supplied)):
+                    supplied |= self._send(upload, lacking, held)
                 if indices := [waiting.popleft() for _ in places]:
-                    calls = (RemoteCall(function, inputs[index]) for index in indices)
+                    calls = (RemoteCall(upload.function, inputs[index]) for index in indices)
                     pending.submit(list(map(PinnedTask, places, calls, indices)))
                 for (worker, _, index), outcome in pending.completed():
                     if not isinstance(outcome, Exception):
@@ -110,6 +114,17 @@ class DaskExecutor:
                     waiting.appendleft(index)
                     listing_due = 0.0
         return [results[index] for index in range(len(inputs))]
+
+    def _send(self, upload: Upload, workers: list[str], held: PendingTasks) -> set[str]:
+        """The workers that got all of the upload. On the others, the tasks that need it fail and are repeated."""
+        held.submit([PinnedTask(worker, upload.opening()) for worker in workers])
+        while held.tasks:
+            list(held.completed())
+        for piece in upload.pieces():
+            if workers:
+                outcomes = self._ask("send", piece, workers)
+                workers = [worker for worker, failure in outcomes.items() if failure is None]
+        return set(workers)
 
     def _readers(self) -> list[str]:
         workers = self.workers()

@@ -13,11 +13,15 @@ import time
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tidemill.cluster.dask.internals import WorkerLostError
 from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall
-from tidemill.cluster.dask.worker import GroupId, join, run, set_up
+from tidemill.cluster.dask.uploads import PIECE_BYTES
+from tidemill.cluster.dask.worker import GroupId, Piece, join, read, run, set_up, write
 from tidemill.cluster.transport.sockets import TOKEN_BYTES, UnreachableError
 from tidemill.errors import TidemillError
+from tidemill.graph.network import Floats
 from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.rank import LinkError
@@ -40,6 +44,7 @@ class DaskProcessGroup:
     def __init__(self, executor: DaskExecutor, plan: Plan) -> None:
         self._executor, self._shards, self._plan = executor, plan.sampling.shards, pickle.dumps(plan)
         self._id = GroupId(secrets.token_hex(8), b"")
+        self._names, self._size = plan.collections, plan.network.size
         self._members: list[str] = []
         self._held = ExitStack()
         # What the coordinator holds, or None if the group can't go on.
@@ -69,9 +74,15 @@ class DaskProcessGroup:
         if state is not held or workers[: self._shards] != self._members:
             self._form(workers[: self._shards], state)
             started = time.perf_counter()
-        reports = self._all("train", dict.fromkeys(self._members, RemoteCall(run, self._id, leg)))
+        first, *others = self._pieces()
+        reports = self._all("train", dict.fromkeys(self._members, RemoteCall(run, self._id, leg, first)))
+        head = self._members[0]
+        state = State.of(leg.stop, {name: np.empty(self._size, np.float32) for name in self._names})
+        _fill(state, first, reports[head].piece)
+        for piece in others:
+            _fill(state, piece, self._all("fetch", {head: RemoteCall(read, self._id, piece)})[head])
         self.rows_read |= {worker: each.rows_read for worker, each in reports.items()}
-        seconds, (state, losses) = time.perf_counter() - started, reports[self._members[0]].result
+        seconds, losses = time.perf_counter() - started, reports[head].losses
         self._state, self._slowest = state, max(self._slowest, seconds)
         # Waiting behind another run's tasks is no cost of this leg. Taken for one, it would change the next
         # leg's length until one run starved the other.
@@ -87,14 +98,26 @@ class DaskProcessGroup:
         with self._held.pop_all():
             pending = self._held.enter_context(closing(self._executor.pending("setup", keep=True)))
             addresses = self._await(pending, calls)
+        *others, last = self._pieces()
+        for piece in others:
+            self._all("send", {members[0]: RemoteCall(write, self._id, piece, _cut(state, piece))})
         for worker, each in positions.items():
-            given = (None, state) if each.parent is None else (addresses[members[each.parent]], None)
+            parent = None if each.parent is None else addresses[members[each.parent]]
+            given = (None, last, _cut(state, last)) if each.parent is None else (parent, [], [])
             calls[worker] = RemoteCall(join, self._id, state.step, *given)
         self.machines |= self._all("compile", calls)
         kinds = {description: worker for worker, description in self.machines.items()}
         if len(kinds) > 1:
             listed = "; ".join(f"{worker} has {description}" for description, worker in kinds.items())
             self._say_once("kinds", f"The workers differ, so a rerun may give other weights: {listed}.")
+
+    def _pieces(self) -> list[Piece]:
+        """The state in parts, since Dask makes several copies of whatever a task carries. Most states are one."""
+        length = PIECE_BYTES // 4 // len(self._names)
+        return [
+            [(name, slice(start, start + length)) for name in self._names]
+            for start in range(0, self._size, length)
+        ]
 
     def _all(self, name: str, calls: dict[str, RemoteCall]) -> dict[str, Any]:
         with closing(self._executor.pending(name)) as pending:
@@ -164,3 +187,12 @@ class DaskProcessGroup:
         if topic not in self._said:
             self._said.add(topic)
             self._executor.progress.say(message)
+
+
+def _cut(state: State, piece: Piece) -> list[Floats]:
+    return [state.collections[name][span] for name, span in piece]
+
+
+def _fill(state: State, piece: Piece, values: list[Floats]) -> None:
+    for target, each in zip(_cut(state, piece), values, strict=True):
+        target[...] = each

@@ -1,6 +1,6 @@
 """The tasks that a worker runs as a rank of a process group: set up, join, and then run leg after leg.
 
-The worker keeps its trainer, its links and, on the coordinator, the state, so a leg's tasks carry almost nothing.
+The worker keeps its trainer, which on the coordinator has the state, and its links, so a leg's tasks carry little.
 It keeps them as long as Dask holds the result of `set_up`, and so they never outlive their driver.
 """
 
@@ -18,13 +18,17 @@ from weakref import WeakValueDictionary
 from tidemill.cluster.dask.internals import CurrentTask, raise_if_cancelled
 from tidemill.cluster.transport.shared_memory import accept_offer, make_offer
 from tidemill.cluster.transport.sockets import Address, Listener, connect
-from tidemill.training.plan import Leg, State
+from tidemill.training.plan import Leg
 from tidemill.training.rank import LinkError
 from tidemill.training.shards import Position, subtrees
 from tidemill.training.trainer import Trainer
 from tidemill.versions.snapshot import Floats
 
 _HOLD_SECONDS = 0.5
+
+
+Piece = list[tuple[str, slice]]
+"""Stretches of the state's vectors that travel in one task."""
 
 
 class GroupId(NamedTuple):
@@ -37,7 +41,8 @@ class GroupId(NamedTuple):
 class Report(NamedTuple):
     """A rank's account of a leg. `queued` is how long the task waited for a thread, and `seconds` how long it ran."""
 
-    result: tuple[State, Floats] | None
+    losses: Floats | None
+    piece: list[Floats]
     rows_read: int
     queued: float
     seconds: float
@@ -53,7 +58,6 @@ class _Member:
     lock: threading.Lock
     sockets: ExitStack = field(default_factory=ExitStack)
     listener: Listener = field(init=False)
-    state: State | None = None
 
 
 # By worker and run, since several workers may share a process.
@@ -76,8 +80,12 @@ def set_up(group: GroupId, plan: bytes, position: Position) -> Address | None:
     return task.host, member.listener.port
 
 
-def join(group: GroupId, step: int, parent: Address | None, state: State | None) -> str:
-    """Link up with the parent and the children, compile the kernels, and describe the processor and libraries."""
+def join(group: GroupId, step: int, parent: Address | None, piece: Piece, values: list[Floats]) -> str:
+    """Link up with the parent and the children, compile the kernels, and describe the processor and libraries.
+
+    The coordinator is also given the last piece of the state.
+    """
+    write(group, piece, values)
     with _member_of(group) as member:
         position, plan, up, down = member.position, member.trainer.plan, None, []
 
@@ -96,18 +104,29 @@ def join(group: GroupId, step: int, parent: Address | None, state: State | None)
             down = [
                 accept_offer(link, *room(each)) for link, each in zip(links, position.children, strict=True)
             ]
-        member.state = state
         member.trainer.rank.connect(position, up, down)
-        member.trainer.warm_up(step, state)
+        member.trainer.warm_up(step)
         return member.trainer.backend.description
 
 
-def run(group: GroupId, leg: Leg) -> Report:
+def run(group: GroupId, leg: Leg, piece: Piece) -> Report:
+    """Compute a leg. The coordinator also returns a piece of the state after it."""
     queued, started = CurrentTask().seconds_queued(), time.perf_counter()
     with _member_of(group) as member:
-        if result := member.trainer.run(leg, member.state):
-            member.state = result[0]
-        return Report(result, member.trainer.feed.rows_read, queued, time.perf_counter() - started)
+        losses = member.trainer.advance(leg)
+        values = [] if losses is None else [member.trainer.read(*span) for span in piece]
+        return Report(losses, values, member.trainer.feed.rows_read, queued, time.perf_counter() - started)
+
+
+def write(group: GroupId, piece: Piece, values: list[Floats]) -> None:
+    with _member_of(group) as member:
+        for span, each in zip(piece, values, strict=True):
+            member.trainer.write(*span, each)
+
+
+def read(group: GroupId, piece: Piece) -> list[Floats]:
+    with _member_of(group) as member:
+        return [member.trainer.read(*span) for span in piece]
 
 
 def _hold(task: CurrentTask, member: _Member) -> None:
