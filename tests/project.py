@@ -126,9 +126,11 @@ class Project:
 
     def ingest(self, settings=None, replacing=()):
         progress = Listener()
-        intake = runs.ingest(self.config(settings), progress, [str(path) for path in replacing], self.workers)
+        ingested = runs.ingest(
+            self.config(settings), progress, [str(path) for path in replacing], self.workers
+        )
         self.said = "\n".join(progress.said)
-        return intake
+        return ingested
 
     def command(self, *words, status=0):
         """The real command in a process of its own. With --json, the result has the parsed value as `json`."""

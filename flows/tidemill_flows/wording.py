@@ -165,11 +165,11 @@ def _against_live(title: str, compared: dict[str, Any]) -> str:
     return f"On {compared['rows']:,} {title} held-out rows: {listed}."
 
 
-def intake_line(intake: IngestReport) -> str:
-    repeats = f" Passed over {intake.repeated_rows:,} that were delivered before." * bool(
-        intake.repeated_rows
+def ingest_line(ingested: IngestReport) -> str:
+    repeats = f" Passed over {ingested.repeated_rows:,} that were delivered before." * bool(
+        ingested.repeated_rows
     )
-    return (f"{intake.new_rows:,} new rows." if intake.new_rows else "Nothing new.") + repeats
+    return (f"{ingested.new_rows:,} new rows." if ingested.new_rows else "Nothing new.") + repeats
 
 
 def refusal_lines(refused: Mapping[str, str]) -> list[str]:
@@ -180,7 +180,7 @@ def prediction_line(done: dict[str, Any]) -> str:
     return f"Wrote version {done['version']}'s predictions for {done['rows']:,} rows to {done['output']}."
 
 
-def standing_of(version: dict[str, Any]) -> str:
+def outcome_of(version: dict[str, Any]) -> str:
     """Such as "promoted, live"."""
     return ", ".join([version["outcome"], *(flag for flag in ("live", "pruned") if version[flag])])
 

@@ -87,5 +87,5 @@ def test_sparse_rows_take_room_by_their_values_and_are_stored_once(project):
     project.ingest()
     assert sum(each.size for each in project.store.list("")) < 2 * path.stat().st_size
     project.deliver("2.svm", "".join([*lines[::-1], "1 60000:1\n"]))
-    intake = project.ingest()
-    assert (intake.new_rows, intake.repeated_rows) == (501, 2000)
+    ingested = project.ingest()
+    assert (ingested.new_rows, ingested.repeated_rows) == (501, 2000)

@@ -127,8 +127,8 @@ def test_unfinished_hidden_and_test_files_are_left_alone(project):
         ["a.csv", ".b.csv", "c.csv.part", "d.tmp", "train-images-idx3-ubyte", "t.csv"]
     ):
         project.deliver(name, blobs(100, seed))
-    intake = project.ingest({"data.test": str(project.incoming / "t.csv")})
-    assert (intake.new_rows, intake.refused) == (100, {})
+    ingested = project.ingest({"data.test": str(project.incoming / "t.csv")})
+    assert (ingested.new_rows, ingested.refused) == (100, {})
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc"), reason="only Linux tells who writes to a file")  # noqa: PTH112
@@ -151,9 +151,9 @@ def test_a_file_that_changes_while_it_settles_waits(project):
 
     with ThreadPoolExecutor() as threads:
         threads.submit(write)
-        intake = project.ingest({"retrain.settle_seconds": 0.5})
+        ingested = project.ingest({"retrain.settle_seconds": 0.5})
         stop.set()
-    assert (intake.new_rows, intake.waiting) == (0, [str(path)])
+    assert (ingested.new_rows, ingested.waiting) == (0, [str(path)])
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc"), reason="only Linux tells who writes to a file")  # noqa: PTH112
@@ -192,8 +192,8 @@ def test_runs_that_ingest_at_once_store_each_file_once(project):
     for seed in range(4):
         project.deliver(f"{seed}.csv", blobs(100, seed))
     with ThreadPoolExecutor() as threads:
-        intakes = list(threads.map(lambda _: project.ingest(), range(3)))
-    assert sum(intake.new_rows for intake in intakes) == stored(project) == 400
+        reports = list(threads.map(lambda _: project.ingest(), range(3)))
+    assert sum(ingested.new_rows for ingested in reports) == stored(project) == 400
 
 
 def test_a_prefix_has_the_digest_of_a_file_that_ends_there(tmp_path, monkeypatch):

@@ -121,11 +121,11 @@ def _cycle(folder: Path, config: Config, cluster: Cluster, home: Home, server: E
 
 
 def _draw(folder: Path, config: Config) -> None:
-    from tidemill_flows.report.landscape import landscape
+    from tidemill_flows.report.decision_plot import decision_plot
     from tidemill_flows.report.rendering import as_page
 
     ledger = Ledger(open_store(config.store))
-    (folder / "regions.svg").write_bytes(landscape(ledger, load(config.store)).svg)
+    (folder / "regions.svg").write_bytes(decision_plot(ledger, load(config.store)).svg)
     (folder / "report.html").write_bytes(as_page(ledger, None).encode())
 
 

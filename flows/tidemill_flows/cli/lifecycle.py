@@ -49,19 +49,17 @@ def prune(arguments: Namespace) -> int:
 def check(arguments: Namespace) -> int:
     where, store = arguments.where, open_store(find_store(arguments.where))
     with TerminalProgress() as progress:
-        findings = verifying.check(store, where, progress, arguments.repair, arguments.drop_lost)
-    if not findings.faults and findings.rows is None:
+        report = verifying.check(store, where, progress, arguments.repair, arguments.drop_lost)
+    if not report.faults and report.rows is None:
         open_ledger(where)  # which refuses a mistyped path
     if arguments.json:
-        show_json({"sound": findings.is_sound, **asdict(findings)})
+        show_json({"sound": report.is_sound, **asdict(report)})
     else:
-        for fault in findings.faults:
+        for fault in report.faults:
             step = "Mended." if fault.mended else f"To mend it: {fault.command}" if fault.command else ""
             show("\n  ".join(filter(None, [f"{fault.path} {fault.problem}.", fault.advice, step])))
-        if findings.is_sound:
-            show(
-                f"The store is sound: {findings.rows or 0:,} stored rows, {findings.versions or 0} versions."
-            )
-        elif findings.rows is None:
+        if report.is_sound:
+            show(f"The store is sound: {report.rows or 0:,} stored rows, {report.versions or 0} versions.")
+        elif report.rows is None:
             show("The rest can be checked once the log is whole.")
-    return 0 if findings.is_sound else DamageError.exit_status
+    return 0 if report.is_sound else DamageError.exit_status

@@ -9,7 +9,7 @@ from tidemill.errors import InputError
 from tidemill.pipeline import overview
 from tidemill_flows.cli.inputs import open_ledger
 from tidemill_flows.cli.terminal import show, show_json, show_table
-from tidemill_flows.wording import files_of, main_score, net_of, score, scores, standing_of
+from tidemill_flows.wording import files_of, main_score, net_of, outcome_of, score, scores
 
 _LONGEST_NET = 40
 
@@ -67,7 +67,7 @@ def _row(version: dict[str, Any]) -> tuple[object, ...]:
     return (
         version["version"],
         version["parent"] or "-",
-        standing_of(version),
+        outcome_of(version),
         version["time"],
         f"{version['new_rows']:,}",
         shorten(net_of(version), _LONGEST_NET, placeholder=" ..."),
@@ -79,7 +79,7 @@ def _row(version: dict[str, Any]) -> tuple[object, ...]:
 def _show_in_full(version: dict[str, Any]) -> None:
     metrics = version["metrics"]
     rows = [
-        ("version", f"{version['version']} ({standing_of(version)}), {version['time']}"),
+        ("version", f"{version['version']} ({outcome_of(version)}), {version['time']}"),
         ("parent", version["parent"] or "none: trained from scratch"),
         ("net", net_of(version)),
         *([("rejected", version["reason"])] if version["reason"] else []),

@@ -16,7 +16,7 @@ from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, tell
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.discovery import discover
 from tidemill_flows.services.home import Home
-from tidemill_flows.wording import intake_line, outcome_lines, refusal_lines
+from tidemill_flows.wording import ingest_line, outcome_lines, refusal_lines
 
 
 def train(arguments: Namespace) -> int:
@@ -46,22 +46,22 @@ def ingest(arguments: Namespace) -> int:
     config = load_config(arguments.config, overrides(arguments))
     replacing = [absolute(file, Path.cwd()) for file in arguments.replace]
     as_flow, cluster = _route(config, arguments)
-    intake: IngestReport
+    ingested: IngestReport
     with TerminalProgress() as progress:
         if as_flow:
             from tidemill_flows.orchestration import foreground, operations
 
             operation = partial(operations.ingest, config, replacing, cluster)
-            intake = foreground.run_here("ingest", config.name, operation, progress)
+            ingested = foreground.run_here("ingest", config.name, operation, progress)
         else:
-            intake = runs.ingest(config, progress, replacing, cluster.access)
+            ingested = runs.ingest(config, progress, replacing, cluster.access)
     if arguments.json:
-        show_json(asdict(intake))
+        show_json(asdict(ingested))
     else:
-        show(intake_line(intake))
-    for line in refusal_lines(intake.refused):
+        show(ingest_line(ingested))
+    for line in refusal_lines(ingested.refused):
         tell(f"tidemill: {line}")
-    return InputError.exit_status if intake.refused else 0
+    return InputError.exit_status if ingested.refused else 0
 
 
 def _route(config: Config, arguments: Namespace) -> tuple[bool, Cluster]:

@@ -64,8 +64,8 @@ def train(config: Config, fresh: bool, cluster: Cluster, home: Home, page: RunPa
 
 def ingest(config: Config, replacing: Sequence[str], cluster: Cluster, page: RunPage) -> RunResult:
     _link_dashboard(page, cluster)
-    intake = runs.ingest(config, page, replacing, cluster.access)
-    return RunResult(state_of_ingest(intake), intake)
+    ingested = runs.ingest(config, page, replacing, cluster.access)
+    return RunResult(state_of_ingest(ingested), ingested)
 
 
 def predict(config: Config, file: str, output: Path, version: int | None, page: RunPage) -> RunResult:

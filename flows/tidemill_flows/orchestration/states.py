@@ -8,7 +8,7 @@ from prefect.states import Cancelled, Completed, Failed
 from tidemill.errors import TidemillError
 from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.pipeline.runs import Outcome
-from tidemill_flows.wording import intake_line, outcome_lines, plain, refusal_lines
+from tidemill_flows.wording import ingest_line, outcome_lines, plain, refusal_lines
 from tidemill_kernels import DeviceError
 
 # What ends a run with a message and no traceback.
@@ -29,11 +29,11 @@ def state_of_outcome(outcome: Outcome) -> State[None]:
     return Failed(message=message) if outcome.refused else Completed(name="Nothing new", message=message)
 
 
-def state_of_ingest(intake: IngestReport) -> State[None]:
-    message = plain(" ".join([intake_line(intake), *refusal_lines(intake.refused)]))
-    if intake.refused:
+def state_of_ingest(ingested: IngestReport) -> State[None]:
+    message = plain(" ".join([ingest_line(ingested), *refusal_lines(ingested.refused)]))
+    if ingested.refused:
         return Failed(message=message)
-    return Completed(name="Completed" if intake.new_rows else "Nothing new", message=message)
+    return Completed(name="Completed" if ingested.new_rows else "Nothing new", message=message)
 
 
 def state_of_error(error: BaseException) -> State[None]:

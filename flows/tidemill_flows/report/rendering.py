@@ -17,7 +17,7 @@ from tidemill.versions.snapshot import read_snapshot
 from tidemill_flows import wording
 from tidemill_flows.report import charts, curves
 from tidemill_flows.report.canvas import WIDTH, Chart
-from tidemill_flows.report.landscape import has_two_inputs, landscape
+from tidemill_flows.report.decision_plot import decision_plot, has_two_inputs
 
 _SCORE_NAMES = {
     key: name[0].upper() + name[1:]
@@ -88,7 +88,7 @@ def _fit(ledger: Ledger, model: Model, report: Mapping[str, Any], metrics: dict[
     if report["residuals"]:
         fit += charts.residuals(report["residuals"], schema.target_names[0])
     if has_two_inputs(model):
-        fit.append(landscape(ledger, model))
+        fit.append(decision_plot(ledger, model))
     if report.get("calibration"):
         fit.append(charts.calibration(report["calibration"], metrics.get("positive_class")))
     # They fill an empty place, or stand in for a confusion matrix that would be too large.

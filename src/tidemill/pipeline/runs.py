@@ -78,9 +78,9 @@ def train(config: Config, progress: Progress, fresh: bool = False, workers: Work
     """Ingest what is new, and train on it: from the live version, unless there is none or `fresh` is set."""
     ledger = Ledger(open_store(config.store))
     with RunContext(config, progress, workers) as context:
-        intake = _ingest(config, ledger, context, progress)
+        ingested = _ingest(config, ledger, context, progress)
         ledger.refresh()
-        outcome = replace(_learn(config, ledger, context, progress, fresh), refused=intake.refused)
+        outcome = replace(_learn(config, ledger, context, progress, fresh), refused=ingested.refused)
     if outcome.exit_status == 0:
         write_notices(ledger.store, replace(read_notices(ledger.store), last_success=time.time()))
     return outcome
@@ -95,23 +95,23 @@ def trial(config: Config, progress: Progress, fresh: bool = False, workers: Work
         RunContext(config, progress, workers) as context,
         closing(TrialLedger(open_store(config.store))) as ledger,
     ):
-        intake = _ingest(config, ledger, context, progress)
-        return replace(_learn(config, ledger, context, progress, fresh), refused=intake.refused)
+        ingested = _ingest(config, ledger, context, progress)
+        return replace(_learn(config, ledger, context, progress, fresh), refused=ingested.refused)
 
 
 def _ingest(
     config: Config, ledger: Ledger, context: RunContext, progress: Progress, replacing: Sequence[str] = ()
 ) -> IngestReport:
-    intake = progress.stage("ingest", lambda: Ingester(config, ledger, context, progress).ingest(replacing))
+    ingested = progress.stage("ingest", lambda: Ingester(config, ledger, context, progress).ingest(replacing))
     places = ", ".join(config.for_the_record()["data"]["train"])
-    if not any(delivery.rows for delivery in ledger.deliveries.values()) and not intake.waiting:
-        if intake.refused:
-            raise InputError("\n".join(intake.refused.values()))
-        what = "row with a target" if intake.files_found else "file"
+    if not any(delivery.rows for delivery in ledger.deliveries.values()) and not ingested.waiting:
+        if ingested.refused:
+            raise InputError("\n".join(ingested.refused.values()))
+        what = "row with a target" if ingested.files_found else "file"
         raise InputError(f"data.train: there is no {what} in {places}.")
-    if not intake.files_found:
+    if not ingested.files_found:
         progress.say(f"There is no file in {places} any more. If there should be, check that it is mounted.")
-    return intake
+    return ingested
 
 
 def _learn(config: Config, ledger: Ledger, context: RunContext, progress: Progress, fresh: bool) -> Outcome:

@@ -22,7 +22,7 @@ _REPAIR, _DROP = "--repair", "--drop-lost"
 
 
 @dataclass(frozen=True)
-class Fault:
+class Damage:
     """`command` mends it, as `advice` explains. `source` is the sample file whose rows it affects."""
 
     path: str
@@ -35,12 +35,12 @@ class Fault:
 
 
 @dataclass
-class Findings:
+class CheckReport:
     """What was read, and the faults in it. `rows` and `versions` are None if the log is too damaged to tell."""
 
     rows: int | None = None
     versions: int | None = None
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[Damage] = field(default_factory=list)
 
     @property
     def is_sound(self) -> bool:
@@ -49,7 +49,7 @@ class Findings:
 
 def check(
     store: Store, where: str, progress: Progress, repair: bool = False, drop_lost: bool = False
-) -> Findings:
+) -> CheckReport:
     """`where` is the config or the store as the user named it. `drop_lost` gives up the rows that can't be read."""
     return _Check(store, where, progress, repair or drop_lost, drop_lost).run()
 
@@ -62,15 +62,15 @@ class _Check:
     repair: bool
     drop_lost: bool
 
-    def run(self) -> Findings:
-        findings = Findings(faults=list(self._log()))
+    def run(self) -> CheckReport:
+        report = CheckReport(faults=list(self._log()))
         try:
             ledger = Ledger(self.store, trusting=True)
         except DamageError:
-            return findings
-        findings.faults += self._lost_versions(ledger)
+            return report
+        report.faults += self._lost_versions(ledger)
         if not ledger.length:
-            return findings
+            return report
         deliveries = {name: each for each in ledger.active() for name in sorted(each.groups)}
         versions = {
             each.snapshot: each for each in ledger.versions.values() if each.snapshot not in ledger.pruned
@@ -93,18 +93,18 @@ class _Check:
             for done, (name, (errors, metadata)) in enumerate(zip(names, found, strict=True), 1):
                 self.progress.advance("check", done, len(names))
                 if errors and name in deliveries:
-                    findings.faults += self._rows(ledger, name, deliveries[name], errors)
+                    report.faults += self._rows(ledger, name, deliveries[name], errors)
                 elif errors and name in versions:
-                    findings.faults += self._snapshot(ledger, versions[name], errors)
+                    report.faults += self._snapshot(ledger, versions[name], errors)
                 elif errors:
-                    findings.faults += self._cache(name, errors)
+                    report.faults += self._cache(name, errors)
                 else:
-                    findings.faults += self._metadata(metadata)
-        findings.rows = sum(each.rows for each in ledger.active())
-        findings.versions = sum(name not in ledger.pruned for name in versions)
-        return findings
+                    report.faults += self._metadata(metadata)
+        report.rows = sum(each.rows for each in ledger.active())
+        report.versions = sum(name not in ledger.pruned for name in versions)
+        return report
 
-    def _log(self) -> Iterator[Fault]:
+    def _log(self) -> Iterator[Damage]:
         for error, sound in damaged_entries(self.store):
             if sound is None:
                 yield self._fault(
@@ -115,7 +115,7 @@ class _Check:
                 self.store.put(error.key, self.store.get(sound))
             yield self._repairable(error, f"{sound} has the same content.")
 
-    def _lost_versions(self, ledger: Ledger) -> Iterator[Fault]:
+    def _lost_versions(self, ledger: Ledger) -> Iterator[Damage]:
         for name in ledger.unexplained_snapshots():
             error = DamageError("", name, "is in no entry of the log, which seems to have lost its end")
             if not ledger.length:
@@ -128,7 +128,7 @@ class _Check:
 
     def _rows(
         self, ledger: Ledger, name: str, delivery: Delivery, errors: list[DamageError]
-    ) -> Iterator[Fault]:
+    ) -> Iterator[Damage]:
         rows = sum(segment.rows for segment in delivery.segments if segment.name == name)
         drops = self.drop_lost or (self.repair and name == delivery.bad_rows_key)
         if drops:
@@ -147,7 +147,7 @@ class _Check:
                 fault = replace(self._fault(error, advice, command), mended=drops)
             yield replace(fault, source=delivery.location)
 
-    def _snapshot(self, ledger: Ledger, version: Version, errors: list[DamageError]) -> Iterator[Fault]:
+    def _snapshot(self, ledger: Ledger, version: Version, errors: list[DamageError]) -> Iterator[Damage]:
         is_live = version.number == ledger.live
         if self.repair and not is_live:
             ledger.commit(lambda: None if version.number == ledger.live else {"prune": [version.snapshot]})
@@ -161,12 +161,12 @@ class _Check:
                 )
             yield replace(fault, version=version.number)
 
-    def _cache(self, name: str, errors: list[DamageError]) -> Iterable[Fault]:
+    def _cache(self, name: str, errors: list[DamageError]) -> Iterable[Damage]:
         if self.repair:
             delete_own(self.store, name)
         return [self._repairable(error, "It can be derived again from the stored rows.") for error in errors]
 
-    def _metadata(self, right: dict[str, bytes]) -> Iterator[Fault]:
+    def _metadata(self, right: dict[str, bytes]) -> Iterator[Damage]:
         for key, content in right.items():
             if self.repair:
                 self.store.put(key, content)
@@ -183,10 +183,10 @@ class _Check:
     def _command(self, *words: str) -> str:
         return shlex.join(["tidemill", *words])
 
-    def _fault(self, error: DamageError, advice: str, command: str | None = None) -> Fault:
-        return Fault(self.store.path(error.key), error.problem, advice, command)
+    def _fault(self, error: DamageError, advice: str, command: str | None = None) -> Damage:
+        return Damage(self.store.path(error.key), error.problem, advice, command)
 
-    def _repairable(self, error: DamageError, advice: str) -> Fault:
+    def _repairable(self, error: DamageError, advice: str) -> Damage:
         return replace(
             self._fault(error, advice, self._command("check", self.where, _REPAIR)), mended=self.repair
         )

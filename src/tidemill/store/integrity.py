@@ -33,7 +33,7 @@ def damaged_metadata(store: Store, name: str) -> dict[str, bytes]:
 
 
 def damaged_entries(store: Store) -> Iterator[tuple[DamageError, str | None]]:
-    """Each damaged entry or copy in the log, with the key of its sound twin if there is one."""
+    """Each damaged entry or copy in the log, with the key of the other of the two if that is sound."""
 
     def fault(key: str) -> DamageError | None:
         try:

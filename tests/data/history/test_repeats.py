@@ -52,8 +52,12 @@ def test_exports_in_any_order_and_format_store_each_row_once(project, small_piec
     for night in range(1, 6):
         ids = STYLES[style](700 * night, 700)
         export(project, f"{night}.{'parquet' if night % 2 else 'csv'}", orders(ids))
-        intake = project.ingest(settings)
-        assert (intake.new_rows, intake.repeated_rows, intake.corrected_rows) == (700, len(ids) - 700, 0)
+        ingested = project.ingest(settings)
+        assert (ingested.new_rows, ingested.repeated_rows, ingested.corrected_rows) == (
+            700,
+            len(ids) - 700,
+            0,
+        )
     assert f"Passed over {len(ids) - 700:,} rows" in project.said
     assert targets(project) == targets_of(orders(range(3500)))
     assert prune(project.ledger(), keep=0) == {}
@@ -88,10 +92,10 @@ def test_a_real_table_with_natural_repeats_keeps_them_when_it_comes_in_parts(pro
     lines = np.random.default_rng(0).permutation(lines)
     for number, part in enumerate(np.array_split(lines, 12)):
         project.deliver(f"{number}.csv", "\n".join([header, *part, ""]))
-    intake = project.ingest({"data.target": 0})
-    assert (intake.corrected_rows, intake.refused) == (0, {})
+    ingested = project.ingest({"data.target": 0})
+    assert (ingested.corrected_rows, ingested.refused) == (0, {})
     # Its few equal rows are too rare to show twice within a part, so nothing says that they are natural.
-    assert intake.repeated_rows <= ("doctor" in name) * (len(lines) - len(set(lines)))
+    assert ingested.repeated_rows <= ("doctor" in name) * (len(lines) - len(set(lines)))
 
 
 @pytest.mark.parametrize(("columns", "size"), [(3, 6), (3, 400), (8, 30), (12, 500)])
@@ -161,8 +165,8 @@ def test_typed_values_equal_their_text(project, settings):
         table = table.add_column(0, name, pa.array(values))
     export(project, "1.csv", with_column(table, "day", [day.strftime("%d/%m/%Y") for day in days]))
     export(project, "2.parquet", table)
-    intake = project.ingest(settings)
-    assert (intake.new_rows, intake.repeated_rows) == (200, 200)
+    ingested = project.ingest(settings)
+    assert (ingested.new_rows, ingested.repeated_rows) == (200, 200)
 
 
 @pytest.mark.parametrize(
@@ -191,8 +195,8 @@ def test_a_corrected_row_replaces_the_old_one_also_when_it_is_changed_back(proje
     project.ingest(settings)
     for state, new, corrected in ((halved(table, range(100, 300)), 700, 200), (table, 200, 200)):
         export(project, "all.csv", state)
-        intake = project.ingest(settings)
-        assert (intake.new_rows, intake.corrected_rows, rows(project)) == (new, corrected, 2000)
+        ingested = project.ingest(settings)
+        assert (ingested.new_rows, ingested.corrected_rows, rows(project)) == (new, corrected, 2000)
         assert targets(project) == targets_of(state)
 
 
@@ -220,9 +224,9 @@ def test_keys_that_only_look_alike_are_different_and_a_missing_one_is_a_bad_row(
     keys = ["7", "007", "ab", "AB", "1e3", "1000", str(2**63), str(2**63 + 1)]
     export(project, "1.csv", with_column(orders(range(8)), "id", keys))
     path = export(project, "2.csv", with_column(orders(range(2)), "id", ["c", ""]))
-    intake = project.ingest(KEYED)
-    assert intake.new_rows == 8
-    assert "line 3, column 'id': '' is no key" in intake.refused[str(path)]
+    ingested = project.ingest(KEYED)
+    assert ingested.new_rows == 8
+    assert "line 3, column 'id': '' is no key" in ingested.refused[str(path)]
 
 
 def test_a_key_is_no_input_and_is_copied_into_predictions(project):

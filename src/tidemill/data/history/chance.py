@@ -68,20 +68,20 @@ class Sighting:
         return Sighting(self.rows, self.share, (a.plus(c), b.plus(d)), matches, self.changed + other.changed)
 
 
-class Verdict(NamedTuple):
+class Repeated(NamedTuple):
     """The deliveries that the file repeats, and those among them whose targets it changes."""
 
     repeats: set[int]
     corrects: set[int]
 
 
-def judge(
+def beyond_chance(
     new: Sighting,
     earlier: Mapping[int, Sighting],
     chances: Sequence[float],
     deliveries: int | None,
     is_dated: bool,
-) -> Verdict:
+) -> Repeated:
     """`earlier` are those with any match, of so many `deliveries`. With None for that, any excess counts."""
     evidence = math.log(_ODDS * deliveries) if deliveries else 0.0
     files = [new, *earlier.values()]
@@ -93,7 +93,7 @@ def judge(
         )
         for at, chance in enumerate(chances)
     ]
-    verdict, doubtful = Verdict(set(), set()), Verdict(set(), set())
+    repeated, doubtful = Repeated(set(), set()), Repeated(set(), set())
     for number, old in earlier.items():
         larger = max(new, old, key=lambda each: each.rows)
         by_inputs, by_rows = (
@@ -110,18 +110,18 @@ def judge(
         ):
             # Inputs that fill a grid may have been measured again, unless they say when. A few may be lookalikes.
             is_plain = (is_dated or by_inputs < _FEW) and old.matches[0] >= min(_PLAIN_MATCHES, inputs / 2)
-            found = verdict if is_plain else doubtful
+            found = repeated if is_plain else doubtful
             found.corrects.add(number)
             found.repeats.add(number)
         if _exceeds(old.matches[1], rows, by_rows, evidence):
-            verdict.repeats.add(number)
+            repeated.repeats.add(number)
         elif old.matches[1] + is_revised * old.changed >= old.tallies[1].distinct:
             doubtful.repeats.add(number)
             doubtful.corrects.update([number] * is_revised)
     # What proves nothing alone, such as having all of a delivery of a few rows, counts in a file that is an export.
-    if any(earlier[number].matches[0] >= _PLAIN_MATCHES for number in verdict.repeats):
-        return Verdict(verdict.repeats | doubtful.repeats, verdict.corrects | doubtful.corrects)
-    return verdict
+    if any(earlier[number].matches[0] >= _PLAIN_MATCHES for number in repeated.repeats):
+        return Repeated(repeated.repeats | doubtful.repeats, repeated.corrects | doubtful.corrects)
+    return repeated
 
 
 def _exceeds(matches: int, trials: float, chance: float, evidence: float) -> bool:

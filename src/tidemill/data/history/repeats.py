@@ -14,7 +14,7 @@ import numpy as np
 
 from tidemill.data.batches import joined
 from tidemill.data.columns import Columns
-from tidemill.data.history.chance import Sighting, Verdict, judge
+from tidemill.data.history.chance import Repeated, Sighting, beyond_chance
 from tidemill.data.history.deliveries import Delivery, History, Overlap
 from tidemill.data.history.joins import Earlier, Join
 from tidemill.data.history.rows import CountedRows, RowSet, write_overlap
@@ -120,9 +120,9 @@ def deduplicate(
 
 def _decided(join: Join, precedents: Precedents, is_dated: bool, run: Mapper) -> Join:
     """The join with only the deliveries that the file repeats or corrects, each flagged with which."""
-    verdict, seen = _search(join, is_dated, run) if join.earlier else (Verdict(set(), set()), {})
+    repeated, seen = _search(join, is_dated, run) if join.earlier else (Repeated(set(), set()), {})
     mended, deliveries = set(precedents.mended) & seen.keys(), precedents.history.deliveries
-    corrected = verdict.corrects | mended
+    corrected = repeated.corrects | mended
     with_older_states = {number for each in corrected for number in deliveries[each].corrects}
 
     def flagged(earlier: Earlier) -> Earlier:
@@ -130,36 +130,36 @@ def _decided(join: Join, precedents: Precedents, is_dated: bool, run: Mapper) ->
         is_mended = is_held and number in corrected and seen[number].changed >= _MENDING_SHARE * earlier.rows
         return replace(
             earlier,
-            is_repeated=number in verdict.repeats | mended,
+            is_repeated=number in repeated.repeats | mended,
             is_corrected=number in corrected,
             is_taken_over=is_mended or number in mended,
             is_later=number > min(precedents.mended, default=number) and not is_held and number not in mended,
         )
 
-    wanted = verdict.repeats | corrected | with_older_states
+    wanted = repeated.repeats | corrected | with_older_states
     return replace(join, earlier=tuple(flagged(each) for each in join.earlier if each.number in wanted))
 
 
-def _search(join: Join, is_dated: bool, run: Mapper) -> tuple[Verdict, dict[int, Sighting]]:
+def _search(join: Join, is_dated: bool, run: Mapper) -> tuple[Repeated, dict[int, Sighting]]:
     if is_keyed(join.basis):
         _, seen = join.count(run)
-        return Verdict(set(seen), {number for number, each in seen.items() if each.changed}), seen
+        return Repeated(set(seen), {number for number, each in seen.items() if each.changed}), seen
     new, seen = replace(join, earlier=tuple(_sampled(join))).count(run)
     if not seen:
-        return Verdict(set(), set()), seen
+        return Repeated(set(), set()), seen
     portions = [
         *join.new,
         *(portion for each in join.earlier if each.number in seen for portion in each.portions),
     ]
     largest = max((portion.segment for portion in portions), key=lambda segment: segment.rows)
     chances = open_index(join.store, largest, join.basis).chances
-    likely = judge(new, seen, chances, None, is_dated).repeats
+    likely = beyond_chance(new, seen, chances, None, is_dated).repeats
     if any(seen[number].share < 1 for number in likely):
         new, whole = replace(
             join, earlier=tuple(each for each in join.earlier if each.number in likely)
         ).count(run)
         seen |= whole
-    return judge(
+    return beyond_chance(
         new,
         {number: each for number, each in seen.items() if each.share == 1},
         chances,

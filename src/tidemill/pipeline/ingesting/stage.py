@@ -26,22 +26,22 @@ class Ingester:
     def __init__(self, config: Config, ledger: Ledger, context: RunContext, progress: Progress) -> None:
         self._config, self._ledger, self._context, self._progress = config, ledger, context, progress
         self._notices = read_notices(ledger.store)
-        self._intake = IngestReport()
+        self._ingested = IngestReport()
         self._unremarkable: dict[str, str] = {}
         self._refusals: dict[str, dict[str, str]] = {}
 
     def ingest(self, replacing: Sequence[str] = ()) -> IngestReport:
         """Ingest the config's files; or, whole, only those of `replacing`, retiring their earlier rows."""
-        ledger, intake = self._ledger, self._intake
+        ledger, ingested = self._ledger, self._ingested
         known = () if replacing else ledger.fingerprints
         sources = self._context.sources(replacing or self._config.data.train, known)
-        intake.files_found = len(sources)
+        ingested.files_found = len(sources)
         changed = [each for each in sources if replacing or ledger.fingerprints.get(each.name) != stamp(each)]
         for source in changed:
             refusal = self._notices.refused.get(source.name)
             if refusal and not replacing and refusal["circumstances"] == self._circumstances(source):
                 self._refuse(source, refusal["message"])
-        if unread := [source for source in changed if source.name not in intake.refused]:
+        if unread := [source for source in changed if source.name not in ingested.refused]:
             settle = (unread, self._config.retrain.settle_seconds)
             (written,) = self._context.near_files("settle", still_written, [settle])
             damaged = self._find_damage() if replacing else ()
@@ -52,7 +52,7 @@ class Ingester:
                 )
         ledger.commit(lambda: {"fingerprints": self._unremarkable} if self._unremarkable else None)
         self._leave_notices(sources, whole_view=not replacing)
-        return intake
+        return ingested
 
     def _receive(self, arrival: Arrival) -> None:
         source, started = arrival.source, time.perf_counter()
@@ -63,7 +63,7 @@ class Ingester:
             self._wait_for(source)
         except InputError as error:
             self._refuse(source, str(error))
-        self._intake.ingest_seconds += time.perf_counter() - started
+        self._ingested.ingest_seconds += time.perf_counter() - started
 
     def _attempt(self, arrival: Arrival) -> bool:
         source = arrival.source
@@ -80,9 +80,9 @@ class Ingester:
         # Starting the workers is no part of the ingest's time.
         started = time.perf_counter()
         _ = self._context.executor
-        self._intake.ingest_seconds -= time.perf_counter() - started
+        self._ingested.ingest_seconds -= time.perf_counter() - started
         if delivered := attempt.deliver(wanted):
-            self._intake.add(delivered)
+            self._ingested.add(delivered)
             for message in (" ".join(delivered.sentences()), *delivered.read.notes):
                 self._progress.say(message)
         return bool(delivered)
@@ -95,11 +95,11 @@ class Ingester:
         return {name for name, errors in zip(names, found, strict=True) if errors}
 
     def _wait_for(self, source: Source) -> None:
-        self._intake.waiting.append(source.name)
+        self._ingested.waiting.append(source.name)
         self._progress.say(f"{source.name} is still being written, so it is left for the next run.")
 
     def _refuse(self, source: Source, message: str) -> None:
-        self._intake.refused[source.name] = message
+        self._ingested.refused[source.name] = message
         self._refusals[source.name] = {"message": message, "circumstances": self._circumstances(source)}
 
     def _circumstances(self, source: Source) -> str:
@@ -111,11 +111,11 @@ class Ingester:
         ).hexdigest()
 
     def _leave_notices(self, sources: list[Source], whole_view: bool) -> None:
-        intake, before = self._intake, self._notices
+        ingested, before = self._ingested, self._notices
         looked_at = {source.name for source in sources}
         refused = {} if whole_view else {k: v for k, v in before.refused.items() if k not in looked_at}
         refused |= self._refusals
-        waiting = {name: before.waiting.get(name, time.time()) for name in intake.waiting}
+        waiting = {name: before.waiting.get(name, time.time()) for name in ingested.waiting}
         after = replace(before, refused=refused, waiting=waiting if whole_view else before.waiting)
         if after != before and self._ledger.is_durable:
             write_notices(self._ledger.store, after)

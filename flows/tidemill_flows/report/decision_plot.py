@@ -29,7 +29,7 @@ def has_two_inputs(model: Model) -> bool:
     ] * 2 and model.schema.features == 2
 
 
-def landscape(ledger: Ledger, model: Model) -> Chart:
+def decision_plot(ledger: Ledger, model: Model) -> Chart:
     schema, (x, y) = model.schema, _some_rows(ledger, model)
     low, high = np.min(x, axis=0, initial=-1), np.max(x, axis=0, initial=1)
     corners = np.array([low - 0.03 * (high - low), high + 0.03 * (high - low)])
