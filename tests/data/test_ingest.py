@@ -133,7 +133,7 @@ def test_labels_that_are_one_number_are_one_class_and_signs_keep_others_apart(tm
 def test_a_fraction_after_whole_numbers_is_not_silently_a_class(tmp_path):
     shelf = Shelf(tmp_path)
     shelf.ingest("1,3\n2,4\n")
-    assert "data.task" in shelf.refusal("3,3.5\n")
+    assert shelf.ingest("3,3.5\n").columns.task == "regression"
 
 
 def test_one_word_among_numbered_labels_is_not_silently_a_class(tmp_path):

@@ -29,7 +29,7 @@ def test_the_guesses_are_shown_and_the_config_reads_the_file(capsys, tmp_path):
     for guess in ('delimiter ";"', 'decimal ","', "skip_lines 1", "header true", "ignored: free text"):
         assert guess in shown
     data = load_config("shop.toml").data
-    assert (data.target, data.task, data.ignore) == (("kind",), "classification", ("No", "code", "note"))
+    assert (data.target, data.task, data.ignore) == (("kind",), None, ("No", "code", "note"))
     shelf = Shelf(tmp_path, **data.model_dump(exclude={"train"}))
     assert set(shelf.rows(Path(data.train[0]))) == {(0.5, "a"), (1.5, "b"), (2.5, "a"), (3.5, "b")}
 

@@ -59,7 +59,6 @@ def init(arguments: Namespace) -> int:
     settings = given | {
         "train": [_as_seen_from(output, location)],
         "target": targets[0] if len(targets) == 1 else targets,
-        "task": columns.task,
         "ignore": [reference(each) for each in ignored],
     }
     if layout.targets:
@@ -67,16 +66,17 @@ def init(arguments: Namespace) -> int:
     guesses = {key: value for key, value in layout.guesses.items() if value is not None}
     if columns.shape:
         guesses["shape"] = list(columns.shape)
+    guesses["task"] = columns.task
     _write(output, {"train": settings.pop("train"), **settings}, guesses)
 
     if arguments.json:
-        summary = {"config": str(output), "file": sources[0].name, **guesses, "task": columns.task}
+        summary = {"config": str(output), "file": sources[0].name, **guesses}
         summary |= {"target": targets, "ignore": settings["ignore"], "giveaways": leaks}
         show_json({**summary, "columns": described})
     else:
         _show(
             sources[0].name,
-            {**guesses, "task": columns.task},
+            guesses,
             described,
             0 if columns.shape else _MOST_COLUMNS_SHOWN,
         )
@@ -142,7 +142,7 @@ def _show(name: str, guesses: dict[str, Any], described: list[dict[str, Any]], m
 
 def _write(output: Path, settings: dict[str, Any], guesses: dict[str, Any]) -> None:
     lines = ["[data]", *(f"{key} = {_toml(value)}" for key, value in settings.items())]
-    lines += ["", "# Guessed anew for each file. To fix one, remove its #."]
+    lines += ["", "# Guessed, and revised as files come. To fix one, remove its #."]
     lines += [f"# {key} = {_toml(value)}" for key, value in guesses.items() if key not in settings]
     try:
         with output.open("x", encoding="utf-8") as file:

@@ -68,12 +68,14 @@ class Columns:
         return replace(self, kinds=tuple(kinds.get(each, kind) for each, kind in enumerate(self.kinds)))
 
     def under(self, data: DataConfig) -> Columns:
-        """These columns with the kinds and the shape that the config asks for. The target can't change."""
+        """These columns with the task, the kinds and the shape that the config asks for. The target can't change."""
         targets = find_columns("target", data.target, self.names) or self.targets
-        if targets != self.targets or (data.task or self.task) != self.task:
+        task = data.task or self.task
+        # One-hot columns are stored as a single label.
+        if targets != self.targets or (task != self.task and len(targets) > 1):
             raise InputError(
-                f"This store holds samples for {self.task} of {listed(self.target_names)}. "
-                "Another data.target or data.task needs a store of its own: change `store`."
+                f"This store holds samples for {self.task} of {listed(self.target_names)}. Another "
+                f"data.{'task' if targets == self.targets else 'target'} needs a store of its own: change `store`."
             )
         key = find_columns("key", data.key, self.names)
         ignored = tuple(dict.fromkeys(find_columns("ignore", data.ignore, self.names, optional=True) + key))
@@ -86,6 +88,7 @@ class Columns:
         shape = data.shape if data.shape is None or len(data.shape) != 2 else (1, *data.shape)
         columns = replace(
             awake.with_kinds(dict.fromkeys(ignored, "ignored")),
+            task=task,
             shape=shape or self.shape,
             resting=resting,
             key=key,

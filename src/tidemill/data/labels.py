@@ -63,14 +63,6 @@ def check_labels(name: str, counts: Mapping[str, int], known: Iterable[str], dat
             f"{name}: {rows} the label {quoted(word)}, and every other label is a number. Correct it, "
             f"list it in data.missing, or make it a class with data.aliases = {_toml({word: word})}."
         )
-    fractions = [
-        label for label in new if isinstance(value := likeness(label), float) and not value.is_integer()
-    ]
-    if fractions and not data.task and all(isinstance(each, float) for each in classes):
-        raise InputError(
-            f"{name}: the target {quoted(fractions[0])} is a fraction, but whole numbers were taken for "
-            'classes. Set data.task to "classification", or to "regression" (which needs an empty store).'
-        )
 
 
 def check_class_count(name: str, count: int) -> None:

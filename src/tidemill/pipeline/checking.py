@@ -73,10 +73,10 @@ def check_deliveries(
 
 
 def can_read(live: Snapshot, config: Config, ledger: Ledger) -> bool:
-    """Whether new rows still have the target and the columns that the live version was trained on."""
+    """Whether new rows still have the columns that the live version was trained on."""
     assert ledger.columns
     before, now = live.schema.columns, Columns.from_json(ledger.columns).under(config.data)
-    return before.task == now.task and set(before.inputs).isdisjoint(now.of_kind("ignored"))
+    return set(before.inputs).isdisjoint(now.of_kind("ignored"))
 
 
 def _faults(

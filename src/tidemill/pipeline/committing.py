@@ -47,8 +47,8 @@ def commit_version(
     }
     if not reason:
         entry["live"] = number
-    # With no live version, nothing speaks against the files, and later ones may make up for what they lack.
-    elif live:
+    # With no version to compare with, nothing speaks against the files, and later ones may make up for what they lack.
+    elif evaluation.gate:
         entry["hold"] = {
             "deliveries": sorted(set(learned) - ledger.learned(live)),
             "reason": f"version {number} was rejected: {reason}",
@@ -58,7 +58,11 @@ def commit_version(
 
     def unless_overtaken() -> Entry | None:
         unusable = (ledger.retired | ledger.held().keys()).intersection(learned)
-        return None if ledger.live != live or number in ledger.versions or unusable else entry
+        if ledger.live != live or number in ledger.versions or unusable:
+            return None
+        # A task that the config has asked for outlasts that setting.
+        columns = {**(ledger.columns or {}), "task": planned.plan.schema.task}
+        return entry if reason or columns == ledger.columns else {**entry, "columns": columns}
 
     if not ledger.commit(unless_overtaken):
         delete_own(store, name)

@@ -69,7 +69,7 @@ class Evaluator:
         if plan.schema.task == "regression":
             predicted, true = (each[:: len(scored) // _RESIDUALS + 1, 0].tolist() for each in scored.values())
             residuals = list(zip(true, predicted, strict=True))
-        if live is None or live.schema.task != plan.schema.task:
+        if live is None:
             return Evaluation(self._judge_first(weights, scored), metrics, None, {}, findings, residuals)
 
         candidate = self._scorer(weights)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from tidemill.cluster.access import Workers
 from tidemill.config.settings import Config
+from tidemill.data.columns import Columns
 from tidemill.errors import DamageError, InputError
 from tidemill.evaluation.gate import LEAP
 from tidemill.pipeline.checking import Checked, check_deliveries
@@ -116,11 +117,21 @@ def _ingest(
 
 def _learn(config: Config, ledger: Ledger, context: RunContext, progress: Progress, fresh: bool) -> Outcome:
     is_trial = not ledger.is_durable
+    task = Columns.from_json(ledger.columns).under(config.data).task if ledger.columns else None
+    has_changed = bool(ledger.live) and ledger.versions[ledger.live or 0].task != task
+    # Once a version of the new task has been rejected or rolled back, it takes new rows to try again.
+    fresh = fresh or (
+        has_changed and bool(ledger.pending() or ledger.versions[len(ledger.versions)].task != task)
+    )
     if not any(each.rows for each in (ledger.usable() if fresh or is_trial else ledger.pending())):
         if ledger.held():
             progress.say("Some files are held aside. `tidemill status` lists them.")
         return _nothing_new(ledger)
-    live = _live_snapshot(ledger, fresh, progress)
+    if has_changed:
+        progress.say(
+            f"The task is now a {task}, unlike version {ledger.live}'s, so all stored rows are learned afresh."
+        )
+    live = None if has_changed else _live_snapshot(ledger, fresh, progress)
     checked, was_live, was_held = Checked(), ledger.live, ledger.held()
     if live and ledger.pending():
         checked = progress.stage("check", lambda: check_deliveries(config, ledger, live, context, progress))

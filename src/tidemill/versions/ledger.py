@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tidemill.config.data import DataConfig
+from tidemill.config.data import DataConfig, Task
 from tidemill.data.columns import Columns
 from tidemill.data.history.deliveries import Delivery, History
 from tidemill.data.segments.holdout import Split
@@ -32,6 +32,10 @@ class Version:
     details: dict[str, Any]
     split: Split | None = None
     """Which rows it was scored on and never trained on. Format 1 didn't record that."""
+
+    @property
+    def task(self) -> Task:
+        return "regression" if "r2" in self.details["metrics"] else "classification"
 
     @classmethod
     def from_json(cls, record: dict[str, Any], time: float) -> Version:

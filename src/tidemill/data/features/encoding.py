@@ -18,7 +18,7 @@ class SegmentReader:
     """Reads from any thread. Opening one costs a read, so keep it."""
 
     def __init__(self, store: Store, segment: Segment, schema: Schema) -> None:
-        self._stored, self._schema = StoredSegment(store, segment), schema
+        self._stored, self._schema = StoredSegment(store, segment, schema.columns), schema
         self._classes = schema.class_indices(self._stored.labels)
         self._lookups = schema.encoder.lookups(self._stored.dictionaries)
         # A run keeps a reader for every segment, and the words of one can take megabytes.

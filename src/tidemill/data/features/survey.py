@@ -73,7 +73,7 @@ def survey(
     batches: list[Batch] = []
     once_numbers: set[int] = set()
     for portion in portions:
-        stored = StoredSegment(store, portion.segment)
+        stored = StoredSegment(store, portion.segment, columns)
         labels.update(_label_counts(stored, portion))
         once_numbers.update(stored.number_columns)
         drawn = [stored.read(pick.chunk).take(pick.rows) for pick in chosen[portion.segment]]

@@ -6,7 +6,7 @@ Every read of the file goes through the mapper, since the workers may see files 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,6 +17,7 @@ from tidemill.data.ingest.parts import Assignment, PartResult, discard, ingest_p
 from tidemill.data.ingest.reading import plan_reading
 from tidemill.data.labels import check_labels, in_order
 from tidemill.data.segments.segment import Segment
+from tidemill.data.targets import amounts_of, why_no_classes
 from tidemill.errors import InputError
 from tidemill.executor import Mapper
 from tidemill.readers.blocks import BadRow, Kind, Part
@@ -48,26 +49,36 @@ def ingest_file(
     run: Mapper,
     start: int = 0,
     stop: int | None = None,
-    known_labels: Iterable[str] = (),
+    known_labels: Sequence[str] = (),
 ) -> Ingested:
     """Write a file's rows, or those between two line ends, as segments. A refused file leaves none behind."""
     source = source if stop is None else replace(source, size=stop)
-    ((assignment, parts, notes),) = run("inspect", partial(_plan, data, columns, store, start), [source])
+    ((assignment, parts, notes, may_be_many),) = run(
+        "inspect", partial(_plan, data, columns, store, start), [source]
+    )
+    if assignment.match.columns.task == "regression":
+        amounts_of(known_labels, assignment.match.columns)
     results = ingest_parts(assignment, parts, run)
-    while kinds := _late_kinds(results, data):
-        discard(store, results)
-        assignment = replace(
-            assignment, match=replace(assignment.match, columns=assignment.match.columns.with_kinds(kinds))
-        )
-        results = ingest_parts(assignment, parts, run)
-
-    segments = tuple(segment for result in results for segment in result.segments)
-    rows = sum(segment.rows for segment in segments)
-    unlabelled = sum(result.unlabelled for result in results)
-    labels: Counter[str] = Counter()
-    for result in results:
-        labels.update(result.labels)
     try:
+        while True:
+            columns, labels = assignment.match.columns, sum((each.labels for each in results), Counter[str]())
+            is_guess = not data.task and not columns.one_hot and labels
+            if kinds := _late_kinds(results, data):
+                columns = columns.with_kinds(kinds)
+            elif is_guess and (
+                why := why_no_classes(source.name, labels, known_labels, columns, may_be_many)
+            ):
+                columns = replace(columns, task="regression")
+                notes.append(f"{why}, so the task is a regression from now on (see data.task).")
+            else:
+                break
+            discard(store, results)
+            assignment = replace(assignment, match=replace(assignment.match, columns=columns))
+            results = ingest_parts(assignment, parts, run)
+
+        segments = tuple(segment for result in results for segment in result.segments)
+        rows = sum(segment.rows for segment in segments)
+        unlabelled = sum(result.unlabelled for result in results)
         bad = _bad_rows(assignment, results, run)
         if not rows and not start:
             lacking = " that can be read" if bad else " with a target" if unlabelled else ""
@@ -95,13 +106,15 @@ def ingest_file(
 
 def _plan(
     data: DataConfig, columns: Columns | None, store: Store, start: int, source: Source
-) -> tuple[Assignment, list[Part], list[str]]:
+) -> tuple[Assignment, list[Part], list[str], bool]:
+    """The last says whether whole numbers are classes however many they are, as beside images or in an array."""
     reading = plan_reading(source, data, columns, start)
     reader = reading.layout.reader
     return (
         Assignment(source.name, reader, reading.match, data, store),
         reader.parts(start),
         list(reading.notes),
+        bool(reading.layout.labelled or reading.layout.targets or reading.match.columns.shape),
     )
 
 

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 from tidemill.config.data import DataConfig, Task
 from tidemill.data.columns import NO_NAME, PANDAS_INDEX, Columns, asked_kinds, find_columns
+from tidemill.data.targets import MOST_GUESSED_CLASSES
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Kind, Layout
 from tidemill.readers.spelling import Spelling
 
-_MOST_GUESSED_CLASSES = 30
 _ROWS_TO_BE_SURE = 500
 
 
@@ -107,7 +107,7 @@ def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig)
     if kind == "category":
         return "classification"
     numbers = set(filter(math.isfinite, map(spelling.number, values)))
-    most = min(_MOST_GUESSED_CLASSES, len(values) / 2)
+    most = min(MOST_GUESSED_CLASSES, len(values) / 2)
     # Beside images, or as an array that counts from 0, whole numbers are labels even if they are many.
     if layout.shape or (layout.targets and numbers == set(range(len(numbers)))):
         most = len(values) if layout.shape else len(values) / 2

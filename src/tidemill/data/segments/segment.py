@@ -17,7 +17,9 @@ from tidemill.data.batches import Batch, value_counts
 from tidemill.data.columns import Columns, from_runs, to_runs
 from tidemill.data.segments.narrowing import narrowed, ranges
 from tidemill.data.sparse import dense, is_sparse, sparse
+from tidemill.data.targets import amounts_of
 from tidemill.readers.blocks import Coded, Matrix
+from tidemill.readers.spelling import number_text
 from tidemill.store.groups import Group, write_group
 from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
@@ -103,15 +105,25 @@ def write_segment(store: Store, batch: Batch, columns: Columns, basis: str, *der
 
 
 class StoredSegment:
-    """A segment's raw rows, and what its attributes say of all of them."""
+    """A segment's raw rows, and what its attributes say of all of them.
 
-    def __init__(self, store: Store, segment: Segment) -> None:
+    Given `columns`, the targets come as their task takes them, whether they were stored as labels or as numbers.
+    """
+
+    def __init__(self, store: Store, segment: Segment, columns: Columns | None = None) -> None:
         self.segment = segment
         self._group = Group(store, segment.name)
         attributes = self._group.attributes
         self.number_columns: tuple[int, ...] = from_runs(attributes["numbers"])
         self.category_counts: dict[int, dict[str, int]] = dict(attributes.pop("categories"))
         self.label_counts: dict[str, int] = attributes.get("labels", {})
+        self._amounts: NDArray[np.float64] | None = None
+        """The number that each label stands for, if the task is not the one that the targets were stored for."""
+        if columns and columns.task == "regression" and self.label_counts:
+            self._amounts, self.label_counts = amounts_of([*self.label_counts], columns), {}
+        elif columns and columns.task == "classification" and not self.label_counts:
+            self._amounts, counts = np.unique(self._read("targets", 0, segment.rows), return_counts=True)
+            self.label_counts = dict(zip(map(number_text, self._amounts), counts.tolist(), strict=True))
         self.labels = list(self.label_counts)
         self.dictionaries = {column: list(counts) for column, counts in self.category_counts.items()}
 
@@ -135,7 +147,7 @@ class StoredSegment:
         span = start, min(start + rows, segment.rows)
         codes = self._read("categories", *span).T if self.dictionaries else ()
         long = self._group.attributes.get("remainders", ())
-        targets = self._read("targets", *span)
+        targets = self._targets(*span)
         return Batch(
             self._numbers(*span),
             self.number_columns,
@@ -148,7 +160,13 @@ class StoredSegment:
         )
 
     def label_codes(self) -> NDArray[Any]:
-        return self._read("targets", 0, self.segment.rows)
+        return self._targets(0, self.segment.rows)
+
+    def _targets(self, start: int, stop: int) -> NDArray[Any]:
+        stored = self._read("targets", start, stop)
+        if self._amounts is None:
+            return stored
+        return self._amounts.searchsorted(stored[:, 0]) if self.labels else self._amounts[stored, None]
 
     def _numbers(self, start: int, stop: int) -> Matrix:
         if "starts" not in self._group.names:

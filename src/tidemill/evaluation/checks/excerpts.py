@@ -7,6 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from tidemill.data.batches import Batch
+from tidemill.data.columns import Columns
 from tidemill.data.features.schema import Schema
 from tidemill.data.sampling.chunks import MIXED_CHUNKS, Chunks, Pick, Pieces
 from tidemill.data.segments.portions import Portion
@@ -22,9 +23,10 @@ class Excerpt:
     picks: list[Pick]
     total: int
     """The rows that it was taken from."""
+    columns: Columns
 
     def read(self, store: Store) -> list[Batch]:
-        stored = cache(partial(StoredSegment, store))
+        stored = cache(partial(StoredSegment, store, columns=self.columns))
         return [stored(segment).read(chunk).take(rows) for segment, chunk, rows in self.picks]
 
 
@@ -40,4 +42,4 @@ def excerpt(portions: Sequence[Portion], schema: Schema, share: float = 1) -> Ex
     kept = np.ceil(rows * min(most / rows.sum(), 1)).astype(np.int64)
     starts = np.random.default_rng(0).integers(rows - kept + 1)
     picks = [chunks.locate(*piece) for piece in Pieces(taken, starts, starts + kept, {})]
-    return Excerpt(picks, int(chunks.rows.sum()))
+    return Excerpt(picks, int(chunks.rows.sum()), schema.columns)
