@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, StrictInt, field_valid
 
 from tidemill.config.section import Section
 
-Task = Literal["classification", "regression"]
+TaskName = Literal["classification", "regression"]
 DateOrder = Literal["day-first", "month-first"]
 Format = Literal["delimited", "libsvm", "parquet", "idx", "cifar", "npy", "npz"]
 
@@ -33,7 +33,7 @@ class DataConfig(Section):
     key: ColumnList = Field(
         (), description="Columns that name a row: a later row with its key replaces it. They aren't inputs."
     )
-    task: Task | None = Field(None, description="`classification` or `regression`. Default: guessed.")
+    task: TaskName | None = Field(None, description="`classification` or `regression`. Default: guessed.")
     holdout: float = Field(0.1, ge=0, lt=1, description="The share of rows that is kept out of training.")
     shape: tuple[PositiveInt, ...] | None = Field(
         None,

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tidemill.config.data import DataConfig, DateOrder, Task
+from tidemill.config.data import DataConfig, DateOrder, TaskName
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Hints, Kind, positions
 from tidemill.readers.spelling import listed, name_key
@@ -29,7 +29,7 @@ class Columns:
     named: bool
     kinds: tuple[Kind, ...]
     targets: tuple[int, ...]
-    task: Task
+    task: TaskName
     shape: tuple[int, ...] | None = None
     sparse: bool = False
     date_order: DateOrder | None = None

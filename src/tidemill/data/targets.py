@@ -22,7 +22,7 @@ _FURTHEST = 20  # times the span of the earlier values
 def amounts_of(labels: Sequence[str], columns: Columns) -> NDArray[np.float64]:
     """Stored labels as a regression's targets."""
     amounts = _numbers(labels, columns)
-    for place in np.flatnonzero(~np.isfinite(amounts)):
+    for place in np.flatnonzero(~np.isfinite(amounts)).tolist():
         raise InputError(
             f"{listed(columns.target_names)} can't be the target of a regression, since stored rows have the "
             f'label {quoted(labels[place])}. Set data.task = "classification", or use another `store`.'

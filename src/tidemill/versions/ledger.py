@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tidemill.config.data import DataConfig, Task
+from tidemill.config.data import DataConfig, TaskName
 from tidemill.data.columns import Columns
 from tidemill.data.history.deliveries import Delivery, History
 from tidemill.data.segments.holdout import Split
@@ -34,7 +34,7 @@ class Version:
     """Which rows it was scored on and never trained on. Format 1 didn't record that."""
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskName:
         return "regression" if "r2" in self.details["metrics"] else "classification"
 
     @classmethod

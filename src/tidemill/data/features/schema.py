@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill.config.data import Task
+from tidemill.config.data import TaskName
 from tidemill.data.batches import Batch, batch_of
 from tidemill.data.columns import Columns
 from tidemill.data.features.inputs import LIMIT, Encoder, Input
@@ -49,7 +49,7 @@ class Schema:
     vocabulary: tuple[Input, ...] = ()  # the categories that have a code, in place of an input each
 
     @property
-    def task(self) -> Task:
+    def task(self) -> TaskName:
         return self.columns.task
 
     @property

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tidemill.config.data import DataConfig, Task
+from tidemill.config.data import DataConfig, TaskName
 from tidemill.data.columns import NO_NAME, PANDAS_INDEX, Columns, asked_kinds, find_columns
 from tidemill.data.targets import MOST_GUESSED_CLASSES
 from tidemill.errors import InputError
@@ -86,7 +86,7 @@ def _never_an_input(layout: Layout, position: int, kind: Kind) -> str | None:
     return None
 
 
-def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig) -> Task:
+def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig) -> TaskName:
     spelling = Spelling(layout.guesses.get("decimal"), missing=data.missing)
     if len(targets) > 1:
         rows = zip(*(map(spelling.number, layout.sample(each)) for each in targets), strict=True)
