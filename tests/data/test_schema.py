@@ -16,7 +16,7 @@ from tidemill.errors import InputError
 from tidemill.tasks import task_of
 
 NORMAL = np.random.default_rng(0).normal(size=400)
-MIXED = "id,size,colour,day,y\n7,1,red,2024-01-01,a\n8,,blue,2024-03-05,b\n9,3,red,2024-07-20,a\n"
+MIXED = "id,size,colour,day,y\n7,1,red,2024-01-01,a\n8,,blue,2024-03-05,b\n9,3,red,2024-11-20,a\n"
 
 
 def column_file(values, targets=None):
@@ -64,7 +64,7 @@ def test_missing_values_categories_and_dates_become_inputs(tmp_path):
     x = dict(zip(schema.input_names, shelf.encoded(schema)[0].T.tolist(), strict=True))
     assert (x["size"], x["size is missing"], x["colour = red"]) == ([-1, 0, 1], [0, 1, 0], [1, 0, 1])
     np.testing.assert_allclose(
-        x["day: cosine of year"], np.cos(np.array([0, 64, 201]) / 365.25 * 2 * np.pi), atol=0.01
+        x["day: cosine of year"], np.cos(np.array([0, 64, 324]) / 365.25 * 2 * np.pi), atol=0.01
     )
     assert "day: sine of day" not in x
 

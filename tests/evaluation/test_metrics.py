@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tidemill.data.features.schema import TargetScale
 from tidemill.evaluation.metrics import Scored, summarise
 
 CLASSES = SimpleNamespace(task="classification", classes=("no", "yes"))
@@ -41,7 +42,7 @@ def test_the_auc_from_histograms_is_that_of_all_pairs(confidence):
 
 
 def test_a_regression_is_scored_in_its_own_units_however_far_from_zero():
-    schema = SimpleNamespace(task="regression", target_names=("y",), target_scales=[(1e9, 2, 9)])
+    schema = SimpleNamespace(task="regression", target_names=("y",), target_scales=[TargetScale(1e9, 2, 9)])
     true, predicted = np.float32([[-1], [0], [1]]), np.float32([[-1], [0.5], [1]])
     metrics = summarise(
         schema, [Scored(schema, predicted[:1], true[:1]), Scored(schema, predicted[1:], true[1:])]
@@ -89,6 +90,6 @@ def test_calibration_sets_the_true_rate_against_the_probability(factor):
 
 
 def test_an_outlier_counts_in_full_in_the_scores_and_cut_off_in_the_loss():
-    schema = SimpleNamespace(task="regression", target_names=("y",), target_scales=[(0, 1, 10)])
+    schema = SimpleNamespace(task="regression", target_names=("y",), target_scales=[TargetScale(0, 1, 10)])
     metrics = summarise(schema, [Scored(schema, np.zeros((2, 1), np.float32), np.float32([[0], [1000]]))])
     assert (metrics["mae"], metrics["loss"]) == (500, 50)

@@ -57,5 +57,6 @@ def _scaling(model: Model) -> dict[str, str]:
         "input_limit": limit,
         "target_mean": [target.mean for target in targets],
         "target_deviation": [target.deviation for target in targets],
+        "target_floor": [target.floor for target in targets],
     }
     return {key: json.dumps(value) for key, value in facts.items()}

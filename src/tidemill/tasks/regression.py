@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tidemill import graph as g
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
 from tidemill.graph.objective import Loss
@@ -15,7 +16,10 @@ class Regression:
     score = "r2"
 
     def __init__(self, schema: Schema) -> None:
-        self._mean, self._deviation, self._limit = np.array(schema.target_scales, np.float64).T
+        self._mean, self._deviation, self._limit = np.array([each[:3] for each in schema.target_scales]).T
+        self._floor = np.array(
+            [-np.inf if each.floor is None else each.floor for each in schema.target_scales]
+        )
         self.target_shape, names = self._mean.shape, schema.target_names
         self.columns = ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
 
@@ -26,7 +30,7 @@ class Regression:
 
     def decode(self, outputs: Any) -> dict[str, Any]:
         """Of an array or a symbol. With one target, the prediction is (rows,)."""
-        values = self._unscaled(outputs)
+        values = self._predicted(outputs)
         return {"prediction": values[:, 0] if len(self._mean) == 1 else values}
 
     def losses(self, outputs: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.float64]:
@@ -35,13 +39,13 @@ class Regression:
 
     def values(self, outputs: NDArray[Any], targets: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """The predictions and the targets in their own units, with outliers cut off so that none swamps the rest."""
-        return self._unscaled(outputs), self._unscaled(self._clipped(targets))
+        return self._predicted(outputs), self._unscaled(self._clipped(targets))
 
     def scores(self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> dict[str, Any]:
         """All but the loss take the targets as they are, outliers too."""
         origin, rows, loss, sums = None, 0, 0.0, np.zeros((4, len(self._mean)))
         for batch in batches:
-            predicted, true = map(self._unscaled, batch)
+            predicted, true = self._predicted(batch[0]), self._unscaled(batch[1])
             origin = true[0] if origin is None else origin
             shifted, error, rows = true - origin, predicted - true, rows + len(true)
             sums += np.sum([shifted, shifted**2, error**2, abs(error)], axis=1)
@@ -57,6 +61,10 @@ class Regression:
 
     def _clipped(self, targets: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray(targets.clip(-self._limit, self._limit), np.float32)
+
+    def _predicted(self, outputs: Any) -> Any:
+        maximum: Any = g.maximum if isinstance(outputs, g.Symbol) else np.maximum
+        return maximum(self._unscaled(outputs), self._floor)
 
     def _unscaled(self, scaled: Any) -> Any:
         return scaled * self._deviation + self._mean

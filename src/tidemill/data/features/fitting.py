@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from tidemill.store.objects import Store
 _FEW_CATEGORIES = 10
 _MOST_CODES = 100_000
 _PIXELS_TO_JUDGE = 500_000
+_MOST_SEEN_ONCE = 20_000
+# A cycle gets inputs once the dates have gone nearly round it. In a phase never seen, a net answers at random.
+_WHOLE_CYCLE = 0.85
 
 
 def build_schema(
@@ -42,6 +46,8 @@ def build_schema(
     if previous:
         _check_continues(previous.columns, columns)
     found = survey(columns, portions, store, trained)
+    for column, key in previous.seen_once if previous else ():
+        found.categories[column][key] += 1
     inputs = (
         (*(each for each in previous.inputs if each.form != "code"), *previous.vocabulary) if previous else ()
     )
@@ -54,10 +60,18 @@ def build_schema(
         raise InputError(
             "No column can be an input: each is empty, ignored or has another text in every row."
         )
+    seen_once = _seen_once(found, inputs)
     inputs, vocabulary = _coded(inputs) if coded else (inputs, ())
     if columns.task == "regression":
         scales = _target_scales(found, previous.target_scales if previous else ())
-        return Schema(columns, inputs, target_scales=scales, missing=data.missing, vocabulary=vocabulary)
+        return Schema(
+            columns,
+            inputs,
+            target_scales=scales,
+            missing=data.missing,
+            vocabulary=vocabulary,
+            seen_once=seen_once,
+        )
     aliases = {} if columns.one_hot else aliases_of(data)
     classes = _renamed(previous.classes, aliases) if previous else columns.one_hot_classes * columns.one_hot
     counts = Counter(dict(zip(classes, previous.class_counts, strict=True)) if previous else ())
@@ -73,6 +87,21 @@ def build_schema(
         aliases=aliases,
         missing=data.missing,
         vocabulary=vocabulary,
+        seen_once=seen_once,
+    )
+
+
+def _seen_once(found: Survey, inputs: tuple[Input, ...]) -> tuple[tuple[int, str], ...]:
+    """So that a category which comes once in each delivery gets an input too. New ones come first."""
+    known = {(each.column, category_key(each.detail)) for each in inputs if each.form == "is"}
+    once = (
+        (column, value)
+        for column, counts in found.categories.items()
+        for value, count in counts.items()
+        if count == 1
+    )
+    return tuple(
+        islice((each for each in once if (each[0], category_key(each[1])) not in known), _MOST_SEEN_ONCE)
     )
 
 
@@ -129,11 +158,10 @@ def _table_inputs(
         if found.gaps[index] or (old and not known and not columns.sparse):
             others.append(Input(column, "missing"))
         if columns.kinds[column] == "date":
-            moments = found.sample[index][~np.isnan(found.sample[index])]
-            cycles = [
-                name for name, period in CYCLE_SECONDS.items() if len(moments) and np.ptp(moments % period)
-            ]
-            others += [Input(column, form, name) for name in cycles for form in ("sine", "cosine")]
+            inputs[column, "value", ""], cycles = _date_inputs(
+                found, index, inputs[column, "value", ""], known
+            )
+            others += cycles
     for column, counts in found.categories.items():
         known_keys = {category_key(each.detail) for each in old if each.column == column}
         others += _category_inputs(column, counts, known_keys, max_categories)
@@ -156,6 +184,28 @@ def _value_input(found: Survey, index: int, silent: Input | None) -> Input:
     return Input(column, "value", mean=mean, gain=min(1e300, 1 / (deviation or high - low)))
 
 
+def _date_inputs(found: Survey, index: int, value: Input, known: Input | None) -> tuple[Input, list[Input]]:
+    """The time with its window, widened to take in the new dates, and the inputs of its cycles."""
+    moments = found.sample[index][~np.isnan(found.sample[index])]
+    # A version that was trained without a window tells only roughly where its dates lay.
+    reach = 2 / known.gain if known and known.gain else 0
+    earlier = known.window or (known.mean - reach, known.mean + reach) if known else ()
+    bounds = [*earlier, found.low[index], found.high[index]]
+    window = float(np.nanmin(bounds)), float(np.nanmax(bounds))
+    # A stand-in such as 9999-12-31 lies beyond the scaling's limit, and says nothing of the cycles.
+    ordinary = moments[np.abs(moments - value.mean) * value.gain <= LIMIT]
+    span = np.ptp(window if known or not len(ordinary) else ordinary)
+    cycles = [
+        Input(value.column, form, name)
+        for name, period in CYCLE_SECONDS.items()
+        if len(moments)
+        and span >= _WHOLE_CYCLE * period
+        and np.ptp(np.append(moments, known.window or () if known else ()) % period)
+        for form in ("sine", "cosine")
+    ]
+    return value._replace(window=window), cycles
+
+
 def _category_inputs(column: int, counts: Counter[str], known: set[str], most: int) -> list[Input]:
     """The commonest categories. One that was seen once teaches nothing, unless the column has only a few."""
     totals, spelled = Counter[str](), dict[str, str]()
@@ -175,7 +225,8 @@ def _target_scales(found: Survey, old: tuple[TargetScale, ...]) -> tuple[TargetS
     scales = []
     for index, values in enumerate(found.targets):
         mean, deviation, reach = spread(values)
-        scale = old[index] if old else TargetScale(mean, deviation or 1.0, LIMIT)
+        scale = old[index] if old else TargetScale(mean, deviation or 1.0, LIMIT, floor=0.0)
         needed = (abs(mean - scale.mean) + reach) / scale.deviation if len(values) else 0.0
-        scales.append(scale._replace(limit=min(1e15, max(scale.limit, 2 * needed))))
+        floor = None if (values < 0).any() else scale.floor
+        scales.append(scale._replace(limit=min(1e15, max(scale.limit, 2 * needed)), floor=floor))
     return tuple(scales)

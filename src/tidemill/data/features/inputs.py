@@ -24,7 +24,8 @@ Lookups = dict[int, NDArray[np.int32]]
 class Input(NamedTuple):
     """One input, made from a column by its `form`.
 
-    - "value": (value - mean) * gain, and 0 if the value is missing.
+    - "value": (value - mean) * gain, and 0 if the value is missing. A date counts as the nearest in its `window`,
+      which spans those trained on: the net knows nothing of other times, and new rows are always later.
     - "missing": 1 if the value is missing.
     - "is": 1 if the value is the category `detail`. Rare and unseen categories set no input at all.
     - "code": the category's place in the schema's vocabulary, counted from 1; or 0 for a rare or unseen one.
@@ -38,6 +39,7 @@ class Input(NamedTuple):
     detail: str = ""
     mean: float = 0.0
     gain: float = 1.0
+    window: tuple[float, float] | None = None
 
 
 def category_key(value: str) -> str:
@@ -80,6 +82,7 @@ class Encoder:
             for place, each in enumerate(inputs)
             if each.form in _WAVES
         ]
+        self._windows = [(source[each.column], each.window) for each in inputs if each.window]
         self._categories: dict[int, dict[str, int]] = {}
         for place, each in enumerate(inputs):
             if each.form == "is" and each.gain:
@@ -105,13 +108,15 @@ class Encoder:
             if out is None
             else out
         )
-        numbers = batch.as_numbers(self._columns, self._meanings)
+        numbers = values = batch.as_numbers(self._columns, self._meanings)
+        if self._windows:
+            values = numbers.astype(np.float64)
+            for source, window in self._windows:
+                values[:, source] = values[:, source].clip(*window)
         if self._scaler and len(self._columns) == self._features:
-            return self._scaler(numbers, x)
+            return self._scaler(values, x)
         x.fill(0)
-        x[:, self._places] = (
-            self._scaler(numbers, np.empty(numbers.shape, x.dtype)) if self._scaler else numbers
-        )
+        x[:, self._places] = self._scaler(values, np.empty(values.shape, x.dtype)) if self._scaler else values
         if self._gap_places:
             x[:, self._gap_places] = np.isnan(numbers[:, self._gap_sources])
         for place, source, wave, period in self._waves:
@@ -119,8 +124,8 @@ class Encoder:
             x[known, place] = wave(numbers[known, source].astype(np.float64) % period * (2 * np.pi / period))
         row_starts, flat = np.arange(len(batch)) * self._features, x.reshape(-1)
         for column in self._categories:
-            codes, values = batch.as_category(column)
-            lookup = lookups[column] if lookups and column in lookups else self._lookup(column, values)
+            codes, words = batch.as_category(column)
+            lookup = lookups[column] if lookups and column in lookups else self._lookup(column, words)
             places = lookup.take(codes)
             if column in self._code_places:
                 x[:, self._code_places[column]] = np.maximum(places, 0)

@@ -30,11 +30,15 @@ class Scaling(NamedTuple):
 
 
 class TargetScale(NamedTuple):
-    """A net learns (target - mean) / deviation, cut off at ±limit, which only outliers pass."""
+    """A net learns (target - mean) / deviation, cut off at ±limit, which only outliers pass.
+
+    No prediction lies below the `floor`: 0 for a target that has never been negative.
+    """
 
     mean: float
     deviation: float
     limit: float
+    floor: float | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,7 @@ class Schema:
     aliases: Mapping[str, str] = field(default_factory=dict)
     missing: tuple[str, ...] | None = None
     vocabulary: tuple[Input, ...] = ()  # the categories that have a code, in place of an input each
+    seen_once: tuple[tuple[int, str], ...] = ()  # columns' categories that get an input if they come again
 
     @property
     def task(self) -> TaskName:
@@ -121,7 +126,7 @@ class Schema:
         )
 
     def encode_targets(self, targets: NDArray[Any], *, clipped: bool = True) -> NDArray[np.float32]:
-        mean, deviation, limit = np.array(self.target_scales).T
+        mean, deviation, limit = np.array([each[:3] for each in self.target_scales]).T
         bound = limit if clipped else 1e15  # whose square float32 still holds
         with np.errstate(over="ignore"):
             return np.asarray(np.clip((targets - mean) / deviation, -bound, bound), np.float32, order="C")
@@ -144,19 +149,24 @@ class Schema:
             "aliases": dict(self.aliases),
             "missing": None if self.missing is None else list(self.missing),
             "vocabulary": [[each.column, each.detail] for each in self.vocabulary],
+            "seen_once": [list(each) for each in self.seen_once],
         }
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Schema:
         return cls(
             Columns.from_json(record["columns"]),
-            tuple(Input(*each) for each in record["inputs"]),
+            tuple(
+                Input(*(tuple(part) if isinstance(part, list) else part for part in each))
+                for each in record["inputs"]
+            ),
             tuple(record["classes"]),
             tuple(record["class_counts"]),
             tuple(TargetScale(*each) for each in record["target_scales"]),
             record["aliases"],
             None if record["missing"] is None else tuple(record["missing"]),
             tuple(Input(column, "is", value) for column, value in record.get("vocabulary", ())),
+            tuple((column, key) for column, key in record.get("seen_once", ())),
         )
 
     @cached_property
