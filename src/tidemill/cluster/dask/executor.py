@@ -93,7 +93,9 @@ class DaskExecutor:
         failures = Counter[int]()
         workers: list[str] = []
         listing_due = 0.0
-        upload, supplied = Upload(function), set[str]()
+        # A lone item may hold the weights itself.
+        arguments: list[tuple[Item, ...]] = [(item,) for item in inputs] if len(inputs) != 1 else [()]
+        upload, supplied = Upload(partial(function, *inputs) if len(inputs) == 1 else function), set[str]()
         with closing(self.pending(name)) as pending, closing(self.pending("send", keep=True)) as held:
             while len(results) < len(inputs):
                 if waiting and time.monotonic() > listing_due:
@@ -102,7 +104,7 @@ class DaskExecutor:
                 if upload.buffers and (lacking := sorted(set(places) - supplied)):
                     supplied |= self._send(upload, lacking, held)
                 if indices := [waiting.popleft() for _ in places]:
-                    calls = (RemoteCall(upload.function, inputs[index]) for index in indices)
+                    calls = (RemoteCall(upload.function, *arguments[index]) for index in indices)
                     pending.submit(list(map(PinnedTask, places, calls, indices)))
                 for (worker, _, index), outcome in pending.completed():
                     if not isinstance(outcome, Exception):

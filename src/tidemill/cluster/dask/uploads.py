@@ -39,7 +39,7 @@ class Upload:
     `function` does what the given one does, on a worker that has run `opening` and then all the `pieces`.
     """
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         self._key = secrets.token_hex(8)
         self.buffers: list[memoryview] = []
         message = pickle.dumps(function, 5, buffer_callback=self._stays_inside)
@@ -76,10 +76,10 @@ def _write(key: str, number: int, start: int, piece: bytes) -> None:
     arrays.missing -= len(piece)
 
 
-def _call(key: str, message: bytes, item: Any) -> Any:
+def _call(key: str, message: bytes, *arguments: Any) -> Any:
     if (arrays := _arrays(key)).missing:
         raise LinkError("a piece of the arrays never reached the worker")
-    return pickle.loads(message, buffers=arrays.buffers)(item)
+    return pickle.loads(message, buffers=arrays.buffers)(*arguments)
 
 
 def _arrays(key: str) -> _Arrays:
