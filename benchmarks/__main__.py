@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import tidemill_kernels
-from benchmarks import deliveries, endurance, faults, footprint, peers, scale, startup, throughput
+from benchmarks import deliveries, embeddings, endurance, faults, footprint, peers, scale, startup, throughput
 from benchmarks.project import TWO_CORES
 from benchmarks.workloads import WORKLOADS
 
@@ -22,6 +22,7 @@ PARTS = {
     "recovery": "",
     "memory": "",
     "footprint": "",
+    "embeddings": "",
     "costs": "BCD",
 }
 LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "scikit-learn": "scikit-learn"}
@@ -64,6 +65,8 @@ def main() -> None:
                 faults.memory()
             case "footprint":
                 footprint.report()
+            case "embeddings":
+                embeddings.report()
             case "costs":
                 scale.costs(workloads)
 

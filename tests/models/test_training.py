@@ -38,6 +38,7 @@ def build(input_shape, outputs, codes):
     return Net(input_shape[0], outputs, codes)
 """
 TRAINING = {"training.optimiser": "adamw", "training.learning_rate": 0.02, "training.average": 0.15}
+TRAINING |= {"training.label_smoothing": 0.05}
 TRAINING |= {"training.clip_norm": 1, "training.epochs": 6, "training.shards": 3, "training.batch_size": 64}
 LAYERS = {"model.layers": [{"embedding": 4}, {"dense": 16}, "batch_norm", "relu"]}
 

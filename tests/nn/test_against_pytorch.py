@@ -6,6 +6,7 @@ import pytest
 from tests.graph.running import CROSS_ENTROPY, bound, summed
 from tests.nn.twins import INPUT_SHAPES, mlp
 from tidemill import nn
+from tidemill.graph.objective import Loss
 from tidemill.nn.optimisers import Optimiser
 
 torch = pytest.importorskip("torch", reason="PyTorch is the oracle here, and isn't installed")
@@ -73,8 +74,20 @@ def test_each_optimiser_agrees_under_l2_and_clipping(kind):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("weight", [None, np.array([1.0, 2.0, 5.0])])
 @pytest.mark.parametrize("labels", [np.array([2, 0]), np.array([[0.5, 0.5, 0], [0.1, 0.2, 0.7]])])
-def test_cross_entropy_agrees(labels, weight, reduction):
+@pytest.mark.parametrize("smoothing", [0.0, 0.3])
+def test_cross_entropy_agrees(labels, weight, reduction, smoothing):
     arguments = np.array([[1.0, -2.0, 3.0], [0.0, 0.5, 0.1]]), labels, weight
     tensors = [None if array is None else torch.from_numpy(array) for array in arguments]
-    expected = torch.nn.functional.cross_entropy(*tensors, reduction=reduction)
-    np.testing.assert_allclose(nn.cross_entropy(*arguments, reduction=reduction), expected.numpy())
+    expected = torch.nn.functional.cross_entropy(*tensors, reduction=reduction, label_smoothing=smoothing)
+    np.testing.assert_allclose(
+        nn.cross_entropy(*arguments, reduction=reduction, label_smoothing=smoothing), expected.numpy()
+    )
+
+
+def test_training_smooths_weighted_labels_as_pytorch_does():
+    net, weights = nn.Linear(4, 3), (1.0, 2.0, 5.0)
+    x, y = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32), np.arange(6, dtype=np.int32) % 3
+    arguments = torch.from_numpy(net(x)), torch.from_numpy(y).long(), torch.tensor(weights)
+    expected = torch.nn.functional.cross_entropy(*arguments, reduction="sum", label_smoothing=0.1)
+    found = summed(bound(net, (4,), Loss("cross_entropy", weights, 0.1)), x, y)[-1]
+    assert found == pytest.approx(expected.item(), rel=1e-5)

@@ -56,7 +56,7 @@ def attention(nn):
             self.members = nn.Linear(4, 24, bias=False)
 
         def forward(self, x):
-            mixed = (self.query(x) @ x.transpose(1, 2)).softmax(-1) @ x
+            mixed = (self.query(x) @ x.transpose(1, 2)).softmax(-1).bmm(x)
             return (self.head(mixed).flatten(1) @ self.members.weight.reshape(2, 12, 4)).mean(0)
 
     return Net(), (4, 3), 0
@@ -149,6 +149,12 @@ def test_adam_moves_a_sparse_table_as_sparse_adam_does(backend):  # noqa: F811
     # SparseAdam adds its epsilon before it corrects the bias, so both sides all but drop it.
     rules = [torch.optim.SparseAdam([table, bag], RATE, eps=1e-15), torch.optim.Adam(dense, RATE, eps=1e-15)]
     assert_ten_steps_agree(backend, coded(nn, True), theirs, Optimiser("adam", epsilon=1e-15), rules)
+
+
+def test_ten_steps_with_label_smoothing_agree(backend):  # noqa: F811
+    theirs = normed_table(torch.nn)
+    rule = torch.optim.SGD(theirs[0].parameters(), RATE)
+    assert_ten_steps_agree(backend, normed_table(nn), theirs, Optimiser("sgd"), [rule], label_smoothing=0.2)
 
 
 def test_calling_batch_norm_on_arrays_moves_its_statistics_only_in_training():

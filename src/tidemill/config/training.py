@@ -43,6 +43,9 @@ class TrainingConfig(Section):
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = Field(
         None, description='Each class\'s weight in the loss, or "balanced" for the inverse of its share.'
     )
+    label_smoothing: float = Field(
+        0.0, ge=0, lt=1, description="The share of each label that training spreads evenly over the classes."
+    )
     average: float | None = Field(
         None,
         ge=0.02,

@@ -65,6 +65,7 @@ from tidemill.graph.ops.labels import categorical_crossentropy as categorical_cr
 from tidemill.graph.ops.labels import one_hot as one_hot
 from tidemill.graph.ops.labels import pick as pick
 from tidemill.graph.ops.noise import dropout as dropout
+from tidemill.graph.ops.products import bmm as bmm
 from tidemill.graph.ops.products import dot as dot
 from tidemill.graph.ops.products import matmul as matmul
 from tidemill.graph.ops.reductions import argmax as argmax

@@ -28,10 +28,14 @@ MOST_BLOCK_ROWS = 1024
 
 @dataclass(frozen=True)
 class Loss:
-    """A row's cross-entropy, times its class's weight; or its squared error, averaged over the outputs."""
+    """A row's cross-entropy, times its class's weight; or its squared error, averaged over the outputs.
+
+    The share `label_smoothing` of each label is spread evenly over the classes.
+    """
 
     kind: LossKind
     class_weights: tuple[float, ...] | None = None
+    label_smoothing: float = 0.0
 
 
 def _total(loss: Loss, outputs: Symbol, targets: Symbol) -> Symbol:
@@ -44,7 +48,11 @@ def _total(loss: Loss, outputs: Symbol, targets: Symbol) -> Symbol:
         weights = g.where((targets >= 0) & (targets < width), g.constant(-1, outputs.dtype), np.nan)
         if loss.class_weights is not None:
             weights = weights * g.where(is_label, np.array(loss.class_weights, np.float32), 0).sum(1)
-        losses = weights * g.where(is_label, g.log_softmax(outputs), 0).sum(1)
+        log_chances = g.log_softmax(outputs)
+        losses = weights * g.where(is_label, log_chances, 0).sum(1)
+        if share := loss.label_smoothing:
+            spread = np.array(loss.class_weights or 1, np.float32) * np.float32(share / width)
+            losses = losses * (1 - share) - (log_chances * spread).sum(1)
     total: Symbol = losses.sum()
     return total
 

@@ -126,7 +126,7 @@ class Symbol:
     abs, exp, log, sqrt = _method("abs"), _method("exp"), _method("log"), _method("sqrt")
     relu, tanh, sigmoid, softmax = _method("relu"), _method("tanh"), _method("sigmoid"), _method("softmax")
     square, pow, dot, matmul = _method("square"), _method("power"), _method("dot"), _method("matmul")
-    clip, clamp, detach = _method("clip"), _method("clip"), _method("stop_gradient")
+    clip, clamp, detach, bmm = _method("clip"), _method("clip"), _method("stop_gradient"), _method("bmm")
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")

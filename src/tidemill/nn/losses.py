@@ -13,20 +13,28 @@ Reduction = Literal["mean", "sum", "none"]
 
 @also_for_arrays
 def cross_entropy(
-    logits: Operand, labels: Operand, weight: Operand | None = None, reduction: Reduction = "mean"
+    logits: Operand,
+    labels: Operand,
+    weight: Operand | None = None,
+    reduction: Reduction = "mean",
+    label_smoothing: float = 0.0,
 ) -> g.Symbol:
     """Of (rows, classes) logits, against a class for each row or a probability for each logit.
 
     `weight` has a factor for each class. With classes as labels, the mean is then a weighted one.
+    The share `label_smoothing` of each label is spread evenly over the classes.
     """
     logits, labels = as_symbol(logits), as_symbol(labels)
     if logits.ndim not in (1, 2):
         raise g.ShapeError(f"cross_entropy needs logits of shape (rows, classes), not {logits.shape}")
-    if weight is None:
-        return _reduced(surprise(g.log_softmax(logits), labels), reduction)
-    factors = g.broadcast_like(g.cast(weight, logits.dtype), logits)
-    losses = surprise(factors * g.log_softmax(logits), labels)
-    if reduction == "mean" and labels.ndim < logits.ndim:
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
+    factors = None if weight is None else g.broadcast_like(g.cast(weight, logits.dtype), logits)
+    terms = g.log_softmax(logits) if factors is None else factors * g.log_softmax(logits)
+    losses = surprise(terms, labels)
+    if label_smoothing:
+        losses = (1 - label_smoothing) * losses - label_smoothing * g.mean(terms, -1)
+    if factors is not None and reduction == "mean" and labels.ndim < logits.ndim:
         return g.divide(g.sum(losses), g.sum(g.pick(factors, labels)))
     return _reduced(losses, reduction)
 

@@ -96,7 +96,7 @@ def plan_run(
         store=ledger.store,
         schema=schema,
         network=net.network,
-        loss=task_of(schema).loss(training.class_weights),
+        loss=task_of(schema).loss(training.class_weights, training.label_smoothing),
         optimiser=_optimiser(training),
         schedule=_schedule(training, schema, sampling, novelty if parent else None),
         sampling=sampling,

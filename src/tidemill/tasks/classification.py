@@ -23,9 +23,9 @@ class Classification:
         self._schema = schema
         self.columns = ["prediction", *(f"p_{name}" for name in schema.classes)]
 
-    def loss(self, class_weights: str | Mapping[str, float] | None) -> Loss:
+    def loss(self, class_weights: str | Mapping[str, float] | None, label_smoothing: float = 0.0) -> Loss:
         if not class_weights:
-            return Loss("cross_entropy")
+            return Loss("cross_entropy", None, label_smoothing)
         classes, counts = self._schema.classes, np.maximum(self._schema.class_counts, 1)
         if isinstance(class_weights, str):
             weights = 1 / counts
@@ -37,7 +37,9 @@ class Classification:
         else:
             weights = np.array([class_weights.get(name, 1.0) for name in classes])
         # The average row weighs 1, so that the weights don't change the rate.
-        return Loss("cross_entropy", tuple((weights / np.average(weights, weights=counts)).tolist()))
+        return Loss(
+            "cross_entropy", tuple((weights / np.average(weights, weights=counts)).tolist()), label_smoothing
+        )
 
     def decode(self, outputs: Any) -> dict[str, Any]:
         """Of an array or a symbol. The prediction is a class's index."""

@@ -23,9 +23,10 @@ class Regression:
         self.target_shape, names = self._mean.shape, schema.target_names
         self.columns = ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
 
-    def loss(self, class_weights: object) -> Loss:
-        if class_weights:
-            raise InputError("training.class_weights is set, but the task is a regression. Remove it.")
+    def loss(self, class_weights: object, label_smoothing: float = 0.0) -> Loss:
+        if class_weights or label_smoothing:
+            key = "class_weights" if class_weights else "label_smoothing"
+            raise InputError(f"training.{key} is set, but the task is a regression. Remove it.")
         return Loss("squared_error", None)
 
     def decode(self, outputs: Any) -> dict[str, Any]:

@@ -90,3 +90,13 @@ def dot(a: Operand, b: Operand) -> Symbol:
         raise ShapeError(f"dot: shapes {a.shape} and {b.shape} are ambiguous: use matmul for stacks")
     product: Symbol = a @ b if a.ndim and b.ndim else a * b
     return product
+
+
+def bmm(a: Operand, b: Operand) -> Symbol:
+    """The product of each pair in two equally long stacks of matrices."""
+    a, b = promote(a, b)
+    if a.ndim != 3 or b.ndim != 3 or not agree(a.shape[:1], b.shape[:1]):
+        raise ShapeError(
+            f"bmm needs shapes (n, rows, depth) and (n, depth, columns), not {a.shape} and {b.shape}"
+        )
+    return matmul(a, b)
