@@ -8,7 +8,8 @@ import numpy as np
 import tidemill_kernels
 from benchmarks.figures import print_table
 from tidemill.config.model import ModelConfig
-from tidemill.graph.objective import Gradient, Loss
+from tidemill.graph.losses import Loss
+from tidemill.graph.objective import Gradient
 from tidemill.graph.sums import Sums
 from tidemill.models.building import build
 from tidemill.models.factories import Codes
@@ -46,7 +47,12 @@ def _rows() -> Iterator[Sequence[object]]:
     for categories in TABLES:
         seconds, is_sparse = step_seconds(categories)
         first = first or seconds
-        yield f"{categories:,}", "sparse" if is_sparse else "dense", f"{1e6 * seconds:.0f}", f"{seconds / first:.2f}"
+        yield (
+            f"{categories:,}",
+            "sparse" if is_sparse else "dense",
+            f"{1e6 * seconds:.0f}",
+            f"{seconds / first:.2f}",
+        )
 
 
 def report() -> None:

@@ -23,7 +23,8 @@ import tidemill_kernels
 from benchmarks.peers import WARM_UP_STEPS, Job
 from benchmarks.workloads import MOMENTUM, WORKLOADS
 from tidemill import nn
-from tidemill.graph.objective import Gradient, Loss
+from tidemill.graph.losses import Loss
+from tidemill.graph.objective import Gradient
 from tidemill.nn.optimisers import Optimiser
 
 # How many times as fast as PyTorch eager each workload should train. None may be slower than its graphs.

@@ -18,7 +18,8 @@ from benchmarks.figures import print_table, with_spread
 from benchmarks.peers import Job
 from benchmarks.workloads import MOMENTUM, WORKLOADS, Workload
 from tidemill import nn
-from tidemill.graph.objective import Gradient, Loss
+from tidemill.graph.losses import Loss
+from tidemill.graph.objective import Gradient
 from tidemill.nn.optimisers import Optimiser, Update
 
 RUN_FLOPS = 1e10

@@ -12,7 +12,7 @@ Call: TypeAlias = Callable[[], object]
 
 Device: TypeAlias = Literal["cpu", "cuda"]
 Kernels: TypeAlias = Literal["fused", "reference"]
-LossKind: TypeAlias = Literal["cross_entropy", "squared_error"]
+
 Pair: TypeAlias = tuple[int, int]
 
 

@@ -5,7 +5,8 @@ import numpy as np
 import tidemill_kernels
 from tidemill import graph as g
 from tidemill import nn
-from tidemill.graph.objective import Forward, Gradient, Loss
+from tidemill.graph.losses import Loss
+from tidemill.graph.objective import Forward, Gradient
 
 SQUARED, CROSS_ENTROPY = Loss("squared_error"), Loss("cross_entropy")
 

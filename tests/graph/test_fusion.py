@@ -9,7 +9,7 @@ from tests.graph.running import CROSS_ENTROPY, SQUARED, assert_plan_equals_graph
 from tidemill import graph as g
 from tidemill import nn
 from tidemill.graph.compiler.executable import Executable
-from tidemill.graph.objective import Loss
+from tidemill.graph.losses import Loss
 from tidemill_kernels.cpu.native.programs import Program
 
 

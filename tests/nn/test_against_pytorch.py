@@ -6,7 +6,7 @@ import pytest
 from tests.graph.running import CROSS_ENTROPY, bound, summed
 from tests.nn.twins import INPUT_SHAPES, mlp
 from tidemill import nn
-from tidemill.graph.objective import Loss
+from tidemill.graph.losses import Loss
 from tidemill.nn.optimisers import Optimiser
 
 torch = pytest.importorskip("torch", reason="PyTorch is the oracle here, and isn't installed")

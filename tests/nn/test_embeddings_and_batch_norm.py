@@ -6,7 +6,8 @@ import pytest
 from tests.kernels.conftest import backend  # noqa: F401
 from tidemill import graph as g
 from tidemill import nn
-from tidemill.graph.objective import Forward, Gradient, Loss
+from tidemill.graph.losses import Loss
+from tidemill.graph.objective import Forward, Gradient
 from tidemill.graph.sums import Sums
 from tidemill.nn.optimisers import Optimiser, Update
 

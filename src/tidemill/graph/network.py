@@ -91,7 +91,10 @@ class Network:
     def of(
         cls, batch: Symbol, parameters: Sequence[Traced], training: Symbol, prediction: Symbol, codes: int = 0
     ) -> Self:
-        """From a graph with two outputs of shape (rows, outputs): one to train, and one to predict with."""
+        """From a graph with two outputs of shape (rows, outputs): one to train, and one to predict with.
+
+        That to train may be (rows, members, outputs).
+        """
         leaves = [parameter.leaf for parameter in parameters]
         records, (first, second) = record([batch, *leaves], [training, prediction])
         input_shape = input(shape=batch.shape[1:]).lengths
@@ -108,7 +111,7 @@ class Network:
             for (keys, leaf, role, input_axes), path in zip(parameters, moves, strict=True)
         )
         decayed = sum(place.size for place in placements if place.role == "decayed")
-        return cls(input_shape, probe.lengths[1], placements, decayed, records, first, second, codes)
+        return cls(input_shape, probe.lengths[-1], placements, decayed, records, first, second, codes)
 
     @cached_property
     def size(self) -> int:

@@ -8,53 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill import graph as g
 from tidemill.graph.compiler.executable import Executable, keep
 from tidemill.graph.compiler.patterns import with_pooled_convolutions
 from tidemill.graph.compiler.rows import rows_per_block
 from tidemill.graph.derivatives import backpropagate
 from tidemill.graph.leaves import input
+from tidemill.graph.losses import Loss
 from tidemill.graph.network import Network
 from tidemill.graph.ops.batches import GATHER
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.sums import Sums
 from tidemill.graph.symbol import Symbol
-from tidemill_kernels import Array, Backend, Call, LossKind
+from tidemill_kernels import Array, Backend, Call
 
 EXECUTABLES_KEPT = 8
 BINDINGS_KEPT = 128
 MOST_BLOCK_ROWS = 1024
-
-
-@dataclass(frozen=True)
-class Loss:
-    """A row's cross-entropy, times its class's weight; or its squared error, averaged over the outputs.
-
-    The share `label_smoothing` of each label is spread evenly over the classes.
-    """
-
-    kind: LossKind
-    class_weights: tuple[float, ...] | None = None
-    label_smoothing: float = 0.0
-
-
-def _total(loss: Loss, outputs: Symbol, targets: Symbol) -> Symbol:
-    """The sum of the rows' losses. A label that the net has no output for makes it NaN."""
-    width = outputs.lengths[1]
-    if loss.kind == "squared_error":
-        losses = g.square(outputs - targets).sum(1) * (1 / width)
-    else:
-        is_label = g.equal(targets[:, None], np.arange(width, dtype=np.int32))
-        weights = g.where((targets >= 0) & (targets < width), g.constant(-1, outputs.dtype), np.nan)
-        if loss.class_weights is not None:
-            weights = weights * g.where(is_label, np.array(loss.class_weights, np.float32), 0).sum(1)
-        log_chances = g.log_softmax(outputs)
-        losses = weights * g.where(is_label, log_chances, 0).sum(1)
-        if share := loss.label_smoothing:
-            spread = np.array(loss.class_weights or 1, np.float32) * np.float32(share / width)
-            losses = losses * (1 - share) - (log_chances * spread).sum(1)
-    total: Symbol = losses.sum()
-    return total
 
 
 @dataclass
@@ -99,10 +68,9 @@ class Gradient:
     def _compile(self, count: int) -> _Step:
         network, features = self.network, math.prod(self.network.input_shape)
         x, rows = input("x", (None, features)), input("rows", (count,), np.int32)
-        labelled = self.loss.kind == "cross_entropy"
-        y = input("y", (None,), np.int32) if labelled else input("y", (None, network.outputs))
+        y = input("y", (None,), np.int32) if self.loss.takes_labels else input("y", (None, network.outputs))
         output, parameters = network.laid_out(Symbol(GATHER, x, rows), training=True)
-        total = _total(self.loss, with_pooled_convolutions(output), Symbol(GATHER, y, rows))
+        total = self.loss.total(with_pooled_convolutions(output), Symbol(GATHER, y, rows))
         results = self.sums.results(parameters, backpropagate(total, parameters), total, count)
         code = Executable(results, self.backend, [rows])
         step = _Step(code, [x, y, rows, *parameters], self.backend.upload(np.zeros(count, np.int32)))

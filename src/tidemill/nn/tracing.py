@@ -122,7 +122,9 @@ def _check_shapes(outputs: Sequence[g.Symbol], batch: g.Symbol) -> None:
     for rows in (PROBE_ROWS, 1):
         try:
             training, prediction = substitute(outputs, {batch: g.input(shape=(rows, *batch.shape[1:]))})
-            if training.ndim != 2 or training.shape[0] != rows or prediction.shape != training.shape:
+            # In training, an ensemble gives each member's outputs.
+            each = training.shape[::2] if training.ndim == 3 else training.shape
+            if len(each) != 2 or each[0] != rows or prediction.shape != each:
                 shapes = " or ".join(dict.fromkeys([str(training.shape), str(prediction.shape)]))
                 raise g.ShapeError(f"the output must have one shape, ({rows}, outputs), not {shapes}")
         except g.ShapeError as error:

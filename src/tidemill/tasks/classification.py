@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tidemill import graph as g
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
-from tidemill.graph.objective import Loss
+from tidemill.graph.losses import Loss
 from tidemill.tasks.ranking import Histograms
 
 # With more classes than this, a confusion matrix is unreadable and a histogram for each is large.

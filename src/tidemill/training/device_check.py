@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 import tidemill_kernels
 from tidemill.errors import TidemillError
+from tidemill.graph.losses import Loss
 from tidemill.graph.network import Network
-from tidemill.graph.objective import Gradient, Loss
+from tidemill.graph.objective import Gradient
 from tidemill.nn.optimisers import Optimiser
 from tidemill.versions.snapshot import Floats
 from tidemill_kernels import Backend

@@ -10,8 +10,8 @@ from functools import cached_property
 from tidemill.data.features.schema import Schema
 from tidemill.data.sampling.order import Sampling
 from tidemill.engine import Engine
+from tidemill.graph.losses import Loss
 from tidemill.graph.network import Network
-from tidemill.graph.objective import Loss
 from tidemill.graph.sums import Sums
 from tidemill.nn.optimisers import Average, Optimiser
 from tidemill.store.objects import Store

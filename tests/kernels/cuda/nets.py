@@ -6,8 +6,8 @@ import numpy as np
 
 from tidemill import graph as g
 from tidemill import nn
+from tidemill.graph.losses import Loss
 from tidemill.graph.network import Network
-from tidemill.graph.objective import Loss
 
 
 class Attention(nn.Module):
