@@ -71,7 +71,8 @@ def _most_rows(columns: Columns) -> int:
 def _inputs(batch: Batch, columns: Columns) -> Iterator[tuple[int, NDArray[np.float64], bool]]:
     numbers = columns.of_kind("number", "date")
     for column, values in zip(numbers, batch.as_numbers(numbers, columns).T, strict=True):
-        yield column, values.astype(np.float64), False
+        if np.count_nonzero(values) >= _EVIDENCE:
+            yield column, values.astype(np.float64), False
     for column in columns.of_kind("category"):
         yield column, _codes(batch.as_category(column)), True
 

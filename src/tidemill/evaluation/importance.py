@@ -10,23 +10,25 @@ from tidemill.evaluation.scoring import Scorer
 from tidemill.readers.blocks import Coded
 
 _MOST_RANKED = 15
-_MOST_GROUPS = 48
+_MOST_GROUPS, _KEPT_GROUPS = 32, 8
+# Of more columns, the few rows that fit in memory would rank little but noise.
+_MOST_COLUMNS = 2500
 # Each column costs a pass through the net, so a large net or a wide table gets fewer rows.
 _MOST_ROWS, _FEWEST_ROWS = 4000, 100
-_FLOPS, _VALUES = 3e10, 2e7
+_FLOPS, _VALUES = 2e10, 1e7
 
 
 def importance(rows: Rows, scorer: Scorer) -> list[tuple[str, float]]:
-    """The most important columns, each with the rise as a share of the loss. Images have none.
+    """The most important columns, each with the rise as a share of the loss. Images and very wide tables have none.
 
     A wide table's columns are shuffled in groups, and only the groups that matter most are split further.
     """
     columns, random = scorer.schema.columns, np.random.default_rng(0)
     candidates = np.array(columns.of_kind("number", "date", "category"))
-    if columns.shape or len(rows) < 2:
+    if columns.shape or len(candidates) > _MOST_COLUMNS or len(rows) < 2:
         return []
     affordable = min(_FLOPS / scorer.network.flops_per_row, _VALUES / scorer.schema.features)
-    count = int(np.clip(affordable / min(len(candidates), 2 * _MOST_GROUPS), _FEWEST_ROWS, _MOST_ROWS))
+    count = int(np.clip(affordable / min(len(candidates), 3 * _MOST_GROUPS), _FEWEST_ROWS, _MOST_ROWS))
     rows = rows.take(random.permutation(len(rows))[:count])
     loss = max(float(rows.scored.losses().sum()), 1e-9)
     while True:
@@ -35,7 +37,7 @@ def importance(rows: Rows, scorer: Scorer) -> list[tuple[str, float]]:
         best = np.argsort(-rises, kind="stable")[:_MOST_RANKED]
         if len(groups) == len(candidates):
             return [(columns.names[candidates[each]], float(f"{rises[each]:.4g}")) for each in best]
-        candidates = np.concatenate([groups[each] for each in best])
+        candidates = np.concatenate([groups[each] for each in best[:_KEPT_GROUPS]])
 
 
 def _loss_without(group: Sequence[int], rows: Rows, scorer: Scorer) -> float:
