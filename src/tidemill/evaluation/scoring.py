@@ -1,6 +1,7 @@
 """A model's outputs on a bounded, seeded sample of stored rows, computed by the workers."""
 
 import pickle
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -24,6 +25,7 @@ _MOST_OUTPUTS = 4_000_000
 # A task's size follows the data alone, so that no score depends on the workers.
 _TASK_VALUES = 2_000_000
 _TASKS_KEPT = 4
+_NETS_KEPT, _MOST_KEPT_WEIGHTS = 4, 2_000_000
 
 Sample = list[list[Pick]]
 """The rows to score, task by task."""
@@ -59,8 +61,19 @@ class Scorer:
     def outputs(self, x: Floats) -> Floats:
         backend = self.engine.backend()
         with backend.session():
-            weights = self.weights if backend.device == "cpu" else backend.upload(self.weights)
-            return Forward(self.network, backend, weights)(x)
+            if self.network.size > _MOST_KEPT_WEIGHTS:
+                weights = self.weights if backend.device == "cpu" else backend.upload(self.weights)
+                return Forward(self.network, backend, weights)(x)
+            forward = _forward(self.network, self.engine, threading.get_ident())
+            backend.fill(forward.weights, self.weights)
+            return forward(x)
+
+
+# Compiling a small net takes longer than scoring with it. A large one's copy isn't worth keeping.
+@lru_cache(maxsize=_NETS_KEPT)
+def _forward(network: Network, engine: Engine, thread: int) -> Forward:
+    backend = engine.backend()
+    return Forward(network, backend, backend.empty((network.size,), np.float32))
 
 
 def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats]:
