@@ -14,7 +14,7 @@ from tidemill.data.matches import Match
 from tidemill.data.sparse import dense, is_sparse, sparse, stacked
 from tidemill.readers.blocks import Block, Coded, Matrix
 from tidemill.readers.dates import seconds, shown_order
-from tidemill.readers.hashes import Hashes, Remainders, number_hashes, text_hashes
+from tidemill.readers.hashes import Hashes, Remainders, moment_hashes, text_hashes
 from tidemill.readers.spelling import Spelling, decimal_marks, number_text
 
 
@@ -101,11 +101,11 @@ class Batch:
         )
 
     def hashes(self, column: int, is_date: bool = False) -> Hashes:
-        """Of a column's values as text, unless they are dates."""
+        """Of a column's values as text, unless they are the dates of a key."""
         if column in self.unstored:
             return self.unstored[column]
         if is_date and column in self.number_columns:
-            return number_hashes(self._column(column))
+            return moment_hashes(self._column(column))
         codes, values = self.as_category(column)
         return text_hashes(values).take(codes)
 

@@ -14,10 +14,17 @@ from numpy.typing import NDArray
 
 from tidemill.readers.blocks import BadRow, Block, Coded, Kind, Request, faults, quoted
 from tidemill.readers.dates import seconds
-from tidemill.readers.hashes import WHOLE_IN_FLOAT64, Hashes, Remainders, number_hashes, text_hashes
+from tidemill.readers.hashes import (
+    WHOLE_IN_FLOAT64,
+    Hashes,
+    Remainders,
+    moment_hashes,
+    number_hashes,
+    text_hashes,
+)
 from tidemill.readers.spelling import Spelling, number_text
 
-_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # Text that `Spelling.text` may change: padded, not ASCII, or a whole number in another spelling.
 _RESPELLED = r"^\s|\s$|[^ -~]|^\+|^-0|^-?\d+[.,]0+$|^-?[\d.]+[eE][+-]\d+$"
 
@@ -46,7 +53,7 @@ def to_block(
         [_coded(column(position), spelling) for position in request.texts],
         [[text.strip() for text in as_text(column(position))] for position in request.copied],
         remainders=remainders,
-        hashes=[_hashes(column(position), kind, spelling) for position, kind in request.hashed],
+        hashes=[_hashes(column(at), kind, at in request.key, spelling) for at, kind in request.hashed],
     )
 
 
@@ -137,13 +144,16 @@ def _remainders(column: pa.ChunkedArray, rounded: NDArray[np.float64]) -> Remain
     return remainders if remainders.any() else None
 
 
-def _hashes(column: pa.ChunkedArray, kind: Kind, spelling: Spelling) -> Hashes:
+def _hashes(column: pa.ChunkedArray, kind: Kind, is_key: bool, spelling: Spelling) -> Hashes:
     """Nobody has checked these values, so one that isn't of its column's kind counts as text."""
     if kind == "category":
         return _text_hashes(column, spelling)
     values = np.empty(len(column))
     (_dates if kind == "date" else _numbers)(column, spelling, values)
-    hashes = number_hashes(values, _remainders(column, values) if is_rounded(values) else None)
+    if is_key:
+        hashes = moment_hashes(values)
+    else:
+        hashes = number_hashes(values, _remainders(column, values) if is_rounded(values) else None)
     others = np.flatnonzero(np.abs(values) > 2.0**64)
     hashes[others] = _text_hashes(column.take(others), spelling)
     return hashes
@@ -169,7 +179,12 @@ def _dates(column: pa.ChunkedArray, spelling: Spelling, into: NDArray[np.float64
         text = pc.utf8_trim_whitespace(column.cast(pa.string()))
         column = _iso_times(pc.if_else(pc.is_in(text, pa.array(spelling.marks)), None, text))
     if pa.types.is_timestamp(column.type):
-        into[:] = column.cast(pa.int64()).to_numpy() / _TICKS_PER_SECOND[column.type.unit]
+        # Whole seconds apart, since float64 would round a count of nanoseconds.
+        ticks, per_second = column.cast(pa.int64()), _TICKS_PER_SECOND[column.type.unit]
+        whole = pc.divide(ticks, per_second)
+        into[:] = (
+            whole.to_numpy() + pc.subtract(ticks, pc.multiply(whole, per_second)).to_numpy() / per_second
+        )
         return
 
     def day(text: str) -> float:

@@ -45,9 +45,16 @@ def number_hashes(numbers: NDArray[Any], remainders: Remainders | None = None) -
         if rounded.size and not -WHOLE_IN_FLOAT32 < rounded.min() <= rounded.max() < WHOLE_IN_FLOAT32:
             large = np.abs(rounded) >= WHOLE_IN_FLOAT32
             whole, fraction = np.divmod(numbers[large].astype(np.float64), 1)
-            hashes[large] = mixed(whole.view(np.uint64)) + np.rint(1000 * fraction).astype(np.uint64)
+            # A time's last bits depend on its format, so it is first rounded to the microsecond that was meant.
+            thousandths = np.rint(1e6 * fraction).astype(np.uint64) // np.uint64(1000)
+            hashes[large] = mixed(whole.view(np.uint64)) + thousandths
             hashes[np.isnan(rounded)] = 0
     return hashes if remainders is None else hashes + remainders.astype(np.uint64)
+
+
+def moment_hashes(seconds: NDArray[Any]) -> Hashes:
+    """Of times in a key, where they alone may tell rows apart: to the microsecond."""
+    return number_hashes(np.rint(seconds.astype(np.float64) * 1e6))
 
 
 def text_hashes(texts: Sequence[str] | pa.Array) -> Hashes:

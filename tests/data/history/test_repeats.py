@@ -169,6 +169,21 @@ def test_typed_values_equal_their_text(project, settings):
     assert (ingested.new_rows, ingested.repeated_rows) == (200, 200)
 
 
+@pytest.mark.parametrize("settings", [{}, {"data.key": ["at"]}], ids=str)
+@pytest.mark.parametrize("step", [100_000, 499_937], ids=["microseconds", "nanoseconds"])
+def test_times_within_a_millisecond_are_told_apart_and_equal_their_text(project, settings, step):
+    times = pa.array(1_700_000_000 * 10**9 + step * np.arange(3000), pa.timestamp("ns"))
+    table = orders(range(3000)).drop_columns("id").add_column(0, "at", times)
+    export(project, "1.parquet", table)
+    export(
+        project,
+        "2.csv",
+        with_column(table, "at", times.cast(pa.timestamp("us")) if step % 1000 == 0 else times),
+    )
+    intake = project.ingest(settings)
+    assert (intake.new_rows, intake.repeated_rows) == (3000, 3000)
+
+
 @pytest.mark.parametrize(
     ("before", "after", "dropped"),
     [

@@ -126,7 +126,7 @@ def matrix_block(
         [coded(position) for position in request.texts],
         [[_text(value) for value in _column(matrices, position)] for position in request.copied],
         remainders=as_cells(Request(request.numbers)).remainders if is_long else {},
-        hashes=as_cells(Request(hashed=request.hashed)).hashes if request.hashed else (),
+        hashes=as_cells(Request(hashed=request.hashed, key=request.key)).hashes if request.hashed else (),
     )
     bad = {
         row: BadRow(rows_before + row + 1, f"{quoted(_column(matrices, at)[row])} {problem}", str(at))
