@@ -235,6 +235,22 @@ def test_the_last_row_with_a_key_counts_whatever_has_changed(project, small_piec
     )
 
 
+def test_a_log_of_changes_that_is_exported_whole_updates_its_rows(project):
+    export(project, "1.parquet", first := orders(range(100)))
+    export(project, "2.parquet", pa.concat_tables([first, orders([7], 1)]))
+    assert project.ingest(KEYED).corrected_rows == 1
+    assert targets(project) == targets_of(orders(np.r_[:7, 8:100]), orders([7], 1))
+
+
+def test_an_update_replaces_all_rows_that_had_its_key_before_it_was_one(project):
+    export(project, "1.csv", pa.concat_tables([orders(range(100)), orders([7], 1)]))
+    project.ingest(IGNORED)
+    export(project, "2.csv", orders([7], 2))
+    project.ingest(IGNORED | {"data.key": ["x"]})
+    assert rows(project) == 100
+    assert 7 not in dict(targets(project))  # the new row doesn't store its key
+
+
 def test_keys_that_only_look_alike_are_different_and_a_missing_one_is_a_bad_row(project):
     keys = ["7", "007", "ab", "AB", "1e3", "1000", str(2**63), str(2**63 + 1)]
     export(project, "1.csv", with_column(orders(range(8)), "id", keys))

@@ -157,6 +157,7 @@ def _count(join: Join, span: tuple[int, int]) -> tuple[Sighting, dict[int, Sight
     low, high = span
     if (new := _counted(_load(join, join.new, low, high))) is None:
         return Sighting(join.new_rows, join.share), {}
+    new = new.take(_is_last(new)) if is_keyed(join.basis) else new
     wholes = np.sort(new.wholes, kind="stable")
 
     def sighting(earlier: Earlier) -> Sighting | None:
@@ -212,7 +213,9 @@ def _pair(join: Join, span: tuple[int, int]) -> Pairing:
     is_later = flagged(lambda each: each.is_later)[changed[1]]
     stays = np.concatenate([~flagged(lambda each: each.is_taken_over)[equal[1]], is_later])
     # Older states of a row are replaced too, or they would come back when the delivery in between is held aside.
-    replaced = ~old.counted & contained(old.identities, np.sort(old.identities[theirs[~stays]]))
+    # With a key that is any other row, since those from before it was set may share one.
+    is_older_state = ~old.counted | is_keyed(join.basis)
+    replaced = is_older_state & contained(old.identities, np.sort(old.identities[theirs[~stays]]))
     replaced[theirs[~stays]] = is_outdated[ours[stays]] = True
     return Pairing(
         new.take(is_outdated).by_segment(join.new),
