@@ -306,6 +306,30 @@ def test_replacing_a_file_keeps_the_rows_that_a_later_one_has_too(project, later
     assert targets(project) == targets_of(orders(sorted({*range(100), *range(start, 400)})))
 
 
+@pytest.mark.parametrize("settings", [IGNORED, KEYED], ids=["ignored", "keyed"])
+def test_replacing_a_file_undoes_its_corrections_unless_a_later_one_has_them_too(project, settings):
+    export(project, "1.csv", orders(range(300)))
+    wrong = export(project, "2.csv", halved(orders(range(200, 400)), range(200, 300)))
+    export(project, "3.csv", halved(orders(range(280, 500)), range(200, 300)))
+    project.ingest(settings)
+    export(project, "2.csv", orders(range(300, 400)))
+    project.ingest(settings, replacing=[wrong])
+    assert targets(project) == targets_of(halved(orders(range(500)), range(280, 300)))
+
+
+def test_a_replacement_keeps_the_place_of_its_file_among_the_others(project):
+    first = export(project, "1.csv", orders(range(300)))
+    second = export(project, "2.csv", halved(orders(range(200, 400)), range(200, 300)))
+    project.ingest(KEYED)
+    for stop in (301, 302):
+        export(project, "1.csv", orders(range(stop)[::-1]))
+        project.ingest(KEYED, replacing=[first])
+        assert targets(project) == targets_of(halved(orders(range(400)), range(200, 300)))
+    export(project, "2.csv", halved(orders(range(100, 400)), range(100, 300)))
+    project.ingest(KEYED, replacing=[second])
+    assert targets(project) == targets_of(halved(orders(range(400)), range(100, 300)))
+
+
 def test_a_row_that_fills_a_file_is_not_loaded_and_stays(project, small_pieces):
     for night in (1, 2):
         export(project, f"{night}.parquet", orders([0] * 700 + list(range(1, 300 * night))))

@@ -47,6 +47,8 @@ class Delivery:
     repeated_rows: int = 0
     restores: tuple[int, ...] = ()
     """The deliveries whose bytes it has read again, because some of their rows were damaged."""
+    place: int | None = None
+    """If it mends an earlier delivery, that one's place. The corrections that came since then win over its rows."""
     is_incomplete: bool = False
     """Whether a damaged group of it was given up."""
 
@@ -86,6 +88,7 @@ class Delivery:
             "segments": [segment.to_json() for segment in self.segments],
             "labels": self.labels,
             "restores": self.restores,
+            "place": self.place,
             "repeated_rows": self.repeated_rows,
             "bad_rows_checksum": self.bad_rows_checksum,
             "overlap": self.overlap and self.overlap.to_json(),
@@ -99,6 +102,7 @@ class Delivery:
             segments=tuple(segment for each in record["segments"] for segment in _segments(each, basis)),
             labels=tuple(record["labels"]),
             restores=tuple(record.get("restores", ())),
+            place=record.get("place"),
             repeated_rows=record.get("repeated_rows", 0),
             bad_rows_checksum=record.get("bad_rows_checksum"),
             overlap=Overlap.from_json(record["overlap"]) if record.get("overlap") else None,
@@ -139,6 +143,10 @@ class History:
 
     def active(self) -> list[Delivery]:
         return [delivery for number, delivery in self.deliveries.items() if number not in self.retired]
+
+    def place_of(self, number: int) -> int:
+        place = self.deliveries[number].place
+        return number if place is None else place
 
     def parts_of(self, number: int | None) -> set[int]:
         """A delivery and those that it extends: all that one growing file has given up to there."""

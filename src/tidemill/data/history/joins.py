@@ -56,6 +56,8 @@ class Pairing(NamedTuple):
     passed_over: Picked
     repeated: Picked
     replaced: Picked
+    confirmed: Picked
+    """Those that a row which is repeated has replaced."""
     corrections: int
     outdated: int
     """Of the rows passed over, those whose key comes again later in the file."""
@@ -186,14 +188,14 @@ def _count(join: Join, span: tuple[int, int]) -> tuple[Sighting, dict[int, Sight
 def _pair(join: Join, span: tuple[int, int]) -> Pairing:
     """Each stored row stands for at most one of the file's, so the repeats within a file stay."""
     if (new := _counted(_load(join, join.new, *span))) is None:
-        return Pairing([], [], [], 0, 0)
+        return Pairing([], [], [], [], 0, 0)
     is_outdated = ~_is_last(new) if is_keyed(join.basis) else np.zeros(len(new.rows), bool)
     # The latest deliveries go first, since an export of the last days has their rows and not older ones like them.
     ranked = sorted(join.earlier, key=lambda each: (each.is_taken_over, -each.number))
     sources = [(earlier, portion) for earlier in ranked for portion in earlier.portions]
     portions, outdated = [portion for _, portion in sources], int(np.count_nonzero(is_outdated))
     if (old := _load(join, portions, *span, new.identities)) is None:
-        return Pairing(new.take(is_outdated).by_segment(join.new), [], [], 0, outdated)
+        return Pairing(new.take(is_outdated).by_segment(join.new), [], [], [], 0, outdated)
     old = old.take(contained(old.identities, new.identities))
 
     def flagged(flag: Callable[[Earlier], bool]) -> Mask:
@@ -217,10 +219,13 @@ def _pair(join: Join, span: tuple[int, int]) -> Pairing:
     is_older_state = ~old.counted | is_keyed(join.basis)
     replaced = is_older_state & contained(old.identities, np.sort(old.identities[theirs[~stays]]))
     replaced[theirs[~stays]] = is_outdated[ours[stays]] = True
+    confirmed = ~old.counted
+    confirmed[confirmed] = contained(old.identities[confirmed], np.sort(old.identities[theirs[stays]]))
     return Pairing(
         new.take(is_outdated).by_segment(join.new),
         old.take(theirs[stays]).by_segment(portions),
         old.take(replaced).by_segment(portions),
+        old.take(confirmed).by_segment(portions),
         int(np.count_nonzero(~is_later)),
         outdated,
     )

@@ -44,6 +44,10 @@ class Precedents:
     mended: Collection[int] = ()
     """Withdrawn in favour of this file, which takes their place in the order of deliveries."""
 
+    @property
+    def place(self) -> int | None:
+        return min((self.history.place_of(number) for number in self.mended), default=None)
+
 
 @dataclass(frozen=True)
 class Deduplicated:
@@ -63,6 +67,7 @@ class _Found:
     passed_over: RowSet = field(default_factory=RowSet)
     repeated: RowSet = field(default_factory=RowSet)
     replaced: RowSet = field(default_factory=RowSet)
+    confirmed: RowSet = field(default_factory=RowSet)
     corrections: int = 0
     outdated: int = 0
 
@@ -106,7 +111,9 @@ def deduplicate(
 
     overlap = None
     if found.repeated.bits or found.replaced.bits:
-        name = write_overlap(store, {"repeated": found.repeated, "replaced": found.replaced})
+        name = write_overlap(
+            store, {"repeated": found.repeated, "replaced": found.replaced, "confirmed": found.confirmed}
+        )
         overlap = Overlap(name, touched(found.repeated), touched(found.replaced))
     return Deduplicated(
         _keep_only(store, new, columns, split, run),
@@ -122,18 +129,21 @@ def _decided(join: Join, precedents: Precedents, is_dated: bool, run: Mapper) ->
     """The join with only the deliveries that the file repeats or corrects, each flagged with which."""
     repeated, seen = _search(join, is_dated, run) if join.earlier else (Repeated(set(), set()), {})
     mended, deliveries = set(precedents.mended) & seen.keys(), precedents.history.deliveries
-    corrected = repeated.corrects | mended
-    with_older_states = {number for each in corrected for number in deliveries[each].corrects}
+    corrected, place = repeated.corrects | mended, precedents.place
+    with_older_states = {
+        number for each in repeated.repeats | corrected for number in deliveries[each].corrects
+    }
 
     def flagged(earlier: Earlier) -> Earlier:
         number, is_held = earlier.number, earlier.number in precedents.held
         is_mended = is_held and number in corrected and seen[number].changed >= _MENDING_SHARE * earlier.rows
+        is_later = place is not None and precedents.history.place_of(number) > place
         return replace(
             earlier,
             is_repeated=number in repeated.repeats | mended,
             is_corrected=number in corrected,
             is_taken_over=is_mended or number in mended,
-            is_later=number > min(precedents.mended, default=number) and not is_held and number not in mended,
+            is_later=is_later and not is_held and number not in mended,
         )
 
     wanted = repeated.repeats | corrected | with_older_states
@@ -184,6 +194,7 @@ def _pair(join: Join, found: _Found, run: Mapper) -> None:
         found.passed_over.add(pairing.passed_over)
         found.repeated.add(pairing.repeated)
         found.replaced.add(pairing.replaced)
+        found.confirmed.add(pairing.confirmed)
         found.corrections += pairing.corrections
         found.outdated += pairing.outdated
 

@@ -16,7 +16,7 @@ from tidemill.store.groups import Group, write_group
 from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
 
-Relation = Literal["repeated", "replaced"]
+Relation = Literal["repeated", "replaced", "confirmed"]
 
 
 class RowSet:
@@ -68,16 +68,26 @@ def write_overlap(store: Store, sets: Mapping[Relation, RowSet]) -> str:
 class CountedRows:
     """The rows that count while the corrections of the deliveries `in_force` hold.
 
-    So the rows that a delivery has replaced come back if it is held aside or rolled back.
+    So the rows that a delivery has replaced come back if it is held aside or rolled back. Of one that is withdrawn,
+    only those rows and corrections hold that a later file has too.
     """
 
     def __init__(self, store: Store, history: History, in_force: Iterable[Delivery]) -> None:
         self._whole = history.whole
-        self._replaced = _union(store, [each for each in in_force if each.corrects], "replaced")
         partly = history.withdrawn - history.whole - history.retired
+        correcting = [each for each in in_force if each.corrects]
+        self._replaced = _union(store, [each for each in correcting if each.number not in partly], "replaced")
         standing = (history.deliveries[number] for number in history.whole if partly)
         witnesses = [each for each in standing if each.overlap and partly.intersection(each.overlap.repeats)]
         self._repeated = _union(store, witnesses, "repeated")
+        if withdrawn := [each for each in correcting if each.number in partly]:
+            replaced, confirmed = (
+                _union(store, withdrawn, "replaced").bits,
+                _union(store, witnesses, "confirmed").bits,
+            )
+            self._replaced.update(
+                {label: replaced[label] & confirmed[label] for label in replaced.keys() & confirmed}
+            )
 
     def of(self, delivery: Delivery) -> list[Portion]:
         """One portion for each of its segments, even if it is empty."""

@@ -114,6 +114,7 @@ class Attempt:
             bad_rows_checksum=read.bad_rows_checksum,
             overlap=kept.overlap,
             repeated_rows=kept.repeated_rows,
+            place=precedents.place,
         )
         if not ledger.commit(partial(self._entry, delivery, wanted, read.columns)):
             store.delete([read.bad_rows_key] if read.bad_rows_key else [])
