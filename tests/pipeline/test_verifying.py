@@ -120,13 +120,34 @@ def test_a_damaged_list_of_corrections_is_made_again_from_its_file(job, original
     assert (faults(job), targets(job)) == ([], original[1])
 
 
-def test_mending_a_nightly_file_spares_the_night_before(project):
+def test_mending_a_nightly_file_spares_the_night_before_however_often_it_is_done(project):
     for ids in (range(300), range(300, 500)):
         path = export(project, "today.csv", orders(ids))
         project.ingest({"data.ignore": ["id"]})
     flip(Path(project.store.path(project.ledger().active()[1].segments[0].name), "numbers/c.0.0"))
-    project.ingest({"data.ignore": ["id"]}, replacing=[path])
-    assert (faults(project), len(targets(project))) == ([], 500)
+    for _ in range(3):
+        project.ingest({"data.ignore": ["id"]}, replacing=[path])
+        assert (faults(project), len(targets(project))) == ([], 500)
+
+
+def test_a_file_that_has_been_overwritten_is_not_named_as_the_remedy(project):
+    for night in range(3):
+        export(project, "today.csv", orders(range(100 * night, 100 * night + 100)))
+        project.ingest({"data.ignore": ["id"]})
+    shutil.rmtree(first_segment(project))
+    (fault,) = faults(project)
+    assert fault.command.endswith("--drop-lost") and fault.source.endswith("today.csv")
+
+
+@pytest.mark.parametrize("stop", [300, 400], ids=["the same bytes", "more"])
+def test_a_file_that_begins_with_the_bytes_of_dropped_rows_brings_them_back(project, stop):
+    export(project, "1.csv", orders(range(300)))
+    project.ingest({"data.ignore": ["id"]})
+    shutil.rmtree(first_segment(project))
+    faults(project, drop_lost=True)
+    export(project, "2.csv", orders(range(stop)))
+    project.ingest({"data.ignore": ["id"]})
+    assert (faults(project), len(targets(project))) == ([], stop)
 
 
 def test_rows_are_given_up_only_when_that_is_asked_for(job):

@@ -133,17 +133,23 @@ class _Check:
         drops = self.drop_lost or (self.repair and name == delivery.bad_rows_key)
         if drops:
             ledger.commit(lambda: {"drop": [name]})
+        what = f"{rows:,} rows of" if rows else "the list of rows repeated or corrected by"
+        command = self._command("check", self.where, _DROP)
+        if ledger.history.is_overwritten(delivery):
+            advice = (
+                f"It holds {what} an earlier {delivery.location}. "
+                "The store can go on without them, and an export that has them brings them back."
+            )
+        else:
+            advice = (
+                f"It holds {what} {delivery.location}, which can be read again. "
+                f"If that file is gone or has changed, `{command}` goes on without them."
+            )
+            command = self._command("ingest", self._config, "--replace", delivery.location)
         for error in errors:
             if name == delivery.bad_rows_key:
                 fault = self._repairable(error, "It only lists bad rows, so the store can do without it.")
             else:
-                what = f"{rows:,} rows of" if rows else "the list of rows repeated or corrected by"
-                advice = (
-                    f"It holds {what} {delivery.location}, which can be read again. "
-                    "If that file is gone or has changed, "
-                    f"`{self._command('check', self.where, _DROP)}` goes on without them."
-                )
-                command = self._command("ingest", self._config, "--replace", delivery.location)
                 fault = replace(self._fault(error, advice, command), mended=drops)
             yield replace(fault, source=delivery.location)
 

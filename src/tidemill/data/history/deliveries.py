@@ -50,7 +50,7 @@ class Delivery:
     place: int | None = None
     """If it mends an earlier delivery, that one's place. The corrections that came since then win over its rows."""
     is_incomplete: bool = False
-    """Whether a damaged group of it was given up."""
+    """Whether a damaged segment or overlap of it was given up."""
 
     @property
     def rows(self) -> int:
@@ -79,7 +79,8 @@ class Delivery:
             segments=tuple(each for each in self.segments if each.name not in groups),
             overlap=None if self.overlap and self.overlap.name in groups else self.overlap,
             bad_rows_key=None if self.bad_rows_key in groups else self.bad_rows_key,
-            is_incomplete=True,
+            is_incomplete=self.is_incomplete
+            or any(name in groups for name in self.groups - {self.bad_rows_key}),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -143,6 +144,11 @@ class History:
 
     def active(self) -> list[Delivery]:
         return [delivery for number, delivery in self.deliveries.items() if number not in self.retired]
+
+    def is_overwritten(self, delivery: Delivery) -> bool:
+        """Whether its file has since been seen with other bytes in place of its own."""
+        last = max(number for number, each in self.deliveries.items() if each.location == delivery.location)
+        return all(self.deliveries[part].digest != delivery.digest for part in self.parts_of(last))
 
     def place_of(self, number: int) -> int:
         place = self.deliveries[number].place

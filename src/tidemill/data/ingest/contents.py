@@ -44,6 +44,8 @@ class Claim:
     stop: int
     extends: int | None = None
     retires: tuple[int, ...] = ()
+    mends: bool = False
+    """Whether it stands where those did, before the corrections that came since."""
 
 
 def read_content(source: Source, lengths: Collection[int], run: Mapper) -> Content:
@@ -83,10 +85,11 @@ def superseded(content: Content, location: str, history: History, damaged: Colle
     """What a mended file replaces: its own bytes where they are stored, and the last other file of its name.
 
     Files that had the name before that one stay, since a nightly export has a new delivery under it each day.
-    So does that one, if the file is only read again for a `damaged` delivery of its own bytes.
+    So does that one, if the file is only read again for a `damaged` delivery of its own bytes, or has been.
     """
-    own = {each.number for each in stored_prefixes(content, history.deliveries.values())}
-    if own.intersection(damaged):
+    known = stored_prefixes(content, history.deliveries.values())
+    own = {each.number for each in known}
+    if own.intersection(damaged) or any(each.restores for each in known if each.stop == content.size):
         return own
     others = [
         number

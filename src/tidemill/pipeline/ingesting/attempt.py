@@ -79,9 +79,10 @@ class Attempt:
             is_log = earlier or arrival.written_for > _LOG_SECONDS
             if not is_log or content.whole_lines is None or arrival.is_replacement:
                 raise StillWrittenError
-        if arrival.is_replacement:
+        # Bytes whose rows were given up are read again, or an export that begins with them would bring none back.
+        if arrival.is_replacement or (not arrival.is_written and any(each.is_incomplete for each in earlier)):
             old = superseded(content, name, history, self._incomplete()) - history.retired
-            return Claim(0, content.size, retires=tuple(sorted(old)))
+            return Claim(0, content.size, retires=tuple(sorted(old)), mends=True)
         if known and known[-1].stop == content.size:
             if known[-1].location != name:
                 progress.say(f"Skipped {name}: it has the same bytes as {known[-1].location}.")
@@ -95,7 +96,7 @@ class Attempt:
         """None if another run has made a delivery meanwhile, which may have some of the same rows."""
         ledger, history, store = self._ledger, self._history, self._ledger.store
         read, own = self._read(wanted), history.parts_of(wanted.extends)
-        mended = wanted.retires if self._arrival.is_replacement else ()
+        mended = wanted.retires if wanted.mends else ()
         precedents = Precedents(
             history.after(wanted.retires, self._arrival.damaged), ledger.held(), own, mended
         )
