@@ -99,7 +99,6 @@ def test_a_damaged_live_version_is_mended_by_training_afresh(job):
     assert (fault["version"], fault["command"]) == (2, "tidemill train job.toml --fresh")
     job.command(*shlex.split(fault["command"])[1:], "--workers", 1)
     assert tidemill.load(job.config_path).version == 3
-    assert [each.mended for each in faults(job, repair=True)] == [True]
     assert faults(job) == []
 
 

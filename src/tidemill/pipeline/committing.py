@@ -12,6 +12,7 @@ from tidemill.evaluation.gate import LEAP
 from tidemill.pipeline.evaluating import Evaluation
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.store import reserve
+from tidemill.store.integrity import damage_in
 from tidemill.store.log import Entry
 from tidemill.store.names import delete_own
 from tidemill.training.checkpoints import folder_of
@@ -47,6 +48,9 @@ def commit_version(
     }
     if not reason:
         entry["live"] = number
+        # Or the store would still be damaged after the training that mends it.
+        if live and not evaluation.gate and damage_in(store, former := ledger.versions[live].snapshot):
+            entry["prune"] = [former]
     # With no version to compare with, nothing speaks against the files, and later ones may make up for what they lack.
     elif evaluation.gate:
         entry["hold"] = {
