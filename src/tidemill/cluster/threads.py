@@ -14,13 +14,13 @@ import tidemill_kernels
 from tidemill.cluster.local import MOST_WORKERS, count_gpus, explained
 from tidemill.config.cluster import ClusterConfig
 from tidemill.executor import Item, Result
+from tidemill.graph.network import Floats
 from tidemill.progress import Progress
 from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.rank import LinkError
 from tidemill.training.shards import topology
 from tidemill.training.trainer import Trainer
-from tidemill.versions.snapshot import Floats
 
 
 class ThreadExecutor:

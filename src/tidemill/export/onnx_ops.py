@@ -10,6 +10,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from tidemill.errors import InputError
 from tidemill.graph import Symbol
 from tidemill.graph.ops.arrangement import inverse
+from tidemill.graph.ops.elementwise import Ufunc
 from tidemill.graph.ops.images import TO_NCHW, TO_NHWC, TO_OIHW
 from tidemill.graph.ops.slicing import WHOLE
 from tidemill.graph.traversal import ordered
@@ -33,12 +34,15 @@ class Writer:
     def write(self, output: Symbol) -> str:
         for node in ordered([output]):
             if node not in self.names:
-                if node.op.name not in RULES:
-                    raise InputError(f"The net's {node.op.name} has no form in ONNX. Export to .safetensors.")
-                self.names[node] = RULES[node.op.name](
-                    self, node, *(self.names[each] for each in node.inputs)
-                )
+                self.names[node] = self._translate(node)
         return self.names[output]
+
+    def _translate(self, node: Symbol) -> str:
+        if rule := RULES.get(node.op.name):
+            return rule(self, node, *(self.names[each] for each in node.inputs))
+        if isinstance(node.op, Ufunc) and node.op.formula:
+            return self.write(node.op.formula(*node.inputs))
+        raise InputError(f"The net's {node.op.name} has no form in ONNX. Export to .safetensors.")
 
     def add(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
         output = output or f"{kind}_{len(self._nodes)}"
@@ -170,7 +174,6 @@ RULES: dict[str, Rule] = {
     "one_hot": _one_hot,
     "constant": lambda w, node: w.constant(node.settings["value"]),
     "log1p": lambda w, node, x: w.add("Log", w.add("Add", x, w.constant(np.ones((), node.dtype)))),
-    "gelu": lambda w, node, x: w.write(node.op.lower(node)),
     "square": lambda w, node, x: w.add("Mul", x, x),
     "not_equal": lambda w, node, a, b: w.add("Not", w.add("Equal", a, b)),
     "cast": lambda w, node, x: w.cast(x, node.dtype),

@@ -145,10 +145,8 @@ def faults(block: Block, request: Request) -> dict[int, tuple[int, str]]:
         if column in request.key:
             found |= dict.fromkeys(np.flatnonzero(hashes == 0).tolist(), (column, "is no key (see data.key)"))
     for matrix, columns in ((block.targets, request.targets), (block.numbers, request.numbers)):
-        if (
-            matrix.dtype.kind == "f"
-            and np.isinf(matrix if isinstance(matrix, np.ndarray) else matrix.data).any()
-        ):
+        stored = matrix if isinstance(matrix, np.ndarray) else matrix.data
+        if matrix.dtype.kind == "f" and np.isinf(stored).any():
             # Backwards, so that a row is left with its first fault.
             for row, place in reversed(np.transpose((abs(matrix) == np.inf).nonzero()).tolist()):
                 is_date = columns[place] in request.dates

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tidemill.graph.network import Floats
 from tidemill.nn.optimisers import Update, apply_touched
 from tidemill.training.device_check import compare_with_cpu
 from tidemill.training.feed import Feed
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.rank import Rank
-from tidemill.versions.snapshot import Floats
 
 _NOISE = 2
 _WORD = 2**64

@@ -18,11 +18,11 @@ from weakref import WeakValueDictionary
 from tidemill.cluster.dask.internals import CurrentTask, raise_if_cancelled
 from tidemill.cluster.transport.shared_memory import accept_offer, make_offer
 from tidemill.cluster.transport.sockets import Address, Listener, connect
+from tidemill.graph.network import Floats
 from tidemill.training.plan import Leg
 from tidemill.training.rank import LinkError
 from tidemill.training.shards import Position, subtrees
 from tidemill.training.trainer import Trainer
-from tidemill.versions.snapshot import Floats
 
 _HOLD_SECONDS = 0.5
 

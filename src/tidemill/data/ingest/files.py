@@ -91,10 +91,9 @@ def ingest_file(
 
     if unlabelled:
         notes.append(f"{assignment.name}: left out {_rows(unlabelled)} without a target.")
-    key, checksum = (
-        bad_rows.set_aside(store, assignment.name, assignment.reader.unit, bad) if bad else (None, None)
-    )
-    if key:
+    key = checksum = None
+    if bad:
+        key, checksum = bad_rows.set_aside(store, assignment.name, assignment.reader.unit, bad)
         notes.append(
             f"{assignment.name}: set aside {_rows(len(bad))} that can't be read, in {store.path(key)}."
         )

@@ -22,9 +22,8 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
     ignored = find_columns("ignore", data.ignore, names) + find_columns("key", data.key, names)
     targets = find_columns("target", data.target, names) or layout.targets
     if targets is None:
-        targets = tuple(at for at, each in enumerate(names) if at not in ignored and each != PANDAS_INDEX)[
-            -1:
-        ]
+        usable = [at for at, each in enumerate(names) if at not in ignored and each != PANDAS_INDEX]
+        targets = tuple(usable[-1:])
         notes += [
             f"took the last column, {names[each]!r}, for the target (see data.target)" for each in targets
         ]

@@ -122,13 +122,13 @@ class RowOrder:
     def most_rows(self, lane: int) -> int:
         """The most rows that a stretch needs of a lane."""
         bounds = self._bounds(lane)
-        needs = (self._needed(buffer, lane, bounds) for buffer in range(len(bounds) - 1))
+        needs = (self._needed(buffer, bounds) for buffer in range(len(bounds) - 1))
         return max(bounds[needed.stop] - bounds[needed.start] for needed in needs)
 
     def buffers(self, stretch: Stretch, lane: int) -> tuple[int, list[Buffer]]:
         """What a stretch needs of a lane, and where in the lane that starts. A window may span buffers."""
         bounds = self._bounds(lane)
-        needed = self._needed(stretch.buffer, lane, bounds)
+        needed = self._needed(stretch.buffer, bounds)
         start = self._lane_start(lane)
         buffers = []
         for index in needed:
@@ -137,7 +137,7 @@ class RowOrder:
                 buffers.append(Buffer(pieces, self._mix(pieces, stretch.epoch, lane, index)))
         return bounds[needed.start], buffers
 
-    def _needed(self, buffer: int, lane: int, bounds: list[int]) -> range:
+    def _needed(self, buffer: int, bounds: list[int]) -> range:
         if not self.sampling.window:
             return range(buffer, buffer + 1)
         start = self.span(self._edges[buffer], 0)[0]

@@ -12,6 +12,7 @@ from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.activations import log_softmax, softmax
 from tidemill.graph.ops.broadcasting import Broadcasting, as_float, cast
 from tidemill.graph.ops.elementwise import equal, log, where
+from tidemill.graph.ops.statistics import Passing
 from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -46,7 +47,7 @@ class Checked(Broadcasting):
         return arrays[0]
 
 
-class Paired(Op):
+class Paired(Passing):
     """The first input, once its shape is known to be the second's without the last `dropped` axes.
 
     Left to broadcasting, one label would silently stand for every row.
@@ -58,15 +59,6 @@ class Paired(Op):
         if not agree(targets, expected):
             raise ShapeError(f"outputs of shape {outputs} need targets of shape {expected}, not {targets}")
         return targets
-
-    def lower(self, node: Symbol) -> Symbol:
-        return node.inputs[0]
-
-    def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
-        return [upstream]
-
-    def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
-        return MIXED if axes[0] is None else axes[0]
 
 
 ONE_HOT, CHECKED, PAIRED = OneHot("one_hot"), Checked("checked"), Paired("paired")

@@ -22,6 +22,7 @@ _SHAPE = (3, 32, 32)
 _RECORD_BYTES = 1 + 3 * 32 * 32
 _CLASSES = 10
 _MOST_PICKLE_BYTES = 256 << 20  # eight times a real batch
+_NUMPY_CONSTRUCTORS = ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")
 _PICKLE_STARTS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
@@ -64,11 +65,8 @@ class _Call:
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        is_numpy = module.partition(".")[0] == "numpy"
-        if (is_numpy and name in ("_reconstruct", "_frombuffer", "ndarray", "dtype", "scalar")) or (
-            module,
-            name,
-        ) == ("_codecs", "encode"):
+        is_numpy = module.partition(".")[0] == "numpy" and name in _NUMPY_CONSTRUCTORS
+        if is_numpy or (module, name) == ("_codecs", "encode"):
             return type(name, (_Call,), {})
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
 

@@ -68,10 +68,8 @@ class ParquetReader(Reader):
 
 def open_parquet(source: Source, data: DataConfig, hints: Hints) -> Layout:
     with _opened(source) as file:
-        schema, groups = (
-            file.schema_arrow,
-            [file.metadata.row_group(each) for each in range(file.num_row_groups)],
-        )
+        schema = file.schema_arrow
+        groups = [file.metadata.row_group(each) for each in range(file.num_row_groups)]
         names = tuple(schema.names)
         limits.check_columns(source.name, len(names))
         size = sum(group.total_byte_size for group in groups)

@@ -19,15 +19,7 @@ from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import is_number, is_value
 from tidemill.readers.text.dialect import Dialect, guess_dialect, settled
 from tidemill.readers.text.endings import bad_ending, ends_plainly
-from tidemill.readers.text.lines import (
-    TOO_LONG,
-    Head,
-    LineReader,
-    after_lines,
-    count_lines,
-    refusal,
-    undecodable,
-)
+from tidemill.readers.text.lines import TOO_LONG, Head, LineReader, after_lines, count_lines
 from tidemill.readers.text.records import SPACES, Record, inside_quotes, records, well_quoted
 
 _ROW_OR_COMMENT = 'this could be a row or a comment (set data.comment to "" or "#" to say which)'
@@ -68,12 +60,6 @@ class DelimitedReader(LineReader):
         return inside_quotes(text, self.dialect.delimiter)
 
     def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
-        if fatal := undecodable(text):
-            yield refusal(request, fatal)
-        else:
-            yield from self._blocks(text, request, ends_file)
-
-    def _blocks(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         """Narrows down on what Arrow can't read, so that one odd line slows only its neighbours."""
         block = self._quickly(text, request) if not ends_file or ends_plainly(text) else None
         if block is not None:
@@ -87,7 +73,7 @@ class DelimitedReader(LineReader):
             return
         lines = 0
         for count, piece in enumerate(pieces, 1):
-            for block in self._blocks(piece, request, ends_file and count == len(pieces)):
+            for block in self.parse(piece, request, ends_file and count == len(pieces)):
                 yield after_lines(block, lines)
             lines += count_lines(piece)
 
@@ -100,8 +86,7 @@ class DelimitedReader(LineReader):
         if not self._suits_arrow(text, request, has_quotes):
             return None
         names = positions(dialect.width + dialect.spare)
-        types = {names[each]: pa.float64() for each in request.numbers}
-        types |= {names[each]: pa.float64() for each in request.targets}
+        types = {names[each]: pa.float64() for each in (*request.numbers, *request.targets)}
         types |= {
             names[each]: pa.string()
             for each in (*request.dates, *request.copied, *dict(request.hashed), *long)
@@ -146,11 +131,8 @@ class DelimitedReader(LineReader):
             return False
         if has_quotes and (dialect.delimiter == SPACES or self.inside_quotes(text)):
             return False
-        if (
-            has_quotes
-            and b' "' in text
-            and re.search(rf'(?m)(^|{re.escape(dialect.delimiter)}) +"'.encode(), text)
-        ):
+        padded_quote = rf'(?m)(^|{re.escape(dialect.delimiter)}) +"'.encode()
+        if has_quotes and b' "' in text and re.search(padded_quote, text):
             return False
         if dialect.header and all(is_number(dialect.header[each]) for each in request.numbers):
             word = max((name for name in dialect.header if not is_number(name)), key=len, default="")
@@ -183,12 +165,9 @@ class DelimitedReader(LineReader):
             name = dialect.header[position] if dialect.header else str(position)
             value = quoted(table[index][position].strip())
             bad.setdefault(index, BadRow(rows[index].line + 1, f"{value} {problem}", name, rows[index].text))
-        if (
-            ends_file
-            and rows
-            and (ending := bad_ending(rows, bad.get(len(rows) - 1), request, dialect.width))
-        ):
-            bad[len(rows) - 1] = ending
+        last = len(rows) - 1
+        if ends_file and rows and (ending := bad_ending(rows, bad.get(last), request, dialect.width)):
+            bad[last] = ending
         return replace(block, bad=dict(sorted(bad.items())))
 
     def _is_comment(self, line: str, request: Request) -> bool:

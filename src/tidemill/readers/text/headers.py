@@ -40,12 +40,8 @@ def find_header(
         return first
     # A header may lack a name for the row names, or for the empty field after a closing delimiter.
     above = [row for row in candidates if first is None or row.line < first.line]
-    if (
-        above
-        and len(above[-1].fields) >= width - 1
-        and _is_words(above[-1])
-        and not (first and names_columns(first))
-    ):
+    could_be_header = above and len(above[-1].fields) >= width - 1 and _is_words(above[-1])
+    if could_be_header and not (first and names_columns(first)):
         return above[-1]
     if data.header:
         return first

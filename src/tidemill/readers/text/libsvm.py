@@ -18,7 +18,7 @@ from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Request, fault
 from tidemill.readers.cells import to_block
 from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import Spelling
-from tidemill.readers.text.lines import CUT_OFF, Head, LineReader, refusal, undecodable
+from tidemill.readers.text.lines import CUT_OFF, Head, LineReader
 
 _PAIR = r"\d{1,15}:[+-]?(?:\d+(?:\.\d*)?(?:[eE][+-]?\d+)?|\.\d+(?:[eE][+-]?\d+)?|nan|NaN|inf)"
 _ROW = rf"^(?:[^\s:,;]+|{_PAIR})(?:\s+{_PAIR})*$"
@@ -68,9 +68,6 @@ class LibsvmReader(LineReader):
     last_index: int
 
     def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
-        if fatal := undecodable(text):
-            yield refusal(request, fatal)
-            return
         rows = _rows(text)
         block = self._block(rows, request)
         problems = dict.fromkeys(faults(block, request), "it holds a value that is no finite number")

@@ -89,7 +89,7 @@ class LineReader(Reader):
 
     @abstractmethod
     def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
-        """Whole rows of text as blocks. Lines count from 1 at the start of the text."""
+        """Whole rows of valid UTF-8 as blocks. Lines count from 1 at the start of the text."""
 
     def inside_quotes(self, text: bytes) -> bool:
         """Whether text that begins at the start of a row ends inside a quoted field."""
@@ -126,10 +126,9 @@ class LineReader(Reader):
                 if not text:
                     return
                 position += len(text)
-                ends_file = not stream.peek(1)
-                for block in (
-                    [refusal(request, too_long)] if too_long else self.parse(text, request, ends_file)
-                ):
+                ends_file, fatal = not stream.peek(1), too_long or _undecodable(text)
+                blocks = [_fatal_block(request, fatal)] if fatal else self.parse(text, request, ends_file)
+                for block in blocks:
                     yield replace(after_lines(block, lines), stop=position)
                 if position < part.stop:
                     lines += count_lines(text)
@@ -176,12 +175,12 @@ def after_lines(block: Block, lines: int) -> Block:
     return replace(block, bad={row: replace(bad, line=bad.line + lines) for row, bad in block.bad.items()})
 
 
-def refusal(request: Request, bad: BadRow) -> Block:
+def _fatal_block(request: Request, bad: BadRow) -> Block:
     """A block that holds nothing but a fatal row."""
     return Block(np.empty((0, len(request.numbers))), np.empty((0, len(request.targets))), bad={0: bad})
 
 
-def undecodable(text: bytes) -> BadRow | None:
+def _undecodable(text: bytes) -> BadRow | None:
     try:
         text.isascii() or text.decode()
     except UnicodeDecodeError as error:

@@ -42,11 +42,8 @@ def records(
         taken.append("")  # the text ended inside the field
 
     for number, line in numbered:
-        if (
-            (line.isspace() and (delimiter == SPACES or delimiter not in line))
-            or not line
-            or is_comment(line)
-        ):
+        is_blank = not line or (line.isspace() and (delimiter == SPACES or delimiter not in line))
+        if is_blank or is_comment(line):
             continue
         if '"' not in line:
             fields = line.split() if delimiter == SPACES else line.rstrip("\r\n").split(delimiter)
