@@ -1,1 +1,1 @@
-"""The ways in: the command line and the Prefect flows."""
+"""Tidemill's command line and its Prefect flows."""

@@ -28,6 +28,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\ufff
 
 
 def plain(text: str) -> str:
+    """The text with its control characters escaped."""
     return _UNPRINTABLE.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -37,7 +38,7 @@ def score(metrics: dict[str, Any]) -> str:
 
 
 def main_key(version: dict[str, Any]) -> str:
-    """Of the score that `gate.metric` names; or else of the AUC for two classes, accuracy for more, and r2."""
+    """The key of a version's main score: `gate.metric`, or else AUC for two classes, accuracy for more, and r2."""
     metrics, named = version["metrics"], version["config"].get("gate", {}).get("metric")
     is_binary = len(metrics.get("recall", ())) == 2
     keys = ("loss" if named == "log_loss" else named, "auc" if is_binary else "", "accuracy")
@@ -97,7 +98,7 @@ def recalls(metrics: dict[str, Any]) -> list[str]:
 
 
 def outcome_lines(outcome: Outcome) -> list[str]:
-    """First comes the score to believe: the live version's on rows that it had not seen."""
+    """A run's outcome in words. First comes the score to believe: the live version's on rows that it had not seen."""
     before = (
         [f"The live version on the new rows, before it saw them: {scores(outcome.before)}."]
         if outcome.before
@@ -132,12 +133,12 @@ def verdict_lines(outcome: Outcome) -> list[str]:
             return [f"A trial, which changes nothing: {effort}.", f"The gate would {verdict}."]
     if outcome.version is None:
         return [f"Nothing was learned. Version {outcome.parent} stays live."]
-    standing = (
+    consequence = (
         "The live version stays" if outcome.gate else "The files stay usable, and the next run tries again"
     )
     return [
         f"Version {outcome.version} was rejected: {outcome.reason}.",
-        f"{standing}. If the settings are to blame, `tidemill train --trial` tries others; "
+        f"{consequence}. If the settings are to blame, `tidemill train --trial` tries others; "
         "`tidemill promote` overrules the gate.",
     ]
 

@@ -1,4 +1,4 @@
-"""How a run tells whoever started it what it is doing. This one tells nobody; the command and the flows do."""
+"""How a run reports its progress. The base class is silent; the command and the flows subclass it."""
 
 from collections.abc import Callable
 from typing import TypeVar

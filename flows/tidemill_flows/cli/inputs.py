@@ -20,7 +20,7 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
 
 
 def open_ledger(where: str) -> Ledger:
-    """A config's store may not have been made yet, but one that is named directly must be there."""
+    """The ledger that a config or a store's path names. Only a config's store may not exist yet."""
     ledger = Ledger(open_store(find_store(where)))
     if not ledger.length and not Path(where).is_file():
         raise InputError(f"{where} is neither a config nor a store. Check the path.")

@@ -1,4 +1,4 @@
-"""`tidemill report`."""
+"""`tidemill report`: write a version's report as an HTML file."""
 
 from argparse import Namespace
 from pathlib import Path

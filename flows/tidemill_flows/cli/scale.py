@@ -1,4 +1,4 @@
-"""`tidemill scale`."""
+"""`tidemill scale`: change the number of workers of a running `up`."""
 
 import os
 from argparse import Namespace

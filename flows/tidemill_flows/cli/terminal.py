@@ -37,7 +37,7 @@ def show_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
 
 
 class TerminalProgress(Progress):
-    """A bar on a terminal. Elsewhere, such as in a cron job's log, a line every few seconds."""
+    """Progress as a bar on a terminal. Elsewhere, such as in a cron job's log, it is a line every few seconds."""
 
     def __init__(self) -> None:
         self._bar: rich.progress.Progress | None = None

@@ -1,4 +1,4 @@
-"""`tidemill up`."""
+"""`tidemill up`: run the Prefect server, the cluster and the deployments until interrupted."""
 
 from __future__ import annotations
 

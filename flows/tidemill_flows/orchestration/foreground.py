@@ -44,7 +44,7 @@ def flush_logs() -> None:
 
 
 def run_here(kind: str, name: str, operation: Operation, echo: Progress) -> Any:
-    """The operation's result, or its error. As in a direct run, a passing fault is not tried again."""
+    """The operation's result, or its error. As in a direct run, a transient fault is not tried again."""
     results: list[RunResult] = []
 
     @flow(name=kind, persist_result=False, retries=0)

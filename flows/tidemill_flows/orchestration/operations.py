@@ -36,7 +36,7 @@ Operation = Callable[[RunPage], RunResult]
 
 
 def perform(name: str, operation: Operation, echo: Progress, pauses: Sequence[float] = ()) -> RunResult:
-    """The body of every flow. After a passing fault, the operation runs again at the end of the next of `pauses`.
+    """Run an operation as the body of a flow. After each transient fault, wait the next of `pauses` and retry.
 
     Prefect's own retries would repeat bad input and rejected versions too.
     """

@@ -60,7 +60,7 @@ class Chart:
 
 @contextmanager
 def canvas(title: str, width: float = WIDTH, height: float = HEIGHT) -> Iterator[tuple[Chart, Axes]]:
-    """The chart has its picture once the block ends."""
+    """A chart to draw on. It has its picture once the block ends."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)

@@ -36,7 +36,7 @@ class Server:
 
 @dataclass(frozen=True)
 class Cluster:
-    """`access` is that of an embedded cluster that is already up. Without it, a run follows its config."""
+    """The Dask cluster for a run: an embedded one that is already up or, without `access`, its config's."""
 
     access: Access | None = None
     dashboard: str | None = None

@@ -8,7 +8,7 @@ from tidemill_flows.services.home import Home
 
 
 def discover(config: Config, own_workers: bool) -> tuple[Server | None, Cluster]:
-    """No server means a direct run. With `own_workers`, the cluster of a running `up` is left alone."""
+    """The Prefect server and the cluster to use. No server means a direct run; `own_workers` passes over `up`'s."""
     named, endpoints = server_in_environment(), Home.of_user().endpoints()
     if endpoints is None:
         return named or server_in_profile(), Cluster()

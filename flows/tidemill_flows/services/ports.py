@@ -7,7 +7,7 @@ from tidemill_flows.services.addresses import LOOPBACK
 
 
 def listen(port: int, option: str) -> socket.socket:
-    """Port 0 is any free one. `option` is how the user chooses another."""
+    """A listening socket on loopback. Port 0 is any free one, and `option` is how the user chooses another."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OverflowError:

@@ -24,7 +24,7 @@ from tidemill.training.trainer import Trainer
 
 
 class ThreadExecutor:
-    """It has `cluster.workers` threads, or one for a GPU."""
+    """Runs tasks on `cluster.workers` threads, or on one for a GPU."""
 
     recoveries = 0
 

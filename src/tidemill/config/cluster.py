@@ -1,4 +1,4 @@
-"""The [cluster] table."""
+"""The [cluster] table: which workers compute, and on what device."""
 
 from typing import Literal
 

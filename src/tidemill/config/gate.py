@@ -1,4 +1,4 @@
-"""The [gate] table."""
+"""The [gate] table: what a candidate and a delivery must pass."""
 
 from typing import Literal
 

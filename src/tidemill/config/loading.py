@@ -24,7 +24,7 @@ _MOST_BYTES = 16 * 2**20
 
 
 def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Paths in the file are relative to it; those in `overrides` (by dotted key), to the working folder."""
+    """Read a config. Its paths are relative to it; those in `overrides` (by dotted key), to the working folder."""
     tables = _tables(Path(path), overrides or {})
     if isinstance(data := tables.setdefault("data", {}), dict) and not data.get("train"):
         raise InputError(f"{path}: data.train is missing. Name the sample files there, or with --data.")

@@ -1,4 +1,4 @@
-"""The [training] and [retrain] tables."""
+"""The [training] and [retrain] tables: how a net is trained, and when and on what it is trained again."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ MOST_FLOAT32_OFFSET = 1e3
 def to_onnx(
     network: Network, weights: Mapping[str, NDArray[Any]], schema: Schema, metadata: Mapping[str, str]
 ) -> bytes:
-    """The input is `input`. The outputs are `prediction`, and before it for classes `probabilities`."""
+    """An ONNX file from `input` to `prediction`, with `probabilities` before that for classes."""
     if 4 * network.size > MOST_BYTES:
         raise InputError("An ONNX file can't hold more than 2 GB of weights. Export to .safetensors.")
     mean, gain, limit = schema.scaling

@@ -19,7 +19,7 @@ from tidemill.graph.ops.noise import DROPOUT
 from tidemill.graph.ops.products import MATMUL
 from tidemill.graph.ops.statistics import INCREMENT, SHARD_STATISTIC
 from tidemill.graph.ops.tables import LOOKUP
-from tidemill.graph.records import Record, frozen, record, replay, thawed
+from tidemill.graph.records import NodeRecord, frozen, record, replay, thawed
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import ordered, rewrite, simplified, substitute
@@ -81,7 +81,7 @@ class Network:
     outputs: int
     placements: tuple[Placement, ...]
     decayed: int
-    records: tuple[Record, ...]
+    records: tuple[NodeRecord, ...]
     training_output: int
     prediction_output: int
     codes: int = 0
@@ -227,7 +227,7 @@ class Network:
             Placement(keys, shape, offset, tuple(Move(*move) for move in moves), *declared)
             for keys, shape, offset, moves, *declared in frozen(data["entries"])
         )
-        records = tuple(Record(op, inputs, settings) for op, inputs, settings in frozen(data["records"]))
+        records = tuple(NodeRecord(op, inputs, settings) for op, inputs, settings in frozen(data["records"]))
         ends = data["training_output"], data["prediction_output"]
         shape, codes = tuple(data["input_shape"]), data.get("codes", 0)
         return cls(shape, data["outputs"], placements, data["decayed"], records, *ends, codes)

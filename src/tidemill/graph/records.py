@@ -13,7 +13,7 @@ from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import ordered
 
 
-class Record(NamedTuple):
+class NodeRecord(NamedTuple):
     """One node. Its inputs are positions in the list of the leaves followed by the records."""
 
     op: str
@@ -21,10 +21,10 @@ class Record(NamedTuple):
     settings: tuple[tuple[str, Any], ...]
 
 
-def record(leaves: Sequence[Symbol], outputs: Sequence[Symbol]) -> tuple[tuple[Record, ...], list[int]]:
+def record(leaves: Sequence[Symbol], outputs: Sequence[Symbol]) -> tuple[tuple[NodeRecord, ...], list[int]]:
     """The nodes between `leaves` and `outputs`, and the outputs' positions."""
     positions = {leaf: position for position, leaf in enumerate(leaves)}
-    records: list[Record] = []
+    records: list[NodeRecord] = []
     for node in ordered(outputs):
         if node not in positions:
             settings = node.settings
@@ -36,12 +36,12 @@ def record(leaves: Sequence[Symbol], outputs: Sequence[Symbol]) -> tuple[tuple[R
                     "base64": base64.b64encode(value).decode(),
                 }
             inputs = tuple(positions[source] for source in node.inputs)
-            records.append(Record(node.op.name, inputs, tuple(settings.items())))
+            records.append(NodeRecord(node.op.name, inputs, tuple(settings.items())))
             positions[node] = len(positions)
     return tuple(records), [positions[node] for node in outputs]
 
 
-def replay(leaves: Sequence[Symbol], records: Sequence[Record]) -> list[Symbol]:
+def replay(leaves: Sequence[Symbol], records: Sequence[NodeRecord]) -> list[Symbol]:
     """The leaves, and after them each recorded node, built on these leaves."""
     nodes = list(leaves)
     for op, inputs, pairs in records:

@@ -57,9 +57,9 @@ def from_factory(
             for _ in range(2):
                 with seeded(seed), _lent_generators(seed) if globals_seeded else nullcontext():
                     attempts.append(_build(path, name, input_shape, outputs, logits, codes))
-            (module, network), (twin, twin_network) = attempts
-            pairs = zip(variables(module), variables(twin), strict=True)
-            if network == twin_network and all(
+            (module, network), (second, second_network) = attempts
+            pairs = zip(variables(module), variables(second), strict=True)
+            if network == second_network and all(
                 a.data.tobytes() == b.data.tobytes() for (_, a), (_, b) in pairs
             ):
                 return module, network

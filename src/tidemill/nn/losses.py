@@ -4,7 +4,7 @@ from typing import Literal
 
 from tidemill import graph as g
 from tidemill.graph.leaves import as_symbol
-from tidemill.graph.ops.labels import paired, surprise
+from tidemill.graph.ops.labels import negative_log_likelihood, paired
 from tidemill.graph.symbol import Operand
 from tidemill.nn.calling import also_for_arrays
 
@@ -31,7 +31,7 @@ def cross_entropy(
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
     factors = None if weight is None else g.broadcast_like(g.cast(weight, logits.dtype), logits)
     terms = g.log_softmax(logits) if factors is None else factors * g.log_softmax(logits)
-    losses = surprise(terms, labels)
+    losses = negative_log_likelihood(terms, labels)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses - label_smoothing * g.mean(terms, -1)
     if factors is not None and reduction == "mean" and labels.ndim < logits.ndim:

@@ -1,1 +1,1 @@
-"""The jobs that users start, as plain functions: ingest, train, evaluate, predict, and the life of versions."""
+"""The operations that users start, as plain functions: ingest, train, evaluate, predict, promote and roll back."""

@@ -1,4 +1,4 @@
-"""Freeing what no version, delivery or running job needs.
+"""Freeing what no version, delivery or run in progress needs.
 
 The log names the doomed groups before any is deleted. So a run that `prune` took for dead can't commit them,
 and a prune that is interrupted is finished by the next.

@@ -55,7 +55,7 @@ class Request:
 
 @dataclass(frozen=True)
 class BadRow:
-    """`line` counts from 1 at the start of the part. A fatal row can't be set aside."""
+    """A row that can't be read. `line` counts from 1 at the start of the part. A fatal one can't be set aside."""
 
     line: int
     problem: str
@@ -92,7 +92,7 @@ class Part(NamedTuple):
 
 
 class Reader(ABC):
-    """Small and picklable. A format that can't be split is a single part."""
+    """Reads a file's parts as blocks. It is small and picklable. A format that can't be split is one part."""
 
     unit = "row"
 

@@ -30,7 +30,7 @@ _NUMBER = {
 }
 _GROUPING = {".": str.maketrans("", "", ", '\u2019"), ",": str.maketrans(",", ".", ". '\u2019")}
 # An amount with a currency, a unit or an accountant's sign: meant as a number, though it can't be read as one.
-_DRESSED_NUMBER = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,]*(?:[-)%]| ?[$€£¥%]| [^\W\d]{1,4}|kg|[cmk]m)?")
+_AMOUNT = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,]*(?:[-)%]| ?[$€£¥%]| [^\W\d]{1,4}|kg|[cmk]m)?")
 _WHOLE = re.compile(r"[+-]?(?:0|[1-9]\d*)(?:[.,]0+)?|[+-]?\d(?:\.\d+)?[eE][+-](?:0\d|1[0-4])", re.ASCII)
 _FEW_VALUES = 12
 
@@ -89,12 +89,12 @@ class Spelling:
             return "number"
         if sum(n for text, n in counts.items() if looks_like_date(text)) >= 0.8 * total:
             return "date"
-        dressed = sum(is_number(text) or bool(_DRESSED_NUMBER.fullmatch(_plain(text))) for text in counts)
-        return "number" if dressed > max(_FEW_VALUES, 0.8 * len(counts)) else "category"
+        amounts = sum(is_number(text) or bool(_AMOUNT.fullmatch(_plain(text))) for text in counts)
+        return "number" if amounts > max(_FEW_VALUES, 0.8 * len(counts)) else "category"
 
 
 def is_number(text: str) -> bool:
-    """With either decimal mark."""
+    """Whether the text is a number, with either decimal mark."""
     text = _plain(text)
     return bool(_NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text))
 

@@ -24,7 +24,7 @@ _CHECKED_ROWS = 512
 
 
 class Trainer:
-    """Only the coordinator, which has the first shard, is given a state."""
+    """Computes legs for some shards. Only the coordinator, which has the first shard, is given a state."""
 
     def __init__(self, plan: Plan, shards: range) -> None:
         self.plan, self.shards, self._coordinates = plan, shards, shards.start == 0

@@ -1,1 +1,1 @@
-"""Versions: what the log says of them, their snapshots, the model that one holds, and its export."""
+"""Versions: what the log says of them, their snapshots, and the model that one holds."""

@@ -17,7 +17,7 @@ from tidemill.errors import InputError, PassingError
 
 @contextmanager
 def connect(settings: ClusterConfig, workers: Workers = None) -> Iterator[Client]:
-    """`cluster.address` comes before `workers`. A configured cluster's certificates are Dask's business."""
+    """A client of `cluster.address`, or else of `workers`. A configured cluster's certificates are left to Dask."""
     # A task may carry the weights, by design.
     warnings.filterwarnings("ignore", "Sending large graph")
     dask.config.set(NO_MESSAGE_LOG)

@@ -21,7 +21,7 @@ ENVIRONMENT = {
 
 
 def start_fork_server() -> None:
-    """This returns at once. The server ends with this process."""
+    """Start the server without waiting for it. It ends with this process."""
     if METHOD != "forkserver":
         return
     # The server must import what this process does, and not a user's random.py from the current folder.

@@ -27,7 +27,7 @@ class Capabilities:
 
 
 class PreflightError(TidemillError):
-    """The message goes on from "Worker X"."""
+    """A worker is unfit for the run. The message goes on from "Worker X"."""
 
 
 @cache
@@ -42,7 +42,10 @@ def build() -> str:
 
 
 def preflight(wanted: str, store: str, marker: str, files: Sequence[str], count_gpus: bool) -> Capabilities:
-    """`marker` is an object that the driver has just written. The arguments are plain, for any build to read."""
+    """Check this worker's build, and that it sees `marker`, which the driver has just written to the store.
+
+    The arguments are plain, for any build to read.
+    """
     if build() != wanted:
         raise PreflightError(f"has Tidemill {build()}, and this machine {wanted}. Install the same on both.")
     try:

@@ -73,7 +73,7 @@ def task_keys(client: Client, name: str) -> Iterator[Any]:
 
 
 class PendingTasks:
-    """Closing it cancels the tasks that are left. With `keep`, it also holds the finished ones until then."""
+    """Submitted tasks. Closing cancels those that are left; with `keep`, finished ones are held until then."""
 
     def __init__(self, client: Client, membership: Membership, keys: Iterator[Any], keep: bool) -> None:
         self._client, self._membership, self._keys, self._keep = client, membership, keys, keep

@@ -38,7 +38,7 @@ class GroupId(NamedTuple):
     token: bytes
 
 
-class Report(NamedTuple):
+class LegReport(NamedTuple):
     """A rank's account of a leg. `queued` is how long the task waited for a thread, and `seconds` how long it ran."""
 
     losses: Floats | None
@@ -50,7 +50,7 @@ class Report(NamedTuple):
 
 @dataclass
 class _Member:
-    """`lock` goes with the trainer: a task of a cancelled leg may still be using it in another thread."""
+    """A worker's part in a group. `lock` goes with the trainer, which a cancelled leg's task may still be using."""
 
     group: GroupId
     position: Position
@@ -109,13 +109,13 @@ def join(group: GroupId, step: int, parent: Address | None, piece: Piece, values
         return member.trainer.backend.description
 
 
-def run(group: GroupId, leg: Leg, piece: Piece) -> Report:
+def run(group: GroupId, leg: Leg, piece: Piece) -> LegReport:
     """Compute a leg. The coordinator also returns a piece of the state after it."""
     queued, started = CurrentTask().seconds_queued(), time.perf_counter()
     with _member_of(group) as member:
         losses = member.trainer.advance(leg)
         values = [] if losses is None else [member.trainer.read(*span) for span in piece]
-        return Report(losses, values, member.trainer.feed.rows_read, queued, time.perf_counter() - started)
+        return LegReport(losses, values, member.trainer.feed.rows_read, queued, time.perf_counter() - started)
 
 
 def write(group: GroupId, piece: Piece, values: list[Floats]) -> None:

@@ -28,7 +28,7 @@ from tidemill.store.objects import Store
 
 @dataclass(frozen=True)
 class Ingested:
-    """`columns` replaces those that were passed in. `rows` are those of the segments."""
+    """What a file added: its segments with their `rows`, and the `columns` that replace those passed in."""
 
     columns: Columns
     segments: tuple[Segment, ...]
@@ -106,7 +106,7 @@ def ingest_file(
 def _plan(
     data: DataConfig, columns: Columns | None, store: Store, start: int, source: Source
 ) -> tuple[Assignment, list[Part], list[str], bool]:
-    """The last says whether whole numbers are classes however many they are, as beside images or in an array."""
+    """What the tasks need, their parts, the notes, and whether whole numbers are classes however many they are."""
     reading = plan_reading(source, data, columns, start)
     reader = reading.layout.reader
     return (

@@ -58,19 +58,21 @@ class PartResult:
 
 
 def ingest_parts(assignment: Assignment, parts: Sequence[Part], run: Mapper) -> list[PartResult]:
-    """What consecutive parts gave, as far as the first that dooms the file."""
+    """What consecutive parts gave, as far as the first that gets the file refused."""
     results = run("ingest", partial(_align_and_ingest, assignment), parts) if parts else []
 
-    def is_astray(index: int) -> bool:
+    def is_misaligned(index: int) -> bool:
         return index > 0 and results[index].start != results[index - 1].stop
 
     bad: list[BadRow] = []
     for index in range(len(parts)):
-        if is_astray(index):
-            astray = list(filter(is_astray, range(index, len(parts))))
-            discard(assignment.store, [results[each] for each in astray])
-            moved = [Part(results[each - 1].stop, parts[each].stop) for each in astray]
-            for each, result in zip(astray, run("ingest", partial(_ingest, assignment), moved), strict=True):
+        if is_misaligned(index):
+            misaligned = list(filter(is_misaligned, range(index, len(parts))))
+            discard(assignment.store, [results[each] for each in misaligned])
+            moved = [Part(results[each - 1].stop, parts[each].stop) for each in misaligned]
+            for each, result in zip(
+                misaligned, run("ingest", partial(_ingest, assignment), moved), strict=True
+            ):
                 results[each] = result
         bad += results[index].bad
         if results[index].error or too_many(bad, assignment.data):

@@ -20,7 +20,7 @@ _NUMBER: tuple[Kind] = ("number",)
 
 @dataclass(frozen=True)
 class Reading:
-    """`notes` are what the user should hear of it."""
+    """A file's layout, where it has the store's columns, and `notes` on both for the user."""
 
     layout: Layout
     match: Match
@@ -28,7 +28,7 @@ class Reading:
 
 
 def plan_reading(source: Source, data: DataConfig, columns: Columns | None, start: int = 0) -> Reading:
-    """For a file with targets. The match has the columns as they are once this file is stored."""
+    """Work out how to read a file with targets. The match has the columns as they are once it is stored."""
     if columns is None:
         named = (*data.target, *data.ignore, *data.key, *data.numbers, *data.categories, *data.dates)
         layout = open_file(source, data, Hints(tuple(each for each in named if isinstance(each, str))))

@@ -64,11 +64,13 @@ class Sampling:
 
 
 class Stretch(NamedTuple):
+    """The steps that one shuffle buffer of an epoch feeds."""
+
     epoch: int
     buffer: int
 
 
-class Buffer(NamedTuple):
+class ShuffleBuffer(NamedTuple):
     """Training takes the rows of `pieces` in this `order`."""
 
     pieces: Pieces
@@ -125,7 +127,7 @@ class RowOrder:
         needs = (self._needed(buffer, bounds) for buffer in range(len(bounds) - 1))
         return max(bounds[needed.stop] - bounds[needed.start] for needed in needs)
 
-    def buffers(self, stretch: Stretch, lane: int) -> tuple[int, list[Buffer]]:
+    def buffers(self, stretch: Stretch, lane: int) -> tuple[int, list[ShuffleBuffer]]:
         """What a stretch needs of a lane, and where in the lane that starts. A window may span buffers."""
         bounds = self._bounds(lane)
         needed = self._needed(stretch.buffer, bounds)
@@ -134,7 +136,7 @@ class RowOrder:
         for index in needed:
             if bounds[index] < bounds[index + 1]:
                 pieces = self._epoch(stretch.epoch).cut(start + bounds[index], start + bounds[index + 1])
-                buffers.append(Buffer(pieces, self._mix(pieces, stretch.epoch, lane, index)))
+                buffers.append(ShuffleBuffer(pieces, self._mix(pieces, stretch.epoch, lane, index)))
         return bounds[needed.start], buffers
 
     def _needed(self, buffer: int, bounds: list[int]) -> range:

@@ -12,7 +12,7 @@ from tidemill.graph.op import MIXED, Op, RowAxis
 from tidemill.graph.ops.activations import log_softmax, softmax
 from tidemill.graph.ops.broadcasting import Broadcasting, as_float, cast
 from tidemill.graph.ops.elementwise import equal, log, where
-from tidemill.graph.ops.statistics import Passing
+from tidemill.graph.ops.statistics import PassThrough
 from tidemill.graph.shapes import Shape, ShapeError, agree, axis_of
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
@@ -36,7 +36,7 @@ class OneHot(Op):
         return MIXED if axes[0] is None or axes[1] == node.inputs[1].ndim - 1 else axes[0]
 
 
-class Checked(Broadcasting):
+class CheckedLabels(Broadcasting):
     """The labels, which on the CPU raise an error unless each is one of `classes` classes."""
 
     role = "view"
@@ -47,7 +47,7 @@ class Checked(Broadcasting):
         return arrays[0]
 
 
-class Paired(Passing):
+class Paired(PassThrough):
     """The first input, once its shape is known to be the second's without the last `dropped` axes.
 
     Left to broadcasting, one label would silently stand for every row.
@@ -61,7 +61,7 @@ class Paired(Passing):
         return targets
 
 
-ONE_HOT, CHECKED, PAIRED = OneHot("one_hot"), Checked("checked"), Paired("paired")
+ONE_HOT, CHECKED, PAIRED = OneHot("one_hot"), CheckedLabels("checked"), Paired("paired")
 
 
 def _check(labels: Array, classes: int) -> None:
@@ -86,7 +86,7 @@ def pick(x: Operand, labels: Operand) -> Symbol:
     return picked
 
 
-def surprise(log_probabilities: Symbol, targets: Operand) -> Symbol:
+def negative_log_likelihood(log_probabilities: Symbol, targets: Operand) -> Symbol:
     """Each row's cross-entropy. Targets are labels, or have the same shape and hold probabilities."""
     targets = as_symbol(targets)
     if targets.ndim != log_probabilities.ndim:
@@ -101,7 +101,9 @@ def categorical_crossentropy(probabilities: Operand, targets: Operand) -> Symbol
     """Each row's cross-entropy. Straight after `softmax` it works from the logits, and so stays finite."""
     probabilities = as_float(probabilities)
     if probabilities.op is softmax:
-        return surprise(log_softmax(probabilities.inputs[0], **probabilities.settings), targets)
-    return surprise(
+        return negative_log_likelihood(
+            log_softmax(probabilities.inputs[0], **probabilities.settings), targets
+        )
+    return negative_log_likelihood(
         log(where(equal(probabilities, 0), np.finfo(probabilities.dtype).tiny, probabilities)), targets
     )

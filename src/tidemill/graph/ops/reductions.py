@@ -80,7 +80,7 @@ class Reduction(Op):
         return rows if node.settings["keepdims"] else rows - len([axis for axis in reduced if axis < rows])
 
 
-class Position(Reduction):
+class ArgExtreme(Reduction):
     """Where the extreme is along one axis, or in the flattened array; of equals, the first."""
 
     def over(self, x: Symbol, axes: tuple[int, ...], keepdims: bool) -> Symbol:
@@ -131,7 +131,7 @@ def _among_ties(x: Symbol, result: Symbol, axes: tuple[int, ...]) -> Symbol:
 sum = Reduction("sum", "add")
 mean = Reduction("mean", "add", lambda x, result, axes: 1 / cast(_count(x, axes), x.dtype), float)
 max, min = Reduction("max", "maximum", _among_ties), Reduction("min", "minimum", _among_ties)
-argmax, argmin = Position("argmax", "maximum"), Position("argmin", "minimum")
+argmax, argmin = ArgExtreme("argmax", "maximum"), ArgExtreme("argmin", "minimum")
 
 
 def var(

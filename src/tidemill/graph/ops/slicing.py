@@ -26,7 +26,7 @@ def view(array: Array, key: Key) -> Array:
     return array[(*(slice(*entry) if isinstance(entry, tuple) else entry for entry in key), ...)]
 
 
-class Index(Op):
+class Subscript(Op):
     role = "view"
 
     def shape(self, node: Symbol) -> Shape:
@@ -125,7 +125,7 @@ class Piece(Op):
         return [concatenate(pieces, node.settings["axis"])]
 
 
-INDEX, SCATTER = Index("index"), Scatter("scatter")
+INDEX, SCATTER = Subscript("index"), Scatter("scatter")
 CONCATENATE, PIECE = Concatenate("concatenate"), Piece("piece")
 
 

@@ -7,7 +7,7 @@ from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import ordered
 
 
-class Passing(Op):
+class PassThrough(Op):
     """Its value is its first input's."""
 
     def lower(self, node: Symbol) -> Symbol:
@@ -20,7 +20,7 @@ class Passing(Op):
         return MIXED if axes[0] is None else axes[0]
 
 
-class ShardStatistic(Passing):
+class ShardStatistic(PassThrough):
     """Marks a value that mixes the rows of a batch, but is meant to be taken within each shard."""
 
     def simplify(self, node: Symbol) -> Symbol:
@@ -28,7 +28,7 @@ class ShardStatistic(Passing):
 
 
 SHARD_STATISTIC = ShardStatistic("shard_statistic")
-INCREMENT = Passing("increment")
+INCREMENT = PassThrough("increment")
 """Inputs: any value, a variable, and what a pass that computes the value adds to the variable afterwards."""
 
 

@@ -51,7 +51,7 @@ class _Columns(Reader):
 
 
 def open_rows(rows: Any, spelling: Spelling, width: int, shape: tuple[int, ...] | None) -> Layout:
-    """`width` and `shape` are those of one sample, which may be given without a list around it."""
+    """The layout of rows in memory. `width` and `shape` are those of one sample, which needs no list around it."""
     named = _named_columns(rows)
     if named:
         if len({len(column) for column in named.values()}) > 1:

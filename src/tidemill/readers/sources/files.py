@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _UNFINISHED = re.compile(r"^[.]|^~\$|(\.(part|partial|tmp|crdownload|filepart)|~)$", re.IGNORECASE)
 # What Spark, Windows and the CIFAR archives leave beside the data.
-_BYSTANDERS = re.compile(
+_SIDECARS = re.compile(
     r"_SUCCESS|_(common_)?metadata|(?i:thumbs\.db|desktop\.ini|readme(\..*)?)|batches\.meta.*"
 )
 _IDX_IMAGES = re.compile(r"images([-._])idx\d(?=[^/]*$)")
@@ -108,7 +108,7 @@ def find(patterns: Iterable[str]) -> list[Source]:
             continue
         for source in matches:
             name = source.location.rpartition("/")[2]
-            if _UNFINISHED.search(name) or _BYSTANDERS.fullmatch(name) or _IDX_LABELS.search(name):
+            if _UNFINISHED.search(name) or _SIDECARS.fullmatch(name) or _IDX_LABELS.search(name):
                 continue
             paired = _with_labels(source)
             if paired.companions or not _IDX_IMAGES.search(name):

@@ -10,7 +10,7 @@ def is_passed_over(folder: str) -> bool:
 
 
 def fits(path: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Both are lists of names. `**` stands for any folders that aren't passed over."""
+    """Whether a path matches a glob, both as lists of names. `**` is any folders that aren't passed over."""
     if not path or not pattern:
         return not path and list(pattern) in ([], ["**"])
     if pattern[0] != "**":

@@ -39,7 +39,7 @@ def is_web(location: str) -> bool:
 
 
 def describe(url: str) -> Description | None:
-    """None if there is no such file."""
+    """A remote file's size, time and fingerprint, or None if there is no such file."""
     try:
         if is_web(url):
             return _describe_web(url)

@@ -26,7 +26,7 @@ def compression(source: Source) -> str | None:
 
 
 def unpacked(source: Source, data: DataConfig) -> io.BufferedReader:
-    """Seekable only if the file isn't compressed."""
+    """The file's bytes, decompressed. The stream is seekable only if the file isn't compressed."""
     codec = compression(source)
     if codec is None:
         return source.open()
@@ -44,11 +44,11 @@ def unpacked(source: Source, data: DataConfig) -> io.BufferedReader:
         limits.check_expansion(source.name, source.size, size, data.max_expansion)
         return content
 
-    return io.BufferedReader(_Pieces(piece))
+    return io.BufferedReader(_PulledStream(piece))
 
 
 def text_stream(source: Source, data: DataConfig) -> io.BufferedReader:
-    """Seekable only if the file's own bytes are such text already."""
+    """The file as UTF-8 with line feeds. The stream is seekable only if its own bytes are such text already."""
     stream = unpacked(source, data)
     head = stream.peek()
     if data.encoding == "utf-8" and (b"\n" in head or b"\r" not in head[:-1]):
@@ -61,14 +61,14 @@ def text_stream(source: Source, data: DataConfig) -> io.BufferedReader:
         except UnicodeError as error:
             raise InputError(f"{source.name} {not_text(data.encoding)}.") from error
 
-    return io.BufferedReader(_Pieces(piece))
+    return io.BufferedReader(_PulledStream(piece))
 
 
 def not_text(encoding: str) -> str:
     return f'is not {encoding.upper()} text. Set data.encoding to what it is, such as "cp1252" or "utf-16"'
 
 
-class _Pieces(io.RawIOBase):
+class _PulledStream(io.RawIOBase):
     def __init__(self, next_piece: Callable[[], bytes]) -> None:
         self._next_piece, self._left = next_piece, memoryview(b"")
 

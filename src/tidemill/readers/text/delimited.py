@@ -17,14 +17,14 @@ from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Request, fault
 from tidemill.readers.cells import is_rounded, to_block
 from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import is_number, is_value
-from tidemill.readers.text.dialect import Dialect, guess_dialect, settled
+from tidemill.readers.text.dialect import Dialect, guess_dialect, infer_spelling
 from tidemill.readers.text.endings import bad_ending, ends_plainly
 from tidemill.readers.text.lines import TOO_LONG, Head, LineReader, after_lines, count_lines
 from tidemill.readers.text.records import SPACES, Record, inside_quotes, records, well_quoted
 
 _ROW_OR_COMMENT = 'this could be a row or a comment (set data.comment to "" or "#" to say which)'
 _PIECES = 16
-_CAREFUL_BYTES = 4096  # for each column: about the least that is worth a call of Arrow
+_LEAST_ARROW_BYTES = 4096  # for each column: about the least that is worth a call of Arrow
 
 
 def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -> Layout:
@@ -61,15 +61,17 @@ class DelimitedReader(LineReader):
 
     def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         """Narrows down on what Arrow can't read, so that one odd line slows only its neighbours."""
-        block = self._quickly(text, request) if not ends_file or ends_plainly(text) else None
+        block = self._parse_with_arrow(text, request) if not ends_file or ends_plainly(text) else None
         if block is not None:
             yield block
             return
-        pieces = list(self.whole_rows(text, max(len(text) // _PIECES, _CAREFUL_BYTES * self.dialect.width)))
+        pieces = list(
+            self.whole_rows(text, max(len(text) // _PIECES, _LEAST_ARROW_BYTES * self.dialect.width))
+        )
         # The last row is judged by those before it, so the last piece must not be a scrap.
         pieces[-2:] = [b"".join(pieces[-2:])]
         if len(pieces) == 1:
-            yield self._carefully(text, request, ends_file)
+            yield self._parse_by_line(text, request, ends_file)
             return
         lines = 0
         for count, piece in enumerate(pieces, 1):
@@ -77,8 +79,8 @@ class DelimitedReader(LineReader):
                 yield after_lines(block, lines)
             lines += count_lines(piece)
 
-    def _quickly(self, text: bytes, request: Request, long: tuple[int, ...] = ()) -> Block | None:
-        """What `_carefully` would give if all is well with the text. Otherwise None.
+    def _parse_with_arrow(self, text: bytes, request: Request, long: tuple[int, ...] = ()) -> Block | None:
+        """What `_parse_by_line` would give if all is well with the text. Otherwise None.
 
         `long` are the columns of numbers that have too many digits for Arrow to parse as float64.
         """
@@ -121,7 +123,7 @@ class DelimitedReader(LineReader):
         if faults(block, request):
             return None
         rounded = tuple(np.compress(is_rounded(block.numbers), request.numbers).tolist())
-        return self._quickly(text, request, rounded) if rounded and not long else block
+        return self._parse_with_arrow(text, request, rounded) if rounded and not long else block
 
     def _suits_arrow(self, text: bytes, request: Request, has_quotes: bool) -> bool:
         """Arrow knows nothing of comments, repeated headers, padding before a quote or an unclosed one."""
@@ -140,7 +142,7 @@ class DelimitedReader(LineReader):
                 return False
         return dialect.width > 1
 
-    def _carefully(self, text: bytes, request: Request, ends_file: bool) -> Block:
+    def _parse_by_line(self, text: bytes, request: Request, ends_file: bool) -> Block:
         dialect = self.dialect
         lines = io.StringIO(text.decode(), newline="\n")
         split = records(lines, dialect.delimiter, lambda line: self._is_comment(line, request))
@@ -148,14 +150,14 @@ class DelimitedReader(LineReader):
         bad = {
             index: BadRow(row.line + 1, problem, text=row.text, fatal=problem == TOO_LONG)
             for index, row in enumerate(rows)
-            if (problem := self._misshapen(row))
+            if (problem := self._malformation(row))
         }
         blank = [""] * dialect.width
         table = [(row.fields + blank) if index in bad else row.fields for index, row in enumerate(rows)]
         spelling = dialect.spelling
         if spelling.decimal is None or (request.dates and spelling.date_order is None):
             values = [{fields[each] for fields in table} for each in (*request.numbers, *request.targets)]
-            spelling = settled(self.source.name, dialect, values, self.hints)
+            spelling = infer_spelling(self.source.name, dialect, values, self.hints)
 
         def column(position: int) -> pa.ChunkedArray:
             return pa.chunked_array([[fields[position] for fields in table]], pa.string())
@@ -193,7 +195,7 @@ class DelimitedReader(LineReader):
         repeats = tuple(text.strip().lstrip("\ufeff") for text in row.fields[:width]) == header
         return not repeats or all(map(is_number, header))
 
-    def _misshapen(self, row: Record) -> str | None:
+    def _malformation(self, row: Record) -> str | None:
         width = self.dialect.width
         if len(row.text) > limits.MAX_LINE_BYTES:
             return TOO_LONG

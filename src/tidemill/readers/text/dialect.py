@@ -84,7 +84,7 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
     values = {text for fields in sample for text in fields}
     dialect = replace(
         dialect,
-        spelling=settled(name, dialect, list(map(set, zip(*sample, strict=True))), hints),
+        spelling=infer_spelling(name, dialect, list(map(set, zip(*sample, strict=True))), hints),
         marks=tuple(sorted(text for text in values if dialect.spelling.is_missing(text.strip()))),
         width=columns,
         spare=max(0, width - columns),
@@ -96,7 +96,7 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
     return dialect, sample
 
 
-def settled(name: str, dialect: Dialect, columns: Sequence[set[str]], hints: Hints) -> Spelling:
+def infer_spelling(name: str, dialect: Dialect, columns: Sequence[set[str]], hints: Hints) -> Spelling:
     """The dialect's spelling, with what these columns' values show of the decimal mark and the order of dates."""
     values = sorted(set[str]().union(*columns))
     shown, doubtful = (dialect.spelling.decimal, None) if dialect.spelling.decimal else decimal_marks(values)

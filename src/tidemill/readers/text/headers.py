@@ -19,7 +19,7 @@ _FIRST_YEARS = range(1900, 2100)
 def find_header(
     rows: Sequence[Record], comment: Record | None, width: int, data: DataConfig, hints: Hints
 ) -> Record | None:
-    """`comment` is the last comment above the rows, since `numpy.savetxt` writes its header as one."""
+    """The header, if any. `comment` is the last one above the rows, where `numpy.savetxt` writes its header."""
     if data.header is False or (data.width and not data.header):
         return None
     if data.header and data.skip_lines is not None:
@@ -51,7 +51,7 @@ def find_header(
 
 
 def title_rows(rows: Sequence[Record], width: int) -> int:
-    """Above a table without a header, only a lone piece of text is a title. Anything else is a bad row."""
+    """How many rows above a table without a header are titles: lone pieces of text. Anything else is a bad row."""
     for count, row in enumerate(rows):
         text = row.fields[0] if row.filled == 1 and not any(map(is_value, row.fields)) else ""
         recurs = any(each.fields[:1] == [text] for each in rows[count + 1 :])

@@ -42,7 +42,7 @@ def is_libsvm(head: Head) -> bool:
 
 
 def open_libsvm(source: Source, head: Head, data: DataConfig, hints: Hints) -> Layout:
-    """Reads all that is new in the file, since nothing else tells the highest index."""
+    """The file's layout. This reads all that is new in it, since nothing else tells the highest index."""
     reader = LibsvmReader(source, data, head.offset, head.seekable, first_index=1, last_index=0)
     first, last = 1, 0
     for text in reader.texts(hints.start):

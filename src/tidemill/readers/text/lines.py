@@ -25,7 +25,7 @@ TOO_LONG = (
 _HEAD_BYTES = 1 << 17
 _HEAD_LINES = 600
 _FEWEST_HEAD_LINES = 48
-_MOST_REMARKS = 5000
+_MOST_COMMENTS = 5000
 _PROBES = 8
 _END = 1 << 62
 
@@ -65,8 +65,8 @@ def read_head(source: Source, data: DataConfig) -> Head:
             if not size and b"\0" in line:
                 raise InputError(f"{where}: this {not_text(data.encoding)}.")
             size += len(line)
-            is_remark = line.isspace() or line.startswith(b"#")
-            rows += not is_remark or rows < 0 or len(lines) > _MOST_REMARKS
+            is_comment = line.isspace() or line.startswith(b"#")
+            rows += not is_comment or rows < 0 or len(lines) > _MOST_COMMENTS
         seekable = stream.seekable()
     probes: list[str] = []
     step = (source.size - size) // _PROBES
@@ -78,7 +78,7 @@ def read_head(source: Source, data: DataConfig) -> Head:
 
 @dataclass(frozen=True)
 class LineReader(Reader):
-    """A part holds the rows that begin in it, so its last row may end beyond it."""
+    """The base of formats of lines. A part holds the rows that begin in it, so its last row may end beyond it."""
 
     source: Source
     data: DataConfig

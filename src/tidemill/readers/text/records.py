@@ -27,7 +27,7 @@ class Record(NamedTuple):
 def records(
     lines: Iterable[str], delimiter: str, is_comment: Callable[[str], bool] = lambda _: False
 ) -> Iterator[Record]:
-    """Blank lines and comments give none. A record that can't be split has no fields."""
+    """Split lines into records, passing over blank ones and comments. One that can't be split has no fields."""
     csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_LINE_BYTES))
     numbered, taken = enumerate(lines), list[str]()
 
