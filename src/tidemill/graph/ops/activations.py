@@ -29,17 +29,17 @@ def _logistic(x: Symbol) -> Any:
     return where(x < 0, power, 1) / (1 + power)
 
 
-def _gaussian(x: Symbol) -> Symbol:
+def _bell(x: Symbol) -> Symbol:
     return exp(-0.5 * square(x))
 
 
-def _normal_cdf(x: Symbol) -> Symbol:
+def _normal_share(x: Symbol) -> Symbol:
     """The normal distribution function, by Abramowitz and Stegun's 7.1.26: within 1e-7."""
     t = 1 / (1 + 0.3275911 / math.sqrt(2) * abs(x))
     series = 1.061405429 / 2 * t
     for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
         series = (series + coefficient / 2) * t
-    tail = series * _gaussian(x)
+    tail = series * _bell(x)
     return where(x > 0, 1 - tail, tail)
 
 
@@ -53,9 +53,9 @@ softplus = Ufunc(
 GELU = Ufunc(
     "gelu",
     1,
-    lambda d, y, x: [d * (_normal_cdf(x) + x * _gaussian(x) * (2 * math.pi) ** -0.5)],
+    lambda d, y, x: [d * (_normal_share(x) + x * _bell(x) * (2 * math.pi) ** -0.5)],
     float,
-    lambda x: x * _normal_cdf(x),
+    lambda x: x * _normal_share(x),
 )
 
 
@@ -63,7 +63,7 @@ def gelu(x: Operand) -> Symbol:
     """`x` times the normal distribution function."""
     x = as_float(x)
     # GELU's slope is that of the true function. Beyond float32, it would show that the value is not.
-    return GELU(x) if x.dtype.itemsize <= 4 else multiply(x, _normal_cdf(x))
+    return GELU(x) if x.dtype.itemsize <= 4 else multiply(x, _normal_share(x))
 
 
 def before_relu(node: Symbol) -> Symbol | None:
