@@ -19,6 +19,8 @@ from tidemill.pipeline.pruning import prune
 from tidemill.pipeline.verifying import check
 from tidemill.progress import Progress
 from tidemill.store.groups import Group
+from tidemill.store.names import unique_name
+from tidemill.store.sealed import read_sealed, seal
 from tidemill.versions.snapshot import read_snapshot, write_snapshot
 from tidemill_flows.report.rendering import as_page
 
@@ -56,6 +58,20 @@ def test_it_knows_its_files_and_retrains_on_its_stored_rows(old):
     assert len(prune(old.ledger(), keep=0)) == 3
     retry(old.ledger())
     assert old.train(SETTINGS, fresh=True).new_rows == sum(each.rows for each in old.ledger().active())
+
+
+def test_a_correction_replaces_every_copy_that_the_release_stored_of_its_row(old):
+    entry = read_sealed(old.store, "log/0000000000.json")
+    (segment,) = entry["delivery"]["segments"]
+    shutil.copytree(old.store.path(segment["name"]), old.store.path(name := unique_name("segments")))
+    entry["delivery"] |= {"number": 7, "digest": "other", "segments": [segment | {"name": name}]}
+    old.store.put("log/0000000007.json", json.dumps(seal(entry)).encode())
+    header, *lines = (FIXTURE / "first.csv").read_text().splitlines(keepends=True)
+    changed = [line.replace("low", "high") for line in lines[:100]]
+    old.deliver("all.csv", "".join([header, *changed, *lines[100:]]))
+    corrections = old.ingest(SETTINGS).corrected_rows
+    assert corrections == len(set(changed) - set(lines)) > 0
+    assert overview.status(old.ledger())["rows"] == 1800 - corrections
 
 
 def test_a_snapshot_is_written_with_the_keys_that_the_release_wrote(old):

@@ -217,6 +217,9 @@ def _pair(join: Join, span: tuple[int, int]) -> Pairing:
     # Older states of a row are replaced too, or they would come back when the delivery in between is held aside.
     # With a key that is any other row, since those from before it was set may share one.
     is_older_state = ~old.counted | is_keyed(join.basis)
+    # And format 1 stored a row with each export that had it.
+    copies = np.flatnonzero(open_old & np.array([bool(each.segment.side) for each in portions])[old.owners])
+    is_older_state[copies[contained(old.wholes[copies], np.sort(old.wholes[changed[1]]))]] = True
     replaced = is_older_state & contained(old.identities, np.sort(old.identities[theirs[~stays]]))
     replaced[theirs[~stays]] = is_outdated[ours[stays]] = True
     confirmed = ~old.counted
