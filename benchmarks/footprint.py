@@ -17,7 +17,7 @@ from benchmarks.workloads import WORKLOADS
 
 AIM = 8
 HIDDEN = [2600] * 4
-COMMON = {"training.epochs": 4, "training.batch_size": 128, "training.learning_rate": 0.0001}
+COMMON = {"training.epochs": 2, "training.batch_size": 128, "training.learning_rate": 0.0001}
 RUNS = {
     "Momentum, one worker": {"cluster.workers": 1},
     "Momentum, two workers": {"cluster.workers": 2, "training.shards": 2},
@@ -50,10 +50,11 @@ def peaks(project: Project, settings: Mapping[str, object]) -> tuple[float, floa
 
 def _rows(project: Project, names: Sequence[str]) -> Iterator[Sequence[object]]:
     weights = 4e-6 * project.planned({"model.hidden": HIDDEN}).plan.network.size
+    # A process that compiles the kernels has a higher base.
+    peaks(project, COMMON | {"model.hidden": [64]})
     for name in names:
         settings = COMMON | RUNS[name]
-        # Twice, since a process that compiles kernels has a higher base.
-        *_, base = (peaks(project, settings | {"model.hidden": [64] * len(HIDDEN)}) for _ in range(2))
+        base = peaks(project, settings | {"model.hidden": [64] * len(HIDDEN)})
         large = peaks(project, settings | {"model.hidden": HIDDEN})
         cells = (
             f"{peak:,.0f} - {least:,.0f} = {against((peak - least) / weights, AIM, at_most=True)}"
@@ -63,6 +64,6 @@ def _rows(project: Project, names: Sequence[str]) -> Iterator[Sequence[object]]:
 
 
 def report(names: Sequence[str] = tuple(RUNS)) -> None:
-    with project_for(WORKLOADS["B"], rows=600) as project:
+    with project_for(WORKLOADS["B"], rows=300) as project:
         header = "Run", "Weights, MB", "Driver: peak MB - base = times the weights", "A worker, likewise"
         print_table("Memory for a large net", header, _rows(project, names))

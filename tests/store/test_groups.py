@@ -5,8 +5,8 @@ import pytest
 import zarr
 from numcodecs import blosc
 
-from tidemill.errors import DamageError
-from tidemill.store import open_store
+from tidemill.errors import DamageError, PassingError
+from tidemill.store import groups, open_store
 from tidemill.store.groups import Group, write_group
 
 ARRAYS = {
@@ -71,3 +71,19 @@ def test_an_altered_attribute_is_an_error(store):
 
 def test_compressing_makes_no_semaphore_for_a_killed_worker_to_leak():
     assert blosc.get_mutex() is None
+
+
+def test_large_arrays_are_stored_one_by_one_and_removed_if_a_later_one_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "_MOST_WAITING_BYTES", 100)
+    store, arrays = (
+        open_store(str(tmp_path)),
+        dict(zip("ab", np.random.default_rng(0).random((2, 500)), strict=True)),
+    )
+    write_group(store, "whole", iter(arrays.items()), {})
+    np.testing.assert_array_equal(Group(store, "whole").read("b"), arrays["b"])
+
+    (tmp_path / "torn").mkdir()
+    (tmp_path / "torn" / "b").touch()
+    with pytest.raises(PassingError):
+        write_group(store, "torn", arrays, {})
+    assert [each.key for each in store.list("torn")] == ["torn/b"]

@@ -50,6 +50,18 @@ def write_group(
     """Write numeric arrays, each in chunks of its `chunk_rows` along the first axis (default: one chunk)."""
     written: dict[str, Any] = {}
     layouts: dict[str, Layout] = {}
+    stored_keys: list[str] = []
+
+    def put(files: Mapping[str, Any]) -> None:
+        objects = {f"{name}/{key}": data.as_numpy_array().data for key, data in files.items()}
+        try:
+            store.put_all(objects)
+        except PassingError:
+            # Or each failed run would eat whatever room had been made on a full disk.
+            store.delete(stored_keys)
+            raise
+        stored_keys.extend(objects)
+
     for key, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
         rows = len(np.atleast_1d(array))
         chunk = min((chunk_rows or {}).get(key, rows), rows) or 1
@@ -65,11 +77,11 @@ def write_group(
                 written[f"{key}/c"] = vector[f"{key}/c.0"]
             layouts[key]["bytes"] = len(written[shard := _shard_key(key, layouts[key])])
             if layouts[key]["bytes"] > _MOST_WAITING_BYTES:
-                store.put_all({f"{name}/{shard}": written.pop(shard).as_numpy_array().data})
+                put({shard: written.pop(shard)})
     # Last, since it is what makes the group exist.
     written.pop("zarr.json", None)
     written["zarr.json"] = _group_metadata({**attributes, "arrays": layouts})
-    store.put_all({f"{name}/{key}": data.as_numpy_array().data for key, data in written.items()})
+    put(written)
 
 
 class Group:

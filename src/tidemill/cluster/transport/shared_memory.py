@@ -27,8 +27,9 @@ from tidemill.versions.snapshot import Floats
 
 _OFFER = struct.Struct("<Ii16s")
 _AVAILABLE = sys.platform == "linux" and platform.machine() == "x86_64"
-# The two counters lie on cache lines of their own.
-_HEADER_BYTES, _TO_PARENT, _TO_CHILD = 256, 0, 16
+# The counters lie on cache lines of their own. Beside each that counts what was sent, one counts what was read.
+_HEADER_BYTES, _TO_PARENT, _TO_CHILD, _READ = 256, 0, 16, 8
+_MOST_WHOLE_FLOATS, _PIECE_FLOATS, _PIECES = 2**21, 2**18, 4
 _SPINS = range(500)
 _YIELD_SECONDS = 0.002
 _LONGEST_NAP = 0.005
@@ -43,7 +44,7 @@ def make_offer(socket: SocketLink, size: int, sums: int) -> Link:
             stack.callback(os.close, descriptor)
         socket.send(_OFFER.pack(os.getpid(), descriptor, nonce))
         socket.receive(accepted)
-        return MemoryLink(descriptor, size, sums, socket, is_parent=False) if accepted[0] else socket
+        return _link(descriptor, size, sums, socket, is_parent=False) if accepted[0] else socket
 
 
 def accept_offer(socket: SocketLink, size: int, sums: int) -> Link:
@@ -55,20 +56,26 @@ def accept_offer(socket: SocketLink, size: int, sums: int) -> Link:
         # On another host, these numbers may well name some other file.
         if str(path.readlink()) == f"/memfd:{nonce.hex()} (deleted)":
             with path.open("r+b") as file:
-                link = MemoryLink(file.fileno(), size, sums, socket, is_parent=True)
+                link = _link(file.fileno(), size, sums, socket, is_parent=True)
     socket.send(bytes([link is not None]))
     return link or socket
 
 
 class MemoryLink:
-    """It has room for `size` weights and for `sums` sums. One round's are read before the next's are written."""
+    """It has room for `weights` vectors of `size` and for `sums` sums. A round's are read before the next's come."""
 
-    def __init__(self, descriptor: int, size: int, sums: int, socket: SocketLink, is_parent: bool) -> None:
-        length = _HEADER_BYTES + 4 * (size + sums * (size + 1))
+    def __init__(
+        self, descriptor: int, size: int, sums: int, socket: SocketLink, is_parent: bool, weights: int = 1
+    ) -> None:
+        length = _HEADER_BYTES + 4 * (weights * size + sums * (size + 1))
         os.ftruncate(descriptor, length)
         memory = mmap.mmap(descriptor, length)
         floats = np.frombuffer(memory, np.float32, offset=_HEADER_BYTES)
-        ways = [(_TO_PARENT, list(floats[size:].reshape(sums, size + 1))), (_TO_CHILD, [floats[:size]])]
+        down, up = np.split(floats, [weights * size])
+        ways = [
+            (_TO_PARENT, list(up.reshape(sums, size + 1))),
+            (_TO_CHILD, list(down.reshape(weights, size))),
+        ]
         (self._in, self._inbox), (self._out, self._outbox) = ways if is_parent else reversed(ways)
         self._counters, self._watch = memoryview(memory)[:_HEADER_BYTES].cast("q"), socket.watch
         self._sent = self._received = 0
@@ -86,13 +93,13 @@ class MemoryLink:
             if counters[counter] > received:
                 break
         else:
-            self._wait()
+            self._wait(counter, received)
         into[:] = self._inbox[received % len(self._inbox)][: len(into)]
         self._received += 1
 
-    def _wait(self) -> None:
+    def _wait(self, counter: int, beyond: int) -> None:
         started = time.perf_counter()
-        while self._counters[self._in] == self._received:
+        while self._counters[counter] <= beyond:
             waited = time.perf_counter() - started
             if waited < _YIELD_SECONDS:
                 # The other worker may be waiting for this very core.
@@ -101,5 +108,25 @@ class MemoryLink:
                 time.sleep(min(waited / 50, _LONGEST_NAP))
                 self._watch()
             # Polling also lets go of the GIL, for which the thread that reads samples may be waiting.
-            if self._hang_up.poll(0) and self._counters[self._in] == self._received:
+            if self._hang_up.poll(0) and self._counters[counter] <= beyond:
                 raise LinkError("the other end closed the link")
+
+
+class StreamingLink(MemoryLink):
+    """Passes arrays through a ring of pieces, since room for a large net's would cost each end twice its size."""
+
+    def send(self, array: Floats) -> None:
+        for start in range(0, len(array), _PIECE_FLOATS):
+            self._wait(self._out + _READ, self._sent - _PIECES)
+            super().send(array[start : start + _PIECE_FLOATS])
+
+    def receive(self, into: Floats) -> None:
+        for start in range(0, len(into), _PIECE_FLOATS):
+            super().receive(into[start : start + _PIECE_FLOATS])
+            self._counters[self._in + _READ] = self._received
+
+
+def _link(descriptor: int, size: int, sums: int, socket: SocketLink, is_parent: bool) -> MemoryLink:
+    if size <= _MOST_WHOLE_FLOATS:
+        return MemoryLink(descriptor, size, sums, socket, is_parent)
+    return StreamingLink(descriptor, _PIECE_FLOATS, _PIECES, socket, is_parent, _PIECES)
