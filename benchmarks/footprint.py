@@ -5,6 +5,7 @@ Each process's peak is compared with that of the same process in a run of a tiny
 
 import subprocess
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,16 +21,17 @@ HIDDEN = [2600] * 4
 COMMON = {"training.epochs": 2, "training.batch_size": 128, "training.learning_rate": 0.0001}
 RUNS = {
     "Momentum, one worker": {"cluster.workers": 1},
-    "Momentum, two workers": {"cluster.workers": 2, "training.shards": 2},
     "Adam, two workers": {"cluster.workers": 2, "training.shards": 2, "training.optimiser": "adam"},
 }
 
 
 def peaks(project: Project, settings: Mapping[str, object]) -> tuple[float, float]:
     """The most megabytes that the command's own process ever held, and that any of its workers did."""
+    # Each in a store of its own, or it would load the version before it too.
+    settings = {**settings, "store": f"{uuid.uuid4().hex}.store"}
     words = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
     command = psutil.Popen(
-        [*COMMAND, "train", "job.toml", "--fresh", *words],
+        [*COMMAND, "train", "job.toml", *words],
         cwd=project.folder,
         env=project.environment,
         stdout=subprocess.DEVNULL,
@@ -64,6 +66,6 @@ def _rows(project: Project, names: Sequence[str]) -> Iterator[Sequence[object]]:
 
 
 def report(names: Sequence[str] = tuple(RUNS)) -> None:
-    with project_for(WORKLOADS["B"], rows=300) as project:
+    with project_for(WORKLOADS["B"], rows=200) as project:
         header = "Run", "Weights, MB", "Driver: peak MB - base = times the weights", "A worker, likewise"
         print_table("Memory for a large net", header, _rows(project, names))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.cuda import double
+from tests.models.test_training import TRAINING, deliver, factory, shops
 from tests.project import ROOT, Project, blobs
 from tidemill import load
 from tidemill.cluster.dask.embedded import EmbeddedCluster
@@ -64,3 +65,14 @@ def test_a_version_from_either_device_continues_on_the_other(project):
     model, rows = load(project.config_path), blobs(200, 9)
     assert model.version == 3
     assert np.mean(model.predict([row[:2] for row in rows]) == [row[2] for row in rows]) > 0.95
+
+
+@pytest.mark.slow
+def test_gpus_follow_the_cpu_on_sparse_tables_batch_norm_and_an_average(project):
+    settings = TRAINING | factory(project) | {"training.optimiser": "momentum", "training.epochs": 2}
+    found = []
+    for name, device in (("gpu", {"cluster.device": "cuda"}), ("cpu", {"cluster.kernels": "reference"})):
+        deliver(run := project.sibling(name), "a.csv", shops(500, 0))
+        run.train(settings | device)
+        found.append(load(run.config_path, 1).weights)
+    np.testing.assert_allclose(*found, atol=1e-4)
