@@ -172,6 +172,14 @@ def test_compiled_code_takes_integers_and_truth_values_and_still_checks_labels()
         f([3, 1, 5, 1])
 
 
+def test_compiled_code_still_refuses_a_code_outside_its_table():
+    embedding = nn.Embedding(3, 2)
+    for _ in range(PLAIN_CALLS + 1):
+        embedding([2, 0])
+    with pytest.raises(IndexError, match="code 3 is outside"):
+        embedding([3, 0])
+
+
 def test_an_unknown_device_is_refused():
     with pytest.raises(ValueError, match="not 'gpu'"):
         g.function([], 1, device="gpu")

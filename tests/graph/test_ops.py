@@ -79,6 +79,7 @@ def test_the_cases_reach_every_op():
         "with_winners",
         "gather",
         "checked",
+        "checked_lookup",
         "bitwise_xor",
         "right_shift",
     }

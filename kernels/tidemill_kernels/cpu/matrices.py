@@ -12,10 +12,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import DTypeLike
 
-from tidemill_kernels.backend import aligned
+from tidemill_kernels.backend import CACHE_LINE, aligned
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.specs import Array
 
+LINE = CACHE_LINE // 4
+"""Floats in a cache line."""
 SPARE_OFFSETS = 16
 """Each table goes on repeating its last entry this often, so a loop may round its rows up to a whole block."""
 
@@ -62,6 +64,14 @@ def offsets(axes: tuple[tuple[int, int], ...]) -> Array:
     for size, stride in axes:
         table = np.add.outer(table, np.arange(size) * stride).ravel()
     return np.append(table, table[-1:].repeat(SPARE_OFFSETS))[: len(table)]
+
+
+def cache_lines(view: Array) -> Array:
+    """An offset in each cache line of a float32 matrix whose rows or columns are contiguous."""
+    (along, step), (across, stride) = sorted(
+        zip(view.shape, view.strides, strict=True), key=lambda axis: axis[1]
+    )
+    return offsets(((across, stride // 4), (-(-along // LINE) + 1, LINE * step // 4)))
 
 
 def row_stride(view: Array) -> int:

@@ -28,7 +28,6 @@ DTYPES: dict[str, Any] = {
     "float": np.float32,
     "double": np.float64,
     "int": np.int32,
-    "uint64": np.uint64,
 }
 
 

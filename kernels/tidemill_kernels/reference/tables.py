@@ -16,13 +16,16 @@ if TYPE_CHECKING:
     from tidemill_kernels.backend import Backend
 
 
+def check_codes(codes: Array, rows: int) -> None:
+    for code in codes[(codes < 0) | (codes >= rows)]:
+        raise IndexError(f"the code {code} is outside an embedding of {rows:,} rows")
+
+
 def lookup(backend: Backend, table: Array, codes: Array, out: Array) -> Call:
     """`out[i] = table[codes[i]]`. A code outside the table is an IndexError here, and NaN in a fused kernel."""
 
     def call() -> None:
-        wrong = backend.download(codes)
-        for code in wrong[(wrong < 0) | (wrong >= len(table))]:
-            raise IndexError(f"the code {code} is outside an embedding of {len(table):,} rows")
+        check_codes(backend.download(codes), len(table))
         out[...] = table[codes]
 
     return call

@@ -175,9 +175,10 @@ class Pointer:
                 name = f"masked.store.{suffix(self._vector)}.p0"
                 call_llvm(builder, name, ir.VoidType(), vector, place, INT(1), lanes)
 
-    def prefetch(self) -> None:
+    def prefetch(self, level: int = 1) -> None:
+        """Start fetching into the cache of that level. Any address is allowed."""
         address = self.builder.bitcast(self.address, cgutils.voidptr_t)
-        call_llvm(self.builder, "prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
+        call_llvm(self.builder, "prefetch.p0", ir.VoidType(), address, INT(0), INT(4 - level), INT(1))
 
     def _vectors(self, parts: int, mask: Value | None, stride: Value | None) -> Iterator[tuple[Pointer, Any]]:
         for n in range(parts):

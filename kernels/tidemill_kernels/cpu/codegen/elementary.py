@@ -27,11 +27,12 @@ def fma(a: Value, b: Any, c: Any) -> Value:
 
 
 def _polynomial(x: Value, *coefficients: float) -> Value:
-    """From the highest power down."""
-    result = x.like(coefficients[0])
-    for coefficient in coefficients[1:]:
-        result = fma(x, result, coefficient)
-    return result
+    """From the highest power down. By Estrin's scheme, whose terms need not wait for each other."""
+    terms = [x.like(coefficient) for coefficient in reversed(coefficients)]
+    while len(terms) > 1:
+        pairs = [fma(x, high, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
 def _within(x: Value, least: float, most: float) -> Value:

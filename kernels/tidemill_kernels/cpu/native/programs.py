@@ -25,7 +25,7 @@ from tidemill_kernels.specs import Array, Call
 MAX_ARGUMENTS = 11
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Program:
     """Each instruction is a function's address and its arguments. `buffers` keeps their memory alive."""
 

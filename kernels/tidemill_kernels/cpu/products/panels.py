@@ -1,6 +1,5 @@
 """The right-hand side of a product, cut into strips of columns that are a few registers wide."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,11 +29,15 @@ class Strips(NamedTuple):
     def is_ragged(self) -> bool:
         return self.width % LANES > 0
 
+    @property
+    def columns(self) -> slice:
+        return slice(self.column, self.column + self.number * self.width)
+
     def of(self, b: Array) -> Array:
         """The view (strip, depth, column)."""
         down, across = b.strides
         return as_strided(
-            b[:, self.column :], (self.number, len(b), self.width), (across * self.width, down, across)
+            b[:, self.columns], (self.number, len(b), self.width), (across * self.width, down, across)
         )
 
 
@@ -65,8 +68,6 @@ def room(backend: Backend, label: object, group: Strips, depth: int) -> Array:
     return backend.scratch(label, (group.number, depth, group.parts * LANES))[..., : group.width]
 
 
-def pack(source: Array, panel: Array) -> Iterator[Program]:
-    if source.strides[1] == source.itemsize != source.strides[2]:
-        yield transpose(source.swapaxes(1, 2), panel)
-    else:
-        yield copy(source, panel)
+def pack(source: Array, panel: Array) -> Program:
+    is_transposed = source.strides[1] == source.itemsize != source.strides[2]
+    return transpose(source.swapaxes(1, 2), panel) if is_transposed else copy(source, panel)

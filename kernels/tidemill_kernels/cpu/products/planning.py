@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu import loops
-from tidemill_kernels.cpu.copies import transpose
 from tidemill_kernels.cpu.matrices import Matrix, matrix, tiles
-from tidemill_kernels.cpu.native.programs import Program, program
+from tidemill_kernels.cpu.native.programs import Program, join, program
 from tidemill_kernels.cpu.products import blocks, dots, panels, skipping
 from tidemill_kernels.cpu.products.tails import Tail, fits
 from tidemill_kernels.loops import Loop, multiplying, storing
-from tidemill_kernels.reference import loops as reference
 from tidemill_kernels.specs import Array, Call
 
 MAX_DEPTH = 1024
@@ -22,15 +21,16 @@ FEW_ROWS, SHORT_RUN = 128, 64
 """Few rows use each number of `b` too seldom to repay a copy. Short runs then read it in the order of memory."""
 GRADIENT_RUN = 128
 """A weight's gradient runs down the rows of both operands, and each takes whole lines of the first cache."""
-LARGE_FLOATS, LARGE_RUN, LARGE_STRIPS = 1 << 17, 256, 4
-"""A `b` that outgrows the second cache is copied a piece at a time, just before all the rows use the piece."""
+LARGE_FLOATS, PIECE_DEPTH, PIECE_STRIPS = 1 << 17, 256, 4
+"""With weights that outgrow the second cache, `b` is copied a piece at a time, just before the rows use it."""
 TINY = 512
 """A stack of products with so few multiplications each is one loop."""
 
 
 def product(backend: Backend, a: Array, b: Array, tail: Loop, *, sparse: bool = False) -> Call:
     if a.dtype != np.float32 or 0 in (a.size, b.size):
-        return reference.product(backend, a, b, tail)
+        z = backend.scratch("product", tail.shape, a.dtype)
+        return backend.sequence([partial(np.matmul, a, b, out=z), backend.loop(tail.after(z))])
     out = tail.outputs[0]
     is_tiny = b.ndim > 2 and math.prod(tail.shape[-2:]) * b.shape[-2] <= TINY
     by_columns = out.ndim == 2 and out.strides[0] == out.itemsize != out.strides[1]
@@ -52,13 +52,13 @@ def product(backend: Backend, a: Array, b: Array, tail: Loop, *, sparse: bool = 
         return dots.product(a, b, out, adding=adding)
     if b.ndim > 2:
         return _stack(backend, a, b, tail)
-    if (
-        sparse
-        and skipping.pays(math.prod(a.shape[:-1]), *b.shape)
-        and a.itemsize in (a.strides[0], a.strides[-1])
-    ):
-        return _skipping(backend, a, b, tail)
-    return multiply(backend, a, b, tail, in_place=by_columns)
+    copies: list[Program] = []
+    skips = sparse and skipping.pays(math.prod(a.shape[:-1]), *b.shape)
+    if a.strides[-1] != a.itemsize and (skips or (out.size > 2 * LARGE_FLOATS and not by_columns)):
+        source, a = a, backend.scratch("rows", a.shape, spaced=True)
+        copies.append(loops.copy(source, a))
+    work = _skipping(backend, a, b, tail) if skips else multiply(backend, a, b, tail, in_place=by_columns)
+    return join([*copies, work])
 
 
 @program
@@ -79,39 +79,39 @@ def multiply(
     (rows, depth), width = a.shape, b.shape[1]
     if depth != len(b) or (rows, width) != (math.prod(tail.shape[:-1]), tail.shape[-1]):
         raise ValueError(f"{a.shape} @ {b.shape} does not give {tail.shape}")
-    is_large = b.size > LARGE_FLOATS or rows * width > 2 * LARGE_FLOATS
-    in_place = panels.can_stay(b) and (in_place or a.is_transposed or rows <= FEW_ROWS)
-    if a.is_transposed:
-        run = GRADIENT_RUN
-    elif in_place and width > blocks.MAX_PARTS * backend.lanes and depth > 4 * SHORT_RUN:
-        run = SHORT_RUN
-    else:
-        run = LARGE_RUN if b.size > LARGE_FLOATS else MAX_DEPTH
-    in_pieces = not in_place and b.size > LARGE_FLOATS
-    groups = panels.strips(width, blocks.MAX_PARTS, LARGE_STRIPS if in_pieces else width)
+    if rows > FEW_ROWS // 2 and (b.size > LARGE_FLOATS or (rows * width > 2 * LARGE_FLOATS and not in_place)):
+        yield from _in_pieces(backend, a, b, ending)
+        return
 
+    groups, run = (
+        panels.strips(width, blocks.MAX_PARTS, width),
+        GRADIENT_RUN if a.is_transposed else MAX_DEPTH,
+    )
     wholes = [group.of(b) for group in groups]
-    if not in_place and not in_pieces:
+    if not (panels.can_stay(b) and (in_place or a.is_transposed or rows <= FEW_ROWS)):
         sources, wholes = wholes, [panels.room(backend, (label, group), group, depth) for group in groups]
-        for source, whole in (
-            zip(sources, wholes, strict=True) if backend.is_due((label, "panels"), b) else ()
-        ):
-            yield from panels.pack(source, whole)
+        if backend.is_due((label, "panels"), b):
+            yield from map(panels.pack, sources, wholes)
+    elif not a.is_transposed and width > blocks.MAX_PARTS * backend.lanes and depth > 4 * SHORT_RUN:
+        run = SHORT_RUN
     for span in tiles(depth, run):
-        end = ending.for_run(first=span.start == 0, last=span.stop == depth)
         for group, whole in zip(groups, wholes, strict=True):
-            panel = whole[:, span]
-            if in_pieces:
-                source, panel = panel, panels.room(backend, "piece", group, panel.shape[1])
-                yield from panels.pack(source, panel)
-            yield blocks.product(a.cut(span), panel, group, end, is_large=is_large)
+            yield blocks.product(a.cut(span), whole[:, span], group, ending.for_run(span, depth))
+
+
+def _in_pieces(backend: Backend, a: Matrix, b: Array, ending: Tail) -> Iterator[Program]:
+    groups = panels.strips(b.shape[1], blocks.MAX_PARTS, PIECE_STRIPS)
+    pieces = [(span, group) for span in tiles(len(b), PIECE_DEPTH) for group in groups]
+    for (span, group), (next_span, next_group) in zip(pieces, pieces[1:] + pieces[-1:], strict=True):
+        panel = panels.room(backend, "piece", group, span.stop - span.start)
+        yield panels.pack(group.of(b[span]), panel)
+        yield blocks.product(
+            a.cut(span), panel, group, ending.for_run(span, len(b)), b[next_span, next_group.columns]
+        )
 
 
 @program
 def _skipping(backend: Backend, a: Array, b: Array, tail: Loop) -> Iterator[Program]:
-    if a.strides[-1] != a.itemsize:
-        source, a = a, backend.scratch("rows", a.shape, spaced=True)
-        yield transpose(source.T, a) if a.ndim == 2 else loops.copy(source, a)
     left, ending, depth = matrix(a), Tail.of(tail), len(b)
     masks = backend.scratch("masks", (-(-depth // skipping.RUN), left.shape[0]), np.int64)
     yield skipping.list_nonzeros(a, left.rows, *left.shape, masks)
@@ -122,10 +122,7 @@ def _skipping(backend: Backend, a: Array, b: Array, tail: Loop) -> Iterator[Prog
     for group in panels.strips(b.shape[1], skipping.MAX_PARTS, 1):
         strip = panels.room(backend, group if is_kept else "strip", group, depth)
         if is_due:
-            yield from panels.pack(group.of(b), strip)
-        for k in range(0, depth, skipping.RUN):
-            span, end = (
-                slice(k, k + skipping.RUN),
-                ending.for_run(first=k == 0, last=k + skipping.RUN >= depth),
-            )
-            yield skipping.product(left.cut(span), masks[k // skipping.RUN], strip[0, span], group, end)
+            yield panels.pack(group.of(b), strip)
+        for run, mask in enumerate(masks):
+            span = slice(run * skipping.RUN, (run + 1) * skipping.RUN)
+            yield skipping.product(left.cut(span), mask, strip[0, span], group, ending.for_run(span, depth))

@@ -7,12 +7,11 @@ taken in short runs, each over a piece of the strip that fits there.
 
 import numpy as np
 
-from tidemill_kernels.backend import CACHE_LINE
 from tidemill_kernels.cpu.codegen.builder import Code, Variable
 from tidemill_kernels.cpu.codegen.elementary import fma
 from tidemill_kernels.cpu.codegen.formulas import Vectors
 from tidemill_kernels.cpu.codegen.jit import generated
-from tidemill_kernels.cpu.matrices import Matrix
+from tidemill_kernels.cpu.matrices import LINE, Matrix
 from tidemill_kernels.cpu.native.compiler import Floats, Offsets
 from tidemill_kernels.cpu.native.host import FIRST_CACHE_BYTES, IS_X86, LANES
 from tidemill_kernels.cpu.native.programs import Program, loop
@@ -61,7 +60,7 @@ def _rows(code: Code, parts: int, is_ragged: bool, ending: Ending) -> None:
         vectors = vectors._replace(mask=code.first_lanes(width - (parts - 1) * LANES))
 
     with code.range(0, rows) as i:
-        for offset in range(0, RUN, CACHE_LINE // 4):
+        for offset in range(0, RUN, LINE):
             (a + first + a_rows[i + 3] + offset).prefetch()
         tail.prefetch(i + 1, vectors)
         line = a + first + a_rows[i]

@@ -47,9 +47,9 @@ class Tail(NamedTuple):
             words += [array, offsets(tuple(zip(loop.shape[:-1], strides, strict=False)))]
         return cls(Ending(loop.formula, tuple(lanes), tuple(by_row)), tuple(words))  # type: ignore[arg-type]
 
-    def for_run(self, *, first: bool, last: bool) -> "Tail":
+    def for_run(self, run: slice, depth: int) -> "Tail":
         """The tail for one run of a sum that is taken in several. The earlier ones use the first output."""
-        formula = self.ending.formula
+        formula, first, last = self.ending.formula, run.start == 0, run.stop >= depth
         if len(formula.terms) == 1 or not last:
             at = len(self.words) - 2 * len(formula.outputs)
             return Tail(_plain(formula.outputs[0].adding or not first), self.words[at : at + 2])

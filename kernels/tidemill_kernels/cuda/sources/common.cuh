@@ -5,8 +5,6 @@
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 
-typedef unsigned long long uint64;
-
 // NVRTC has no <math.h> to take these from.
 __device__ inline float not_a_number() { return __int_as_float(0x7fc00000); }
 __device__ inline float infinity() { return __int_as_float(0x7f800000); }

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 import tidemill_kernels
 from tidemill.graph.compiler.executable import Executable
 from tidemill.graph.leaves import Shared
+from tidemill.graph.ops.tables import with_checked_codes
 from tidemill.graph.randomness import generator
 from tidemill.graph.symbol import Symbol
-from tidemill.graph.traversal import ordered
+from tidemill.graph.traversal import ordered, rewrite
 from tidemill_kernels import Array, Device, Kernels
 
 PLAIN_CALLS, LARGE = 10, 100_000
@@ -35,7 +36,8 @@ class Bound:
         device: Device,
         call: int,
     ) -> None:
-        self._inputs, self._results, self._updated, self._device = inputs, results, updated, device
+        self._inputs, self._updated, self._device = inputs, updated, device
+        self._results = rewrite(results, with_checked_codes)
         nodes = ordered(results)
         self._variables = list(
             dict.fromkeys([*(node for node in nodes if isinstance(node, Shared)), *updated])

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -170,11 +169,6 @@ class Emitter:
 
     def add(self, call: Call) -> None:
         self._calls.append(call)
-
-    def call(self, function: Callable[..., object], *arguments: Any, out: Array, **keywords: Any) -> Array:
-        """Add `function(*arguments, out=out)`, and return `out`."""
-        self.add(partial(function, *arguments, out=out, **keywords))
-        return out
 
     def copy(self, source: Array, out: Array) -> Array:
         self.add(self.backend.loop(copying(source, out)))

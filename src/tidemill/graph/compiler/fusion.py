@@ -4,7 +4,7 @@ Each op is given the earliest time at which it can run. An elementwise op or a r
 what it reads, if that has the loop's shape; anything else has to wait until its inputs are stored. Ops of one
 time and shape that touch the same values are one loop, and if a product is among them, they are its tail.
 
-A value that is needed later is stored, unless it follows cheaply from a single stored one. So the backward pass
+A value that is needed later is stored, unless it follows cheaply from one or two stored ones. So the backward pass
 works out tanh's slope from the output again, while GELU's slope is stored and its input isn't.
 """
 
@@ -16,9 +16,11 @@ from tidemill.graph.symbol import Symbol
 from tidemill.graph.traversal import ordered
 from tidemill_kernels.loops import Formula, Output, Term
 
-CHEAP = 6
-"""The most instructions that are worth repeating, to save storing a value and loading it again."""
-COSTLY = {"exp", "log", "log1p", "tanh", "sin", "cos", "power"}
+CHEAP, FEW_ORIGINS = 6, 2
+"""The most instructions and loads that are worth repeating, to save storing a value and loading it again."""
+COSTS = dict.fromkeys(("exp", "log", "log1p", "tanh", "sin", "cos", "power", "sqrt"), 20) | {"divide": 3}
+LONGEST_CHAIN = 48
+"""Longer runs of ops are several loops, since the time to compile one grows faster than its length."""
 PRODUCT_TIME = 1000
 """A product counts as slow, so that the small things that its tail needs are ready when it ends."""
 
@@ -72,17 +74,21 @@ def steps(outputs: Sequence[Symbol]) -> list[Step]:
 
 def _times(nodes: Sequence[Symbol]) -> dict[Symbol, int]:
     times: dict[Symbol, int] = {}
+    chain: dict[Symbol, int] = {}
     in_tail: set[Symbol] = set()
+
+    def can_share(node: Symbol, source: Symbol) -> bool:
+        if node.op.role not in ("scalar", "reduction") or source.op.role not in ("scalar", "product"):
+            return False
+        is_open = chain[source] < LONGEST_CHAIN and (node.op.role == "scalar" or source not in in_tail)
+        return is_open and source.lengths == _loop_shape(node)
+
     for node in nodes:
-        role, time = node.op.role, 0
-        for source in node.inputs:
-            beside = role in ("scalar", "reduction") and source.op.role in ("scalar", "product")
-            beside = (
-                beside and source.lengths == _loop_shape(node) and (role == "scalar" or source not in in_tail)
-            )
-            time = max(time, times[source] + (not beside))
-        times[node] = time + PRODUCT_TIME * (role == "product")
-        if role == "product" or any(source in in_tail and times[source] == time for source in node.inputs):
+        time = max((times[source] + (not can_share(node, source)) for source in node.inputs), default=0)
+        beside = [source for source in node.inputs if times[source] == time]
+        chain[node] = 1 + max(map(chain.__getitem__, beside), default=0)
+        times[node] = time + PRODUCT_TIME * (node.op.role == "product")
+        if node.op.role == "product" or not in_tail.isdisjoint(beside):
             in_tail.add(node)
     return times
 
@@ -103,9 +109,10 @@ def _stored(nodes: Sequence[Symbol], outputs: Sequence[Symbol], times: dict[Symb
     origins: dict[Symbol, set[Symbol]] = {}
     for node in nodes:
         if node.op.role == "scalar" and node not in stored:
-            cost[node] = (CHEAP + 1 if node.op.name in COSTLY else 1) + sum(
-                cost.get(s, 0) for s in set(node.inputs)
+            inlined = sum(
+                cost.get(source, 0) for source in set(node.inputs) if source.lengths == node.lengths
             )
+            cost[node] = COSTS.get(node.op.name, 1) + inlined
             large = (
                 source for source in node.inputs if source.lengths == node.lengths and not is_number(source)
             )
@@ -114,7 +121,7 @@ def _stored(nodes: Sequence[Symbol], outputs: Sequence[Symbol], times: dict[Symb
                 continue
             # Rather than store a bare product, store what has been made of it, though not as a mask of bytes.
             is_bare = not origins[node] <= stored
-            if cost[node] > CHEAP or len(origins[node]) > 1 or (is_bare and node.dtype.kind != "b"):
+            if cost[node] > CHEAP or len(origins[node]) > FEW_ORIGINS or (is_bare and node.dtype.kind != "b"):
                 stored.add(node)
                 del cost[node], origins[node]
             elif is_bare:

@@ -36,10 +36,8 @@ def _bell(x: Symbol) -> Symbol:
 def _normal_share(x: Symbol) -> Symbol:
     """The normal distribution function, by Abramowitz and Stegun's 7.1.26: within 1e-7."""
     t = 1 / (1 + 0.3275911 / math.sqrt(2) * abs(x))
-    series = 1.061405429 / 2 * t
-    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
-        series = (series + coefficient / 2) * t
-    tail = series * _bell(x)
+    a, b, c, d, e = (each / 2 for each in (0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429))
+    tail = (a + b * t + t * t * (c + d * t + e * (t * t))) * (t * _bell(x))
     return where(x > 0, 1 - tail, tail)
 
 

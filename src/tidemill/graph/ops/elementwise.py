@@ -56,6 +56,17 @@ class Multiply(Ufunc):
         return super().lower(node)
 
 
+class Divide(Ufunc):
+    def lower(self, node: Symbol) -> Symbol:
+        """Dividing many numbers by one root, as every normalisation does, is a product with its inverse."""
+        x, divisor = node.inputs
+        return (
+            multiply(x, divide(1, divisor))
+            if divisor.op is sqrt and divisor.shape != node.shape
+            else super().lower(node)
+        )
+
+
 class Power(Ufunc):
     def lower(self, node: Symbol) -> Symbol:
         """The usual exponents need only products and a root."""
@@ -116,7 +127,7 @@ def _power_slopes(d: Symbol, y: Symbol, a: Symbol, b: Symbol) -> list[Symbol]:
 add = Ufunc("add", 2, lambda d, y, a, b: [d, d])
 subtract = Ufunc("subtract", 2, lambda d, y, a, b: [d, -d])
 multiply = Multiply("multiply", 2, lambda d, y, a, b: [d * b, d * a])
-divide = Ufunc("divide", 2, lambda d, y, a, b: [d / b, -d * y / b], float)
+divide = Divide("divide", 2, lambda d, y, a, b: [d / b, -(d / b * y)], float)
 maximum = Ufunc("maximum", 2, _to_the_winner)
 minimum = Ufunc("minimum", 2, _to_the_winner)
 POWER = Power("power", 2, _power_slopes)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tidemill.graph.compiler.emitter import Emitter
 from tidemill.graph.op import MIXED, SUMMED, Op, RowAxis
+from tidemill.graph.ops import reductions
 from tidemill.graph.ops.activations import is_sparse
 from tidemill.graph.ops.arrangement import TRANSPOSE, reshape, swapaxes
 from tidemill.graph.ops.broadcasting import only, promote, sum_like
@@ -26,13 +27,14 @@ class Matmul(Op):
         return (*broadcast(f"matmul of {a} and {b}", a[:-2], b[:-2]), a[-2], b[-1])
 
     def lower(self, node: Symbol) -> Symbol:
-        """A product with one term in each sum, or with one column, is better done as a loop."""
+        """A product with one term in each sum, or with one row or column, is better done as a loop."""
         a, b = node.inputs
         if a.shape[-1] == 1:
             return multiply(a, b)
         if b.shape[-1] == 1:
-            total: Symbol = (a * swapaxes(b, -1, -2)).sum(-1, keepdims=True)
-            return total
+            return reductions.sum(a * swapaxes(b, -1, -2), -1, keepdims=True)
+        if a.shape[-2] == 1:
+            return reductions.sum(swapaxes(a, -1, -2) * b, -2, keepdims=True)
         return node
 
     def emit_with_tail(self, code: Emitter, node: Symbol, arrays: Sequence[Array], tail: Loop) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tidemill.graph.ops.broadcasting import Like, as_float, cast
 from tidemill.graph.shapes import Shape, ShapeError
 from tidemill.graph.symbol import Operand, Symbol
 from tidemill_kernels import Array
+from tidemill_kernels.reference.tables import check_codes
 
 
 class Lookup(Op):
@@ -51,7 +53,21 @@ class AddRows(Like):
         return [Symbol(LOOKUP, upstream, node.inputs[1])]
 
 
-LOOKUP, ADD_ROWS = Lookup("lookup"), AddRows("add_rows")
+class CheckedLookup(Lookup):
+    """On the CPU, a code outside the table is an error, where a compiled lookup alone would give NaN."""
+
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        if code.backend.device == "cpu":
+            code.add(partial(check_codes, arrays[1], len(arrays[0])))
+        return super().emit(code, node, arrays)
+
+
+LOOKUP, CHECKED_LOOKUP, ADD_ROWS = Lookup("lookup"), CheckedLookup("checked_lookup"), AddRows("add_rows")
+
+
+def with_checked_codes(node: Symbol, original: Symbol) -> Symbol:
+    """A rule for `rewrite`."""
+    return Symbol(CHECKED_LOOKUP, *node.inputs) if node.op is LOOKUP else node
 
 
 def _as_rows(array: Array) -> Array:
