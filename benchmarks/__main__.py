@@ -6,7 +6,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 import tidemill_kernels
-from benchmarks import deliveries, embeddings, endurance, faults, footprint, peers, scale, startup, throughput
+from benchmarks import (
+    deliveries,
+    embeddings,
+    endurance,
+    faults,
+    footprint,
+    functions,
+    peers,
+    scale,
+    startup,
+    throughput,
+)
 from benchmarks.project import TWO_CORES
 from benchmarks.workloads import WORKLOADS
 
@@ -17,7 +28,8 @@ PARTS = {
     "long-run": "ABCD",
     "streaming": "ACD",
     "start-up": "",
-    "compilation": "BC",
+    "compilation": "BCDIJKL",
+    "functions": "",
     "deliveries": "",
     "recovery": "",
     "memory": "",
@@ -49,6 +61,8 @@ def main() -> None:
             case "throughput":
                 print(", ".join(f"{title} {version(name)}" for name, title in LIBRARIES.items()))
                 throughput.report(workloads, arguments.peers, arguments.repeats, arguments.seconds)
+            case "any-net":
+                throughput.any_net(workloads, arguments.peers, arguments.repeats, arguments.seconds)
             case "long-run":
                 endurance.long_runs(workloads)
             case "streaming":
@@ -56,7 +70,9 @@ def main() -> None:
             case "start-up":
                 startup.commands(3 * arguments.repeats)
             case "compilation":
-                startup.compilation(workloads)
+                functions.compilation(workloads)
+            case "functions":
+                functions.steps()
             case "deliveries":
                 deliveries.year()
             case "recovery":

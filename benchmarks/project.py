@@ -79,9 +79,11 @@ class Project:
 
     @property
     def environment(self) -> dict[str, str]:
-        """With no `tidemill up` and no Prefect server to find."""
+        """With no `tidemill up` and no Prefect server to find, and with this package for factories."""
         homes = dict.fromkeys(("TIDEMILL_HOME", "PREFECT_HOME"), str(self.folder / "home"))
-        return {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"} | homes
+        inherited = {name: value for name, value in os.environ.items() if name != "PREFECT_API_URL"}
+        paths = filter(None, [str(Path(__file__).parents[1]), inherited.get("PYTHONPATH")])
+        return inherited | homes | {"PYTHONPATH": os.pathsep.join(paths)}
 
     def execute(
         self, *command: object, cores: Collection[int] = TWO_CORES, **variables: str

@@ -1,15 +1,13 @@
-"""How long the command takes to do next to nothing, and how long a net's kernels take to compile."""
+"""How long the command takes to do next to nothing."""
 
 import sys
-import tempfile
-from collections.abc import Sequence
 from statistics import median
 
 import numpy as np
 
 from benchmarks.figures import against, print_table, with_spread
 from benchmarks.project import COMMAND, TWO_CORES, project_for
-from benchmarks.workloads import WORKLOADS, Workload
+from benchmarks.workloads import WORKLOADS
 
 BASELINE = 'python -c "import numpy"'
 COMMANDS = {
@@ -48,14 +46,3 @@ def commands(repeats: int) -> None:
             for name, (_, aim) in COMMANDS.items()
         ),
     )
-
-
-def _first_runs(workload: Workload) -> Sequence[object]:
-    with project_for(workload, 20 * workload.batch_size) as project, tempfile.TemporaryDirectory() as cache:
-        runs = [project.train(TWO_CORES, ONE_EPOCH, NUMBA_CACHE_DIR=cache) for _ in range(2)]
-    return workload.name, *(f"{run.seconds:.1f}" for run in runs)
-
-
-def compilation(workloads: Sequence[Workload]) -> None:
-    header = ("Workload", "With no kernel compiled yet", "The next time")
-    print_table("Seconds for a whole `tidemill train` of 20 steps", header, map(_first_runs, workloads))

@@ -1,4 +1,4 @@
-"""Real `tidemill train` runs against the peers, in turn and on the same cores.
+"""Real `tidemill train` runs with the default shards against the peers, in turn and on the same cores.
 
 A first, short run takes the peers' steps, so its loss can be compared with theirs. The figures come from longer
 runs, and the wall-clock difference between those and a short one checks what they report of themselves.
@@ -20,10 +20,11 @@ from benchmarks.workloads import Workload
 LOCAL_STEPS = 32
 # A peer that is this much slower than the best on its cores is not run again.
 OUTCLASSED = 1.3
-ALONE, SHARDED, TOGETHER = "Tidemill, one shard", "Tidemill, one worker", "Tidemill, two workers"
+ALONE, TOGETHER = "Tidemill, one worker", "Tidemill, two workers"
 DDP = "PyTorch DDP"
 
 OVER_PEER = {"A": 1.5, "B": 3, "C": 1.6, "D": 1.1}
+OVER_EAGER = {"G": 1.6, "H": 1.6, "I": 1.4, "J": 1.4, "K": 1.1, "L": 1.6, "M": 1.6}
 OVER_DDP = {"B": 10, "C": 2.5, "D": 2}
 OVER_ONE_WORKER = {"B": 1.4, "C": 1.7, "D": 1.7}
 
@@ -68,7 +69,7 @@ def _our_runs(project: Project, timings: Timings, settings: dict, seconds: float
         long = project.train(cores, settings | {"training.epochs": epochs + more})
         timings.rates.append(rate := long.rate)
         timings.clocked.append((long.samples - short.samples) / (long.seconds - short.seconds))
-        timings.note = timings.note or f"{long.outcome['shards']} shards" * (timings.name != ALONE)
+        timings.note = timings.note or f"shards: {long.outcome['shards']}"
         yield
 
 
@@ -84,17 +85,19 @@ def _their_runs(project: Project, timings: Timings) -> Iterator[None]:
             yield
 
 
-def race(workload: Workload, rivals: Sequence[str], repeats: int, seconds: float) -> Race:
+def race(
+    workload: Workload, rivals: Sequence[str], repeats: int, seconds: float, most_cores: int = 2
+) -> Race:
     """`seconds` is the length of our long runs."""
-    ours = {name: Timings(name, cores) for name, cores in ((ALONE, 1), (SHARDED, 1), (TOGETHER, 2))}
-    settings = {ALONE: {"training.shards": 1}, SHARDED: {}, TOGETHER: {}}
-    if workload.default_shards() == 1:
-        del ours[SHARDED]
+    counts = range(1, most_cores + 1)
+    ours = {name: Timings(name, cores) for name, cores in zip((ALONE, TOGETHER), counts, strict=False)}
+    settings = {ALONE: {}, TOGETHER: {}}
+    if TOGETHER in ours and workload.default_shards() == 1:
         ours[TOGETHER].note = f"{LOCAL_STEPS} local steps"
         settings[TOGETHER] = {"training.shards": 2, "training.local_steps": LOCAL_STEPS}
     theirs = [
         Timings(name, cores)
-        for cores in (1, 2)
+        for cores in counts
         for name in peers.peers_for(workload, cores)
         if name in rivals
     ]
@@ -128,23 +131,49 @@ def _details(race: Race) -> Iterator[Sequence[object]]:
 def _ratios(race: Race, sgemm: float) -> Sequence[object]:
     name, alone, together = race.workload.name, race.ours[ALONE].rate, race.ours[TOGETHER].rate
     ddp = [each.rate for each in race.theirs if each.name == DDP]
-    local, flops = " with local steps" * (SHARDED not in race.ours), alone * race.workload.flops_per_row
+    local, flops = (
+        " with local steps" * (race.workload.default_shards() == 1),
+        alone * race.workload.flops_per_row,
+    )
     return (
         name,
         against(alone / race.fastest_peer(1).rate, OVER_PEER.get(name)),
         against(together / ddp[0], OVER_DDP.get(name)) + local if ddp else "",
-        against(together / race.ours.get(SHARDED, race.ours[ALONE]).rate, OVER_ONE_WORKER.get(name)) + local,
+        against(together / alone, OVER_ONE_WORKER.get(name)) + local,
         against(together / race.fastest_peer(2).rate, None) + local,
         f"{flops / 1e9:.0f}, {flops / sgemm:.0%}",
     )
 
 
-def report(workloads: Sequence[Workload], rivals: Sequence[str], repeats: int, seconds: float) -> None:
-    races = []
+def _races(workloads: Sequence[Workload], *arguments: object) -> Iterator[Race]:
     for workload in workloads:
-        races.append(race(workload, rivals, repeats, seconds))
+        result = race(workload, *arguments)
         header = ("Trainer", "Cores", "Samples a second", "µs a step", "By the wall clock", "Loss")
-        print_table(f"Workload {workload.name}", header, _details(races[-1]))
+        print_table(f"Workload {workload.name}", header, _details(result))
+        yield result
+
+
+def any_net(workloads: Sequence[Workload], rivals: Sequence[str], repeats: int, seconds: float) -> None:
+    """One worker against each peer on one core."""
+    races, sgemm = list(_races(workloads, rivals, repeats, seconds, 1)), sgemm_flops()
+    names = list(dict.fromkeys(peer.name for each in races for peer in each.theirs))
+
+    def row(race: Race) -> Sequence[object]:
+        rate, aims = race.ours[ALONE].rate, {"PyTorch": OVER_EAGER.get(race.workload.name)}
+        ratios = {peer.name: against(rate / peer.rate, aims.get(peer.name, 1)) for peer in race.theirs}
+        flops = rate * race.workload.flops_per_row
+        return (
+            race.workload.name,
+            *(ratios.get(name, "") for name in names),
+            f"{flops / 1e9:.0f}, {flops / sgemm:.0%}",
+        )
+
+    share = f"GFLOP/s, and share of sgemm's {sgemm / 1e9:.0f}"
+    print_table("One worker over each peer", ("Workload", *names, share), map(row, races))
+
+
+def report(workloads: Sequence[Workload], rivals: Sequence[str], repeats: int, seconds: float) -> None:
+    races = list(_races(workloads, rivals, repeats, seconds))
     sgemm = sgemm_flops()
     header = (
         "Workload",

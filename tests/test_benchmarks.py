@@ -22,8 +22,8 @@ def test_every_trainer_in_a_race_reaches_the_same_loss():
         WORKLOADS["B"], ["PyTorch DDP", "JAX scan", "scikit-learn"], repeats=1, seconds=0.1
     )
     losses = [entry.loss for entry in (*race.ours.values(), *race.theirs)]
-    assert len(losses) == 8
-    assert losses == pytest.approx([losses[0]] * 8, abs=0.01)
+    assert len(losses) == 7
+    assert losses == pytest.approx([losses[0]] * 7, abs=0.01)
 
 
 def test_the_deliveries_and_the_legs_are_counted(capsys):
