@@ -42,10 +42,6 @@ def draw(portions: Sequence[Portion], schema: Schema, seed: int) -> Sample:
     return sample
 
 
-def rows_in(sample: Sample) -> int:
-    return sum(len(pick.rows) for task in sample for pick in task)
-
-
 @dataclass(frozen=True)
 class Scorer:
     store: Store

@@ -50,11 +50,14 @@ def _cross_entropy(loss: Loss, logits: g.Symbol, labels: g.Symbol) -> Any:
     return losses * (1 - share) - (log_chances * spread).sum(-1)
 
 
-class Formula(NamedTuple):
-    """It sums over the last axis of the outputs. Its targets are int32 labels, or else values like the outputs."""
+class LossFunction(NamedTuple):
+    """A loss summed over the outputs' last axis. Its targets are int32 labels, or else values like the outputs."""
 
     formula: Callable[[Loss, g.Symbol, g.Symbol], Any]
     takes_labels: bool
 
 
-LOSSES = {"cross_entropy": Formula(_cross_entropy, True), "squared_error": Formula(_squared_error, False)}
+LOSSES = {
+    "cross_entropy": LossFunction(_cross_entropy, True),
+    "squared_error": LossFunction(_squared_error, False),
+}
