@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tidemill
-from tests.data.history.exports import export, orders, targets, with_column
+from tests.data.history.exports import export, orders, targets, targets_of, with_column
 from tests.project import QUICK, ROOT, Project
 from tidemill.errors import DamageError
 from tidemill.pipeline.pruning import prune
@@ -117,6 +117,17 @@ def test_a_damaged_list_of_corrections_is_made_again_from_its_file(job, original
     (fault,) = faults(job)
     job.ingest({}, replacing=[fault.source])
     assert (faults(job), targets(job)) == ([], original[1])
+
+
+def test_a_lost_list_of_corrections_is_made_again_though_a_later_file_repeats_them(project):
+    table = orders(range(300))
+    corrected = with_column(table, "y", np.array(table["y"]) + (np.arange(300) < 20))
+    for night, rows in enumerate((table[:100], corrected[:200], corrected)):
+        export(project, f"{night}.parquet", rows)
+    project.ingest({"data.ignore": ["id"]})
+    shutil.rmtree(project.store.path(project.ledger().active()[1].overlap.name))
+    project.ingest({"data.ignore": ["id"]}, replacing=[each.source for each in faults(project)])
+    assert (faults(project), targets(project)) == ([], targets_of(corrected))
 
 
 def test_mending_a_nightly_file_spares_the_night_before_however_often_it_is_done(project):

@@ -222,6 +222,11 @@ def _pair(join: Join, span: tuple[int, int]) -> Pairing:
     is_older_state[copies[contained(old.wholes[copies], np.sort(old.wholes[changed[1]]))]] = True
     replaced = is_older_state & contained(old.identities, np.sort(old.identities[theirs[~stays]]))
     replaced[theirs[~stays]] = is_outdated[ours[stays]] = True
+    # A row that is taken over corrects what its twin did, whose record of that may be the damage that is mended.
+    open_new[:] = False
+    open_new[ours[flagged(lambda each: each.is_taken_over)[theirs]]] = True
+    is_open = flagged(lambda each: each.is_corrected and not (each.is_taken_over or each.is_later))
+    replaced[paired(new.identities, old.identities, is_open)[1]] = True
     confirmed = ~old.counted
     confirmed[confirmed] = contained(old.identities[confirmed], np.sort(old.identities[theirs[stays]]))
     return Pairing(
