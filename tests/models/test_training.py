@@ -61,7 +61,7 @@ def factory(project, spare=0):
     return {"model.factory": f"{path}:build", "model.codes": True}
 
 
-@pytest.fixture(params=["layers", "factory"])
+@pytest.fixture(params=["layers", pytest.param("factory", marks=pytest.mark.slow)])
 def settings(request, project):
     return TRAINING | (LAYERS if request.param == "layers" else factory(project))
 
@@ -114,6 +114,7 @@ def test_what_a_step_adds_up_and_sends_does_not_grow_with_the_table(project):
     assert (large.sums.size, large.sums.dense) == (small.sums.size, small.sums.dense)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights(project, eager_checkpoints):  # noqa: F811
     twin, settings = project.sibling("twin"), TRAINING | factory(project)
     for each in (project, twin):
@@ -178,6 +179,7 @@ def test_mistakes_say_what_to_do(project):
         project.train({"model.layers": [{"embedding": 2}, {"dense": 4}]})
 
 
+@pytest.mark.slow
 def test_workers_in_other_processes_give_the_same_weights_and_scores_from_state_sent_in_pieces(
     project, on_dask, monkeypatch
 ):

@@ -14,7 +14,6 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow
 
 from tidemill.cluster.dask.internals import WorkerLostError
 from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall
@@ -78,9 +77,6 @@ class DaskProcessGroup:
         first, *others = self._pieces()
         reports = self._all("train", dict.fromkeys(self._members, RemoteCall(run, self._id, leg, first)))
         head = self._members[0]
-        if others:
-            # The driver is about to hold two large states, and malloc still has what the last checkpoint freed.
-            pyarrow.system_memory_pool().release_unused()
         state = State.of(leg.stop, {name: np.empty(self._size, np.float32) for name in self._names})
         _fill(state, first, reports[head].piece)
         for piece in others:
