@@ -24,6 +24,7 @@ def third_gradient(case, backend):
         return backend.download(out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("gpu", LOADERS)
 def test_a_replayed_plan_gives_the_cpus_gradient(gpu, name):

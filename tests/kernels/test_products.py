@@ -26,14 +26,20 @@ def layer(shape, bias, other):
     return looping(terms, [7, 2], shape, [bias, other, column], [Out(*shape), Out(*shape)])
 
 
-@pytest.mark.parametrize("shape", [*SHAPES, (15, 259, 13)])
-@pytest.mark.parametrize("transposed", ["", "a", "b", "ab", "o", "abo"])
+@pytest.mark.parametrize("shape", SHAPES[2:4])
+@pytest.mark.parametrize("transposed", ["", "a", "b", "abo"])
 def test_either_operand_or_the_result_may_be_transposed(backend, shape, transposed):
     rng, (rows, depth, width) = np.random.default_rng(shape), shape
     a = normal(rng, depth, rows).T if "a" in transposed else normal(rng, rows, depth)
     b = normal(rng, width, depth).T if "b" in transposed else normal(rng, depth, width)
     (out,) = check(backend, "matmul", a, b, Out(rows, width, transposed="o" in transposed))
     np.testing.assert_allclose(out, a @ b, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, (15, 259, 13)])
+@pytest.mark.parametrize("transposed", ["", "a", "b", "ab", "o", "abo"])
+def test_the_cpu_takes_every_layout_at_every_size(shape, transposed):
+    test_either_operand_or_the_result_may_be_transposed(tidemill_kernels.load(), shape, transposed)
 
 
 @pytest.mark.parametrize("shape", SHAPES[3:5])

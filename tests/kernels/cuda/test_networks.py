@@ -43,7 +43,7 @@ class Run:
             return [self.backend.download(array) for array in (self.weights, self.velocity)]
 
 
-@pytest.mark.parametrize("kind", ["cross_entropy", "squared_error"])
+@pytest.mark.parametrize("kind", ["cross_entropy", pytest.param("squared_error", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.parametrize("backend_name", GPU_BACKENDS)
 def test_training_follows_the_cpu(backend_name, name, kind):

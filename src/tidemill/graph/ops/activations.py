@@ -118,7 +118,7 @@ class Softmax(Op):
         axis = node.settings["axis"]
         if self is softmax:
             return [node * (upstream - (upstream * node).sum(axis, keepdims=True))]
-        return [upstream - exp(node) * upstream.sum(axis, keepdims=True)]
+        return [upstream - softmax(node.inputs[0], axis) * upstream.sum(axis, keepdims=True)]
 
     def row_axis(self, node: Symbol, axes: Sequence[int | None]) -> RowAxis:
         return MIXED if axes[0] is None or axes[0] == node.settings["axis"] else axes[0]
