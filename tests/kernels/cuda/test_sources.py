@@ -2,12 +2,15 @@
 
 import re
 from importlib.resources import files
+from unittest.mock import Mock
 
 import pytest
 
 from tests.kernels.cuda import double
 from tests.kernels.cuda.nets import problem
 from tests.kernels.cuda.test_networks import Run
+from tidemill import graph as g
+from tidemill.graph.compiler.executable import Executable
 from tidemill_kernels.cuda.launches import GENERATED_OPTIONS, OPTIONS, source, with_header
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
@@ -54,3 +57,19 @@ def test_a_nets_own_loops_compile_without_a_warning_or_an_atomic(monkeypatch, na
     ptx, machine_code, remarks = compiled(with_header(text), GENERATED_OPTIONS, architecture)
     assert (machine_code[:4], remarks) == (b"\x7fELF", "")
     assert not re.search(r"\b(atom|red)\.", ptx)
+
+
+def test_every_op_and_any_number_of_reductions_fit_one_launch(monkeypatch):
+    backend, texts = double.load(), []
+    monkeypatch.setattr(backend.launches, "generated", lambda text: texts.append(text) or Mock())
+    leaves, outputs = [g.input(shape=(300, 8), dtype=dtype) for dtype in ("float32", "float64")], []
+    for x in leaves:
+        x = g.where((x > 0) | ~(x <= 1), g.softplus(g.sin(x)) ** x, g.tanh(g.cos(x))) + x.argmax(1, True) ** 3
+        for _ in range(7):
+            x = g.log_softmax(g.sqrt(x))
+        outputs.append(g.dropout(x))
+    arrays = {leaf: backend.empty(leaf.shape, leaf.dtype) for leaf in leaves}
+    Executable(outputs, backend).bind(arrays, [backend.empty(x.shape, x.dtype) for x in outputs])()
+    ptx, _, remarks = compiled(with_header(texts[0]), GENERATED_OPTIONS, "sm_75")
+    assert remarks == ""
+    assert texts[0].count("reduce(") > 28 > 4 * len(re.findall(r"\.shared \.align", ptx))

@@ -28,11 +28,18 @@ __device__ Whole power(Whole x, Whole y) {
 // The element of a launch that has one thread for each. The last block's may lie past the end.
 __device__ inline int element() { return blockIdx.x * THREADS + threadIdx.x; }
 
+// One array for all of a kernel's reductions. With one each, a deep net's would not fit shared memory.
+template <typename T>
+__device__ T* shared_cells() {
+    __shared__ T cells[THREADS];
+    return cells;
+}
+
 // Combine the values of `span` threads (a power of two) that lie `stride` apart, in a fixed tree, and give
 // each of them the result. Every thread of the block must get here.
 template <typename T, typename Combine>
 __device__ T reduce(T value, int span, int stride, Combine combine) {
-    __shared__ T cells[THREADS];
+    T* cells = shared_cells<T>();
     const int thread = threadIdx.x, place = thread / stride % span;
     cells[thread] = value;
     __syncthreads();
