@@ -163,6 +163,13 @@ def test_compiled_updates_come_from_the_old_values_too(monkeypatch, device, dtyp
     np.testing.assert_allclose([variable.data for variable in variables], values, atol=1e-4)
 
 
+def test_an_update_on_a_gpu_waits_for_the_sums_that_share_its_loop(monkeypatch):
+    monkeypatch.setattr(tidemill_kernels, "load", lambda device, kernels: double.load(kernels))
+    grid = g.shared(np.ones((9, 5), np.float32))
+    step = g.function([], [grid.sum(0), grid.sum(1)], updates={grid: 2 * grid}, device="cuda")
+    assert [[each[0] for each in step()] for _ in range(3)] == [[9, 5], [18, 10], [36, 20]]
+
+
 def test_compiled_code_takes_integers_and_truth_values_and_still_checks_labels():
     n = g.vector("n", "int32")
     f = g.function([n], [(n**2 - abs(n - 9)).max(), (n > 1) & (n != 3), g.one_hot(n, 5).sum(0), n.argmin()])

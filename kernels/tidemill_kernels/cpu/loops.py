@@ -7,7 +7,7 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from tidemill_kernels.backend import Backend
-from tidemill_kernels.cpu.codegen.builder import Code, Value, Variable, where
+from tidemill_kernels.cpu.codegen.builder import Code, Variable
 from tidemill_kernels.cpu.codegen.elementary import FUNCTIONS
 from tidemill_kernels.cpu.codegen.formulas import (
     Lanes,
@@ -19,6 +19,7 @@ from tidemill_kernels.cpu.codegen.formulas import (
     lanes_of,
 )
 from tidemill_kernels.cpu.codegen.jit import generated
+from tidemill_kernels.cpu.codegen.values import Value, where
 from tidemill_kernels.cpu.copies import transpose
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.cpu.native.programs import Program, join

@@ -60,9 +60,12 @@ def stage(formula: Formula, nest: Nest, stretch: int, names: Sequence[str]) -> I
         by_axes.setdefault(tuple(along), []).append(n)
     plain = by_axes.pop((), [])
     yield f"if (blockIdx.x * {stretch} < {max(1, nest.lengths[0])}) {{"
-    for axes, combined in by_axes.items() or [((), [])]:
-        yield from _sweep(formula, nest, stretch, names, axes, combined, plain)
-        plain = []
+    *earlier, (axes, combined) = by_axes.items() or [((), [])]
+    for other_axes, others in earlier:
+        yield from _sweep(formula, nest, stretch, names, other_axes, others, ())
+        yield "__syncthreads();"
+    # Last, since an update may overwrite what the other sweeps read.
+    yield from _sweep(formula, nest, stretch, names, axes, combined, plain)
     yield "}"
 
 

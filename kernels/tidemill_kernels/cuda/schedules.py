@@ -63,10 +63,9 @@ class _Stage:
         by_rows: bool = True,
     ) -> None:
         checked_count(math.prod(nest.lengths))
-        first, nest = (
-            len(arrays) - len(formula.outputs),
-            nest if nest.lengths else Nest((1,), ((0,) * len(arrays),)),
-        )
+        first = len(arrays) - len(formula.outputs)
+        if not nest.lengths:
+            nest = Nest((1,), ((0,) * len(arrays),))
         if not by_rows or (nest.lengths[0] < MOST_BLOCKS and math.prod(nest.lengths[1:]) > LONG_ROW):
             nest = nest.merged()
             axes = range(len(nest.lengths))

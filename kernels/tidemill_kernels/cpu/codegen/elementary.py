@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from tidemill_kernels.cpu.codegen.builder import Value, element_type, shaped_like, suffix, where
+from tidemill_kernels.cpu.codegen.values import Value, element_type, shaped_like, suffix, where
 from tidemill_kernels.cpu.native.host import HAS_FMA, LANES
 from tidemill_kernels.cpu.native.vectors import INT, call_llvm
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from tidemill_kernels.cpu.codegen.builder import Code, Pointer, Value
+from tidemill_kernels.cpu.codegen.builder import Code, Pointer
 from tidemill_kernels.cpu.codegen.elementary import FUNCTIONS
+from tidemill_kernels.cpu.codegen.values import Value
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.loops import Formula, Output, Term, number
 

@@ -34,10 +34,8 @@ def _rows(batch: Array) -> Array:
 def _patches(canvas: Canvas, tile: slice, pool: Pair = (1, 1)) -> Array:
     """(n, pools down, pools across, pool height, pool width, filter height, one contiguous row of a patch)."""
     cells = canvas.cells(tile)
-    (count, down, across, height, width, channels), (image, row, column, line, *_) = (
-        cells.shape,
-        cells.strides,
-    )
+    count, down, across, height, width, channels = cells.shape
+    image, row, column, line = cells.strides[:4]
     return as_strided(
         cells,
         (count, down // pool[0], across // pool[1], *pool, height, width * channels),

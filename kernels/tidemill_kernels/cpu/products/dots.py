@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tidemill_kernels.cpu.codegen.builder import Code, Value, Variable
+from tidemill_kernels.cpu.codegen.builder import Code, Variable
 from tidemill_kernels.cpu.codegen.elementary import FUNCTIONS, fma
 from tidemill_kernels.cpu.codegen.jit import generated
+from tidemill_kernels.cpu.codegen.values import Value
 from tidemill_kernels.cpu.matrices import matrix
 from tidemill_kernels.cpu.native.host import LANES, REGISTERS
 from tidemill_kernels.cpu.native.programs import Program

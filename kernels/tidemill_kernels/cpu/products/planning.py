@@ -36,6 +36,7 @@ def product(backend: Backend, a: Array, b: Array, tail: Loop, *, sparse: bool = 
     by_columns = out.ndim == 2 and out.strides[0] == out.itemsize != out.strides[1]
     by_dots = b.ndim == 2 and not by_columns and dots.suits(a, b)
     if by_columns:
+        # The rows go into the lanes, which is the transposed product.
         a, b, tail, sparse = b.T, a.T, tail.transposed((1, 0)), False
     # The sums of earlier runs are kept in the output, and must not overwrite what the tail has yet to read.
     is_aliased = b.shape[-2] > SHORT_RUN and any(np.may_share_memory(out, array) for array in tail.inputs)
@@ -83,10 +84,8 @@ def multiply(
         yield from _in_pieces(backend, a, b, ending)
         return
 
-    groups, run = (
-        panels.strips(width, blocks.MAX_PARTS, width),
-        GRADIENT_RUN if a.is_transposed else MAX_DEPTH,
-    )
+    groups = panels.strips(width, blocks.MAX_PARTS, width)
+    run = GRADIENT_RUN if a.is_transposed else MAX_DEPTH
     wholes = [group.of(b) for group in groups]
     if not (panels.can_stay(b) and (in_place or a.is_transposed or rows <= FEW_ROWS)):
         sources, wholes = wholes, [panels.room(backend, (label, group), group, depth) for group in groups]

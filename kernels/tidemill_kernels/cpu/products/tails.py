@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tidemill_kernels.backend import CACHE_LINE
-from tidemill_kernels.cpu.codegen.builder import Code, Pointer, Value
+from tidemill_kernels.cpu.codegen.builder import Code, Pointer
 from tidemill_kernels.cpu.codegen.formulas import Lanes, Row, Vectors, can_compile, dtypes_of, evaluate
+from tidemill_kernels.cpu.codegen.values import Value
 from tidemill_kernels.cpu.matrices import offsets
 from tidemill_kernels.cpu.native.host import LANES
 from tidemill_kernels.loops import Formula, Loop, Output, Term

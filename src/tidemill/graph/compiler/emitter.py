@@ -41,7 +41,7 @@ class Emitter:
         steady: Collection[Symbol] = (),
         by_columns: Collection[Symbol] = (),
     ) -> None:
-        self.outputs, self.backend, self.xp = outputs, backend, backend.xp
+        self.outputs, self.backend = outputs, backend
         self.steps = steps(outputs)
         self._steady, self._by_columns = steady, by_columns
         self._positions = {node: n for n, node in enumerate(ordered(outputs))}
@@ -81,25 +81,18 @@ class Emitter:
                 behind[node] = {node} if node in self._lent else set().union(*(behind[n] for n in step.reads))
                 holders.update(behind[node])
             unread.subtract(step.reads)
-            for owner in (
-                o
-                for node in dict.fromkeys(step.reads)
-                if not unread[node]
-                for o in self._sorted(behind[node])
-            ):
-                holders[owner] -= 1
-                if not holders[owner]:
-                    kind, array = self._lent[owner]
-                    self._free[kind].append(array)
+            for node in (node for node in dict.fromkeys(step.reads) if not unread[node]):
+                holders.subtract(behind[node])
+                for owner in sorted(behind[node], key=self._positions.__getitem__):
+                    if not holders[owner]:
+                        kind, array = self._lent[owner]
+                        self._free[kind].append(array)
 
         results = [self._arrays[node] for node in self.outputs]
         for n, destination in enumerate(destinations):
             if results[n] is not destination:
                 results[n] = self.copy(results[n], destination)
         return self._calls, results
-
-    def _sorted(self, nodes: Collection[Symbol]) -> list[Symbol]:
-        return sorted(nodes, key=self._positions.__getitem__)
 
     def _emit(self, step: Step, tiles: Tiles) -> None:
         node = step.results[0] if step.product is None else step.product
