@@ -95,3 +95,22 @@ def test_a_drift_may_be_followed_and_a_leap_may_not(shift, passes):
 def test_a_first_version_must_beat_the_constant_answer_where_rows_can_tell(model, rows, passes):
     held_out, trained = (compared(model, model, each).with_constant() for each in (rows // 5, rows))
     assert (judge_first(held_out, trained).reason is None) == passes
+
+
+def test_a_few_recent_rows_without_an_event_dont_favour_a_version_that_rules_it_out():
+    odds = np.random.default_rng(0).normal(-3, 1.5, 430)
+    events = np.random.default_rng(1).random(430) < 1 / (1 + np.exp(-odds))
+    events[:30] = False
+
+    def compared(rows):
+        scored = (
+            Scored(
+                SCHEMA,
+                np.stack([0 * each, each], axis=1)[rows].astype(np.float32),
+                events[rows].astype(np.int32),
+            )
+            for each in (odds, odds - 3)
+        )
+        return Comparison(*scored, None)
+
+    assert judge(compared(slice(30, None)), compared(slice(30))).reason is None

@@ -26,6 +26,7 @@ LEAP = "the new rows contradict the recent ones"
 _STANDARD_ERRORS = 2
 _RECENT_TOLERANCES = 3
 _FEWEST_TO_SHOW_A_GAIN = 10
+_FEWEST_EVENTS = 5
 # What it takes to tell whether a first version beats the constant answer.
 _FEWEST_TRAINED, _FEWEST_HELD_OUT = 500, 200
 _LEAST_GAIN, _LEAST_AUC_GAIN = 0.001, 0.1
@@ -72,7 +73,8 @@ def judge(new: Comparison | None, recent: Comparison | None, metric: Metric | No
         return verdict
     if verdict.reason:
         return replace(verdict, is_leap=_gain(new, _deciding(new, None)[0]) > 0)
-    for name in _deciding(pooled, metric):
+    # Among a few rows that are all of one class, whoever rules the others out does best.
+    for name in _deciding(pooled, metric) if _events(recent) >= _FEWEST_EVENTS else ():
         tolerated = _RECENT_TOLERANCES * _tolerance(recent, name)
         if _loses(recent, name, tolerated):
             # Following a drift costs on recent rows what standing still costs on new ones. A leap is no drift.
