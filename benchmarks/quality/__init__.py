@@ -1,0 +1,1 @@
+"""How good the models are on default settings, beside boosted trees: `python -m benchmarks.quality FOLDER`."""
