@@ -2,7 +2,7 @@
 
 import pytest
 
-from tidemill.training.plateau import Plateau, check_interval
+from tidemill.training.plateau import Plateau, Stopping
 
 
 def scales(losses):
@@ -10,7 +10,7 @@ def scales(losses):
     plateau, seen = Plateau(), []
     for loss in losses:
         seen.append(plateau.scale)
-        if (plateau := plateau.after(loss)).over:
+        if (plateau := plateau.after(loss, Stopping())).is_over(Stopping()):
             break
     return seen
 
@@ -26,4 +26,4 @@ def test_a_loss_that_falls_keeps_its_rate_and_one_near_zero_stops_all_the_same()
 
 @pytest.mark.parametrize("steps_per_epoch", [1, 500, 40_000, 10**7])
 def test_no_run_stops_before_it_has_seen_every_row(steps_per_epoch):
-    assert len(scales([1.0] * 100)) * check_interval(steps_per_epoch) >= steps_per_epoch
+    assert len(scales([1.0] * 100)) * Stopping().interval(steps_per_epoch) >= steps_per_epoch

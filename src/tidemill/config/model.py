@@ -103,11 +103,20 @@ class ModelConfig(Section):
     factory: str | None = Field(
         None, description='"FILE.py:FUNCTION": `FUNCTION(input_shape, outputs)` returns the whole module.'
     )
-
+    members: Count | None = Field(
+        None, le=64, description="Members of the default net for a table. Left out, 4."
+    )
+    width: Count | None = Field(
+        None, le=4096, description="The width of that net's two hidden layers. Left out, 128."
+    )
     codes: bool = Field(
         False,
         description="Give the `factory`'s module each column of categories as an integer code, for an embedding.",
     )
+
+    @property
+    def describes_net(self) -> bool:
+        return self.activation != "relu" or (self.hidden, self.layers, self.factory) != (None, None, None)
 
     @property
     def takes_codes(self) -> bool:
@@ -128,6 +137,10 @@ class ModelConfig(Section):
             raise ValueError(f"{' and '.join(given)} each describe the whole net: keep one")
         if self.activation != "relu" and given not in ([], ["hidden"]):
             raise ValueError(f"activation goes with hidden: put the activations in {given[0]} itself")
+        if self.describes_net and (self.members or self.width):
+            raise ValueError(
+                f"members and width size the default net: remove them, or {(*given, 'activation')[0]}"
+            )
         if self.codes and self.factory is None:
             raise ValueError("codes goes with factory: in layers, begin with {embedding = WIDTH} instead")
         if any(isinstance(layer, Embedding) for layer in (self.layers or ())[1:]):

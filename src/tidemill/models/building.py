@@ -24,7 +24,9 @@ from tidemill.config.model import (
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.ops.images import pair
+from tidemill.models.ensemble import Ensemble
 from tidemill.models.factories import Codes, from_factory
+from tidemill.models.sizing import Size
 
 MOST_PARAMETERS = 2**31 - 2
 """The kernels index the flat vector with 32 bits."""
@@ -56,11 +58,6 @@ class _Embedded(nn.Module):
     def forward(self, x: g.Symbol, codes: g.Symbol) -> g.Symbol:
         vectors = g.flatten(self.embedding(codes), 1)
         return g.concatenate([vectors, x], 1) if x.shape[1] else vectors
-
-
-def default_hidden(rows: int) -> tuple[int, ...]:
-    """The widths of the default net for a table of that length."""
-    return (256, 256) if rows >= 2_000 else (128, 64)
 
 
 def build(
@@ -96,6 +93,22 @@ def build(
     with nn.seeded(seed):
         net = _stacked([*layers, ("model's output layer", Dense(dense=outputs))], tuple(input_shape), codes)
     return net, nn.trace(net, input_shape, logits=logits, codes=codes.columns if codes else 0)
+
+
+def build_ensemble(
+    size: Size,
+    knots: Sequence[Sequence[float]],
+    codes: Codes | None,
+    outputs: int,
+    seed: int,
+    *,
+    logits: bool,
+) -> tuple[nn.Module, Network]:
+    """The default net for a table with these `knots` for each of its numbers."""
+    count = codes.columns if codes else 0
+    with nn.seeded(seed):
+        net = Ensemble(knots, codes, outputs, size.members, size.hidden[0], logits=logits)
+    return net, nn.trace(net, (len(knots) + count,), codes=count)
 
 
 def _stacked(

@@ -87,8 +87,8 @@ def details_of(
     config: Config, planned: PlannedRun, fitted: Fit, evaluation: Evaluation, effort: dict[str, Any]
 ) -> dict[str, Any]:
     return {
-        **effort,
         "new_rows": sum(delivery.rows for delivery in planned.deliveries),
+        **effort,
         "replayed_rows": planned.plan.sampling.replayed_rows,
         "steps": fitted.checkpoint.state.step,
         "shards": planned.plan.sampling.shards,
@@ -122,7 +122,7 @@ def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Eval
     slots = {} if plan.strategy.replicas else state.slots
     steps = plan.earlier_steps + state.step
     return Snapshot(
-        plan.schema, config.data, plan.network, plan.kept(state), slots, steps, planned.default_hidden, report
+        plan.schema, config.data, plan.network, plan.kept(state), slots, steps, planned.size, report
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 from tidemill.data.features.schema import Schema
 from tidemill.data.history.deliveries import Delivery
@@ -143,14 +143,18 @@ def _recent_and_older(
     wanted = min(max(gate.RECENT_ROWS, gate.RECENT_EVENTS / max(events, 1e-9)), _MOST_RECENT_ROWS)
     recent: list[Delivery] = []
     older: list[Delivery] = []
-    for version in ledger.lineage(live):
+    # By the version that first had them, since one that was trained afresh has them all.
+    first = {
+        each: number for number in reversed(ledger.versions) for each in ledger.versions[number].deliveries
+    }
+    learned = sorted(ledger.learned(live) & first.keys(), key=first.__getitem__, reverse=True)
+    for version, group in groupby(learned, first.__getitem__):
+        numbers = sorted(group)
         kept = [
-            ledger.deliveries[each]
-            for each in version.deliveries
-            if each not in ledger.retired and each not in without
+            ledger.deliveries[each] for each in numbers if each not in ledger.retired and each not in without
         ]
         (recent if wanted > 0 else older).extend(kept)
         wanted -= count_rows(scored(kept)) if wanted > 0 else 0
-        if version.parent and ledger.released.intersection(version.deliveries):
+        if version > 1 and ledger.released.intersection(numbers):
             wanted = 0
     return recent, older

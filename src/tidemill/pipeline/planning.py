@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tidemill import nn
 from tidemill.config.settings import Config
 from tidemill.config.training import TrainingConfig
 from tidemill.data.columns import Columns
@@ -18,25 +17,18 @@ from tidemill.data.sampling.order import Sampling
 from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.executor import Mapper, serially
-from tidemill.graph.network import Network
-from tidemill.models.building import build, default_hidden
-from tidemill.models.factories import Codes
-from tidemill.models.growth import grow, keeps_outputs, same_architecture
+from tidemill.models.sizing import Size
 from tidemill.nn.optimisers import Average, Optimiser
-from tidemill.nn.tracing import weights_of
+from tidemill.pipeline.nets import Net, carried_slots, first_net, size_for
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
 from tidemill.training import defaults
 from tidemill.training.plan import Plan, Schedule, State
+from tidemill.training.plateau import Stopping
 from tidemill.training.shards import default_shards
 from tidemill.training.strategies import LocalSteps, Strategy, Synchronous
 from tidemill.versions.ledger import Ledger
-from tidemill.versions.snapshot import Floats, Snapshot
-
-_CHANGED = (
-    "The config's model is not the live version's. Run `tidemill train --fresh` to train it on all stored "
-    "data (the history is kept), or put the [model] table back."
-)
+from tidemill.versions.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -48,18 +40,8 @@ class PlannedRun:
     parent: int | None
     deliveries: list[Delivery]
     selection: Selection
-    default_hidden: tuple[int, ...]
+    size: Size
     notes: list[str]
-
-
-@dataclass(frozen=True)
-class _Net:
-    """A run's net and its first weights. It is `disturbed` if growing has changed what the parent computed."""
-
-    frozen: set[str]
-    network: Network
-    weights: Floats
-    disturbed: bool = False
 
 
 def plan_run(
@@ -71,25 +53,30 @@ def plan_run(
     run: Mapper = serially,
 ) -> PlannedRun:
     """`parent` is the live version's snapshot, or None for a first or fresh training."""
-    training, lineage = config.training, list(ledger.lineage(ledger.live if parent else None))
+    lineage = list(ledger.lineage(ledger.live if parent else None))
     assert ledger.columns
     columns, earlier = Columns.from_json(ledger.columns).under(config.data), parent.schema if parent else None
     origin = (lineage[0].number, earlier.columns) if earlier else None
     selection = Selection(config, ledger, deliveries, columns, origin, run)
+    size = size_for(config, columns, selection.rows, parent)
+    is_ensemble = bool(size.members)
+    training = defaults.for_ensemble(config.training, selection.rows) if is_ensemble else config.training
     schema = build_schema(
         columns,
         selection.arrived,
         ledger.store,
         config.data,
         earlier,
-        config.model.takes_codes,
-        selection.trained_on,
+        coded=is_ensemble or config.model.takes_codes,
+        trained=selection.trained_on,
+        binned=is_ensemble,
     )
-    hidden = parent.default_hidden if parent else default_hidden(selection.rows)
-    net = _net(config, schema, hidden, parent)
+    net = first_net(config, schema, size, parent)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
     strategy = _strategy(training)
-    sampling = _sampling(config, selection, net, strategy, engine, seed=(config.seed, len(lineage)))
+    sampling = _sampling(
+        training, config.retrain.replay, selection, net, strategy, engine, seed=(config.seed, len(lineage))
+    )
     grew = net.disturbed or (earlier and schema.outputs != earlier.outputs)
     novelty = 1.0 if grew else selection.novelty
     plan = Plan(
@@ -97,8 +84,10 @@ def plan_run(
         schema=schema,
         network=net.network,
         loss=task_of(schema).loss(training.class_weights, training.label_smoothing),
-        optimiser=_optimiser(training),
-        schedule=_schedule(training, schema, sampling, novelty if parent else None),
+        optimiser=_optimiser(training, is_ensemble),
+        schedule=_schedule(
+            training, schema, sampling, novelty if parent else None, is_ensemble, selection.holds_out
+        ),
         sampling=sampling,
         engine=engine,
         strategy=strategy,
@@ -113,30 +102,9 @@ def plan_run(
     start = State.of(0, dict.fromkeys(plan.collections, zeros) | {"weights": net.weights})
     if parent and not net.disturbed and not sampling.replicas and tuple(parent.slots) == plan.optimiser.slots:
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
-        start = replace(start, slots=_carried_slots(parent, net.network, net.frozen))
+        start = replace(start, slots=carried_slots(parent, net.network, net.frozen))
     number, notes = lineage[0].number if lineage else None, list(_notes(selection, net, sampling))
-    return PlannedRun(plan, start, number, deliveries, selection, hidden, notes)
-
-
-def _net(config: Config, schema: Schema, hidden: tuple[int, ...], parent: Snapshot | None) -> _Net:
-    module, network = _build(config, schema, hidden)
-    weights = weights_of(module, network)
-    frozen = {key for key, each in module.named_parameters() if not each.requires_grad}
-    del module
-    if not parent:
-        return _Net(frozen, network, weights)
-    if bool(schema.codes) != bool(parent.schema.codes) or not same_architecture(
-        _build(config, parent.schema, hidden)[1], parent.network, parent.weights
-    ):
-        raise InputError(_CHANGED)
-    weights = _grown(parent, parent.weights, network, weights)
-    return _Net(
-        frozen,
-        network,
-        weights,
-        disturbed=network != parent.network
-        and not keeps_outputs(network, weights, parent.network, parent.weights),
-    )
+    return PlannedRun(plan, start, number, deliveries, selection, size, notes)
 
 
 def _strategy(training: TrainingConfig) -> Strategy:
@@ -149,11 +117,17 @@ def _strategy(training: TrainingConfig) -> Strategy:
 
 
 def _sampling(
-    config: Config, selection: Selection, net: _Net, strategy: Strategy, engine: Engine, seed: tuple[int, ...]
+    training: TrainingConfig,
+    replay: float,
+    selection: Selection,
+    net: Net,
+    strategy: Strategy,
+    engine: Engine,
+    seed: tuple[int, ...],
 ) -> Sampling:
-    training, replayed = config.training, selection.old_rows
+    replayed = selection.old_rows
     if not net.disturbed:
-        replayed = min(round(config.retrain.replay * selection.new_rows), replayed)
+        replayed = min(round(replay * selection.new_rows), replayed)
     batch = training.window.rows if training.window else training.batch_size
     batch = batch or defaults.batch_size(selection.new_rows + replayed)
     shards = training.shards or default_shards(net.network, min(batch, selection.rows), engine.device)
@@ -161,7 +135,7 @@ def _sampling(
     return selection.sampling(replayed, batch, 1 if whole else shards, seed, strategy.replicas)
 
 
-def _notes(selection: Selection, net: _Net, sampling: Sampling) -> Iterator[str]:
+def _notes(selection: Selection, net: Net, sampling: Sampling) -> Iterator[str]:
     if net.disturbed:
         yield "The new inputs or classes change what this net has learned, so all rows are replayed."
     yield from selection.notes()
@@ -169,7 +143,7 @@ def _notes(selection: Selection, net: _Net, sampling: Sampling) -> Iterator[str]
         yield f"The batch stays in one shard, on one worker, because {net.network.mixes_rows}."
 
 
-def _optimiser(training: TrainingConfig) -> Optimiser:
+def _optimiser(training: TrainingConfig, is_ensemble: bool) -> Optimiser:
     clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
     decay = defaults.WEIGHT_DECAY if training.weight_decay is None else training.weight_decay
     return Optimiser(
@@ -177,48 +151,31 @@ def _optimiser(training: TrainingConfig) -> Optimiser:
         momentum=training.momentum,
         l2=training.l2,
         clip_norm=clip_norm,
+        square_decay=defaults.ENSEMBLE_SQUARE_DECAY if is_ensemble else Optimiser.square_decay,
         weight_decay=decay if training.optimiser == "adamw" else 0.0,
     )
 
 
-def _build(config: Config, schema: Schema, hidden: tuple[int, ...]) -> tuple[nn.Module, Network]:
-    logits = schema.task == "classification"
-    codes = Codes(schema.codes, len(schema.vocabulary) + 1) if schema.codes else None
-    return build(
-        config.model, schema.input_shape, schema.outputs, config.seed, hidden, logits=logits, codes=codes
-    )
-
-
-def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Floats:
-    grown = grow(parent.network, old, network, fresh)
-    if grown is None:
-        raise InputError(_CHANGED)
-    return grown
-
-
-def _carried_slots(parent: Snapshot, network: Network, frozen: set[str]) -> dict[str, Floats]:
-    """A parameter that has been frozen since loses its velocity, or it would coast on."""
-    zeros, slots = np.zeros(network.size, np.float32), {}
-    for name, slot in parent.slots.items():
-        slots[name] = _grown(parent, slot.copy() if frozen else slot, network, zeros)
-        for place in network.placements:
-            if place.keys[0] in frozen:
-                place.within(slots[name]).fill(0)
-    return slots
-
-
 def _schedule(
-    training: TrainingConfig, schema: Schema, sampling: Sampling, novelty: float | None
+    training: TrainingConfig,
+    schema: Schema,
+    sampling: Sampling,
+    novelty: float | None,
+    is_ensemble: bool,
+    holds_out: bool,
 ) -> Schedule:
     """`novelty` is None for a training from scratch."""
-    epochs, rate = training.epochs, defaults.learning_rate(training, schema.task)
+    epochs, rate = training.epochs, defaults.learning_rate(training, schema.task, is_ensemble)
     if novelty is not None:
         # The holdout can't stop a retraining: its best weights might be the ones that it started from.
-        epochs = epochs or defaults.retraining_epochs(sampling.steps_per_epoch, novelty)
+        epochs = epochs or defaults.retraining_epochs(sampling.steps_per_epoch, novelty, is_ensemble)
         rate *= defaults.retraining_rate_scale(novelty)
+    elif is_ensemble and not holds_out:
+        epochs = epochs or defaults.epochs_without_holdout(sampling.steps_per_epoch)
     return Schedule(
         training.learning_rate or rate,
         epochs and epochs * sampling.steps_per_epoch,
         training.schedule == "cosine",
         training.warmup_steps,
+        defaults.ENSEMBLE_STOPPING if is_ensemble else Stopping(),
     )

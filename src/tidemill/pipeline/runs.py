@@ -16,9 +16,10 @@ from tidemill.evaluation.gate import LEAP
 from tidemill.pipeline.checking import Checked, check_deliveries
 from tidemill.pipeline.committing import commit_version, details_of, overtaken, small
 from tidemill.pipeline.context import RunContext
-from tidemill.pipeline.evaluating import Evaluator
+from tidemill.pipeline.evaluating import Evaluation, Evaluator
 from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.pipeline.ingesting.stage import Ingester
+from tidemill.pipeline.nets import is_outgrown
 from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
 from tidemill.store import open_store
@@ -180,13 +181,36 @@ def _train(
     fresh: bool,
     may_leap: bool,
 ) -> Outcome:
-    planned, checkpoints = progress.stage(
-        "plan", lambda: _plan(config, ledger, context, progress, live, fresh)
+    def candidate(parent: Snapshot | None) -> tuple[PlannedRun, Fit, Evaluation, dict[str, Any]]:
+        planned, checkpoints = progress.stage(
+            "plan", lambda: _plan(config, ledger, context, progress, parent)
+        )
+        evaluator = Evaluator(config, ledger, planned, context, live)
+        fitted, effort = progress.stage(
+            "fit", lambda: _fit(planned, evaluator, checkpoints, context, progress)
+        )
+        weights = planned.plan.kept(fitted.state)
+        return (
+            planned,
+            fitted,
+            progress.stage("evaluate", lambda: evaluator.evaluate(weights, live, may_leap)),
+            effort,
+        )
+
+    rows, arrived = (
+        sum(each.rows for each in deliveries) for deliveries in (ledger.usable(), ledger.pending())
     )
-    evaluator = Evaluator(config, ledger, planned, context, live)
-    fitted, effort = progress.stage("fit", lambda: _fit(planned, evaluator, checkpoints, context, progress))
-    weights = planned.plan.kept(fitted.state)
-    evaluation = progress.stage("evaluate", lambda: evaluator.evaluate(weights, live, may_leap))
+    if live and not fresh and is_outgrown(config, live, rows):
+        progress.say(
+            f"The data has outgrown the net of version {ledger.live}, so a new one is trained on all rows."
+        )
+        planned, fitted, evaluation, effort = candidate(None)
+        effort["new_rows"] = arrived
+        if reason := evaluation.verdict.reason:
+            progress.say(f"The old net goes on, since the new one is no better: {reason}.")
+            planned, fitted, evaluation, effort = candidate(replace(live, size=replace(live.size, rows=rows)))
+    else:
+        planned, fitted, evaluation, effort = candidate(None if fresh else live)
     for warning in evaluation.findings.warnings():
         progress.say(warning)
     effort["recoveries"] = context.executor.recoveries
@@ -208,17 +232,16 @@ def _plan(
     ledger: Ledger,
     context: RunContext,
     progress: Progress,
-    live: Snapshot | None,
-    fresh: bool,
+    parent: Snapshot | None,
 ) -> tuple[PlannedRun, Checkpoints]:
     """An interrupted run is finished first, or files that keep arriving could keep it from ever ending."""
-    due = {each.number: each for each in (ledger.usable() if fresh else ledger.pending())}
+    due = {each.number: each for each in (ledger.pending() if parent else ledger.usable())}
     unfinished = [numbers for numbers in interrupted(ledger.store, ledger.live) if set(numbers) < due.keys()]
     for numbers in (*unfinished, list(due)):
         planned = plan_run(
             config,
             ledger,
-            None if fresh else live,
+            parent,
             [due[each] for each in numbers],
             context.engine,
             context.executor.map,

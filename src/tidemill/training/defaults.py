@@ -5,9 +5,17 @@ from __future__ import annotations
 import math
 
 from tidemill.config.training import TrainingConfig
+from tidemill.training.plateau import Stopping
+from tidemill_kernels.reference.rules import recurrence
 
 CLIP_NORM = 5.0
 WEIGHT_DECAY = 0.01
+ENSEMBLE_SQUARE_DECAY = 0.99
+# Averaging does most of what a lower rate would.
+ENSEMBLE_STOPPING = Stopping(patience=5, cuts=1, least_gain=0.001, fewest_steps=20)
+_ENSEMBLE_BATCHES = ((1_000, 32), (2_000, 64), (8_000, 128), (200_000, 256), (math.inf, 1024))
+_ENSEMBLE_PACE = 2
+_BLIND_EPOCHS, _BLIND_STEPS = 15, 300
 _RETRAINING_STEPS = 20_000
 _LEAST_RATE_SCALE = 0.2
 
@@ -19,9 +27,17 @@ def batch_size(rows: int) -> int:
     return 1024
 
 
-def learning_rate(training: TrainingConfig, task: str) -> float:
-    if training.optimiser in ("adam", "adamw"):
-        return 0.001
+def for_ensemble(training: TrainingConfig, rows: int) -> TrainingConfig:
+    """The settings, with those of the default net for a table where the config is silent."""
+    batch = next(batch for most, batch in _ENSEMBLE_BATCHES if rows < most)
+    own = {"optimiser": "adamw", "average": 0.15, "batch_size": None if training.window else batch}
+    return training.model_copy(update={key: own[key] for key in own.keys() - training.model_fields_set})
+
+
+def learning_rate(training: TrainingConfig, task: str, is_ensemble: bool = False) -> float:
+    # A rule that divides by the gradient's running square moves each weight by about the rate.
+    if "square" in recurrence(training.optimiser).slots:
+        return 0.006 if is_ensemble else 0.001
     rate = 0.03 if task == "classification" else 0.005
     # Momentum multiplies a step by 1 / (1 - momentum); the rates above are for 0.9.
     return rate * 10 * (1 if training.optimiser == "sgd" else 1 - training.momentum)
@@ -32,9 +48,15 @@ def retraining_rate_scale(novelty: float) -> float:
     return max(math.sqrt(novelty), _LEAST_RATE_SCALE)
 
 
-def retraining_epochs(steps_per_epoch: int, novelty: float) -> int:
-    """10 to 30, by the novelty; and fewer for a large delivery, down to one."""
-    return max(min(round(10 + 40 * novelty), 30, _RETRAINING_STEPS // steps_per_epoch), 1)
+def retraining_epochs(steps_per_epoch: int, novelty: float, is_ensemble: bool = False) -> int:
+    """10 to 30 by the novelty, or half for the ensemble, which learns sooner. Fewer for a large delivery."""
+    epochs = min(10 + 40 * novelty, 30) / (_ENSEMBLE_PACE if is_ensemble else 1)
+    return max(min(round(epochs), _RETRAINING_STEPS // steps_per_epoch), 1)
+
+
+def epochs_without_holdout(steps_per_epoch: int) -> int:
+    """The loss on the training rows can't stop the ensemble, which would go on until it had memorised them."""
+    return max(_BLIND_EPOCHS, -(-_BLIND_STEPS // steps_per_epoch))
 
 
 def block_momentum(replicas: int) -> float:

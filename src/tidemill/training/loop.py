@@ -18,7 +18,6 @@ from tidemill.progress import Progress
 from tidemill.tasks import task_of
 from tidemill.training.checkpoints import Checkpoint, Checkpoints
 from tidemill.training.plan import Leg, Plan, State
-from tidemill.training.plateau import check_interval
 from tidemill.versions.snapshot import Floats
 
 _LEG_SECONDS = 1.5
@@ -84,11 +83,11 @@ def fit(
     first, end, every = checkpoint.state.step, plan.schedule.steps, plan.strategy.steps
     if first:
         progress.say(f"Resuming from the checkpoint at step {first:,}.")
-    interval = _round_up(check_interval(plan.sampling.steps_per_epoch), every)
+    interval = _round_up(plan.schedule.stopping.interval(plan.sampling.steps_per_epoch), every)
     length = min(_FIRST_LEG_FLOPS / (plan.sampling.batch * plan.network.flops_per_row), _MOST_FIRST_STEPS)
     seconds, workers, check_due = 0.0, 0, 0.0
 
-    while checkpoint.state.step != end and not checkpoint.plateau.over:
+    while checkpoint.state.step != end and not checkpoint.plateau.is_over(plan.schedule.stopping):
         step = checkpoint.state.step
         if end:
             stop = min(step + _round_up(min(length, end / _FEWEST_LEGS), every), end)
@@ -121,8 +120,12 @@ def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], on_pla
     checkpoint = replace(checkpoint, checks=_thin((*checkpoint.checks, (state.step, loss, score))))
     if not on_plateau:
         return checkpoint
-    plateau = checkpoint.plateau.after(loss)
-    best = checkpoint.best if checkpoint.best and not checkpoint.plateau.improves(loss) else state
+    plateau = checkpoint.plateau.after(loss, plan.schedule.stopping)
+    best = (
+        checkpoint.best
+        if checkpoint.best and not checkpoint.plateau.improves(loss, plan.schedule.stopping)
+        else state
+    )
     if plateau.cuts > checkpoint.plateau.cuts:
         # The lower rate refines the best weights, and not those that have overfitted since.
         state = plan.resumed_at(best, state.step)

@@ -15,6 +15,7 @@ from tidemill.graph.network import Network
 from tidemill.graph.sums import Sums
 from tidemill.nn.optimisers import Average, Optimiser
 from tidemill.store.objects import Store
+from tidemill.training.plateau import Stopping
 from tidemill.training.strategies import Strategy
 from tidemill.versions.snapshot import Floats
 
@@ -27,6 +28,7 @@ class Schedule:
     steps: int | None
     cosine: bool = False
     warmup: int = 0
+    stopping: Stopping = Stopping()  # noqa: RUF009
 
     def rate(self, step: int) -> float:
         rate = self.peak * (step + 1) / self.warmup if step < self.warmup else self.peak

@@ -1,28 +1,33 @@
 """The stopping rule of a first training without `epochs`: cut the rate on a plateau, and stop after a few cuts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
-_PATIENCE = 6
-_CUTS = 2
 _CUT = 0.2
-# An improvement counts if it is this share of the loss, and more than the floor: a net that has memorised
-# its rows would otherwise go on for ever.
-_LEAST_GAIN, _FLOOR = 0.002, 1e-4
+# A net that has memorised its rows would otherwise gain its share for ever.
+_FLOOR = 1e-4
 _MOST_CHECKS = 400
-_INTERVALS = range(200, 2001)
+_MOST_STEPS = 2000
 
 
-def check_interval(steps_per_epoch: int) -> int:
-    """Steps between checks: about an epoch, and so many that no run stops before it has seen every row."""
-    fewest_checks = _PATIENCE * (_CUTS + 1)
-    interval = min(max(steps_per_epoch, _INTERVALS[0]), _INTERVALS[-1])
-    return max(interval, -(-steps_per_epoch // fewest_checks))
+@dataclass(frozen=True)
+class Stopping:
+    """A plateau is `patience` checks without a gain of `least_gain`, as a share of the loss."""
+
+    patience: int = 6
+    cuts: int = 2
+    least_gain: float = 0.002
+    fewest_steps: int = 200
+
+    def interval(self, steps_per_epoch: int) -> int:
+        """Steps between checks: about an epoch, and so many that no run stops before it has seen every row."""
+        interval = min(max(steps_per_epoch, self.fewest_steps), _MOST_STEPS)
+        return max(interval, -(-steps_per_epoch // (self.patience * (self.cuts + 1))))
 
 
 @dataclass(frozen=True)
 class Plateau:
+    """Where a run stands under that rule."""
+
     best: float | None = None
     stale: int = 0
     cuts: int = 0
@@ -32,17 +37,16 @@ class Plateau:
     def scale(self) -> float:
         return _CUT**self.cuts
 
-    @property
-    def over(self) -> bool:
-        return self.cuts > _CUTS or self.checks >= _MOST_CHECKS
+    def is_over(self, rule: Stopping) -> bool:
+        return self.cuts > rule.cuts or self.checks >= _MOST_CHECKS
 
-    def improves(self, loss: float) -> bool:
-        return self.best is None or loss < self.best * (1 - _LEAST_GAIN) - _FLOOR
+    def improves(self, loss: float, rule: Stopping) -> bool:
+        return self.best is None or loss < self.best * (1 - rule.least_gain) - _FLOOR
 
-    def after(self, loss: float) -> Plateau:
+    def after(self, loss: float, rule: Stopping) -> "Plateau":
         checked = replace(self, checks=self.checks + 1)
-        if self.improves(loss):
+        if self.improves(loss, rule):
             return replace(checked, best=loss, stale=0)
-        if self.stale + 1 < _PATIENCE:
+        if self.stale + 1 < rule.patience:
             return replace(checked, stale=self.stale + 1)
         return replace(checked, stale=0, cuts=self.cuts + 1)

@@ -14,6 +14,7 @@ from tidemill.config.data import DataConfig
 from tidemill.data.features.schema import Schema
 from tidemill.graph.network import Floats as Floats
 from tidemill.graph.network import Network
+from tidemill.models.sizing import Size
 from tidemill.store.groups import Group, write_group
 from tidemill.store.names import unique_name
 from tidemill.store.objects import Store
@@ -21,7 +22,7 @@ from tidemill.store.objects import Store
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`slots` are the optimiser's, by name. `default_hidden` keeps a default model's size as the data grows."""
+    """`slots` are the optimiser's, by name. `size` is a default net's, which its children keep."""
 
     schema: Schema
     data: DataConfig
@@ -29,7 +30,7 @@ class Snapshot:
     weights: Floats
     slots: Mapping[str, Floats]
     optimiser_steps: int
-    default_hidden: tuple[int, ...]
+    size: Size
     report: Mapping[str, Any]
 
     def weights_sha256(self) -> str:
@@ -49,7 +50,9 @@ def write_snapshot(store: Store, snapshot: Snapshot) -> str:
         "network": snapshot.network.to_json(),
         "slots": list(snapshot.slots),
         "optimiser_steps": snapshot.optimiser_steps,
-        "default_hidden": snapshot.default_hidden,
+        "default_hidden": snapshot.size.hidden,
+        "members": snapshot.size.members,
+        "sized_for": snapshot.size.rows,
         "report": snapshot.report,
     }
     write_group(
@@ -69,7 +72,9 @@ def read_snapshot(store: Store, name: str, with_slots: bool = True) -> Snapshot:
         read_vector(group, network, "weights"),
         {slot: read_vector(group, network, slot) for slot in attributes["slots"] if with_slots},
         attributes["optimiser_steps"],
-        tuple(attributes["default_hidden"]),
+        Size(
+            tuple(attributes["default_hidden"]), attributes.get("members", 0), attributes.get("sized_for", 0)
+        ),
         attributes["report"],
     )
 

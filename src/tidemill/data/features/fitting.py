@@ -23,6 +23,10 @@ from tidemill.store.objects import Store
 _FEW_CATEGORIES = 10
 _MOST_CODES = 100_000
 _PIXELS_TO_JUDGE = 500_000
+# Finer bins overfit. A column of few values, such as the hour, has a knot at each.
+_BINS_BY_ROWS = {0: 2, 2_000: 16, 16_000: 16, 32_000: 32}
+_MOST_VALUES, _ROWS_TO_A_VALUE = 32, 32
+_KNOT_DECIMALS = 5
 _MOST_SEEN_ONCE = 20_000
 # A cycle gets inputs once the dates have gone nearly round it. In a phase never seen, a net answers at random.
 _WHOLE_CYCLE = 0.85
@@ -36,10 +40,12 @@ def build_schema(
     previous: Schema | None = None,
     coded: bool = False,
     trained: Sequence[Portion] | None = None,
+    binned: bool = False,
 ) -> Schema:
     """The schema of these rows; or `previous`, with the classes and inputs that they bring added at the end.
 
     If `coded`, a column of categories is one input that holds a code, and not an input for each category.
+    If `binned`, a column of numbers has knots.
     Scaling is fitted to the rows that are `trained` on, if those are not all.
     """
     columns = columns.under(data)
@@ -60,6 +66,8 @@ def build_schema(
         raise InputError(
             "No column can be an input: each is empty, ignored or has another text in every row."
         )
+    if binned:
+        inputs = tuple(_with_knots(each, found) for each in inputs)
     seen_once = _seen_once(found, inputs)
     inputs, vocabulary = _coded(inputs) if coded else (inputs, ())
     if columns.task == "regression":
@@ -89,6 +97,19 @@ def build_schema(
         vocabulary=vocabulary,
         seen_once=seen_once,
     )
+
+
+def _with_knots(value: Input, found: Survey) -> Input:
+    """Fitted once, like the scaling, since weights depend on them."""
+    if value.form != "value" or value.knots or not value.gain:
+        return value
+    sample = found.sample[found.number_columns.index(value.column)]
+    scaled = ((sample[~np.isnan(sample)] - value.mean) * value.gain).clip(-LIMIT, LIMIT)
+    bins = int(np.interp(len(scaled), list(_BINS_BY_ROWS), list(_BINS_BY_ROWS.values())))
+    knots = np.unique(scaled.round(_KNOT_DECIMALS))
+    if len(knots) > max(bins + 1, min(len(scaled) // _ROWS_TO_A_VALUE, _MOST_VALUES)):
+        knots = np.unique(np.quantile(scaled, np.linspace(0, 1, bins + 1)).round(_KNOT_DECIMALS))
+    return value._replace(knots=tuple(knots.tolist()))
 
 
 def _seen_once(found: Survey, inputs: tuple[Input, ...]) -> tuple[tuple[int, str], ...]:

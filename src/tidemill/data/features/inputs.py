@@ -40,6 +40,12 @@ class Input(NamedTuple):
     mean: float = 0.0
     gain: float = 1.0
     window: tuple[float, float] | None = None
+    knots: tuple[float, ...] = ()  # scaled quantiles of the values, for a net that embeds them
+
+    @classmethod
+    def from_json(cls, parts: Sequence[Any]) -> Input:
+        values: list[Any] = [tuple(part) if isinstance(part, list) else part for part in parts]
+        return cls(*values)
 
 
 def category_key(value: str) -> str:

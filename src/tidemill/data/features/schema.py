@@ -156,10 +156,7 @@ class Schema:
     def from_json(cls, record: dict[str, Any]) -> Schema:
         return cls(
             Columns.from_json(record["columns"]),
-            tuple(
-                Input(*(tuple(part) if isinstance(part, list) else part for part in each))
-                for each in record["inputs"]
-            ),
+            tuple(map(Input.from_json, record["inputs"])),
             tuple(record["classes"]),
             tuple(record["class_counts"]),
             tuple(TargetScale(*each) for each in record["target_scales"]),

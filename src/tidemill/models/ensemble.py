@@ -1,0 +1,95 @@
+"""The default net for a table: learned embeddings of its numbers and categories, and several members in one net.
+
+The members share two hidden layers. Each scales the embeddings by a vector of its own, and has its own biases and
+head, so they make different mistakes at little more than one net's weights. This is TabM-mini, by Gorishniy,
+Kotelnikov and Babenko, with their piecewise-linear embeddings.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tidemill import graph as g
+from tidemill import nn
+from tidemill.models.factories import Codes
+
+EMBEDDING = 8
+_CATEGORY_DEVIATION = 0.05
+_DROPOUT = 0.05
+# The linear term bends here, in deviations, so that a skewed column's tail doesn't swamp the rest.
+_SOFT_LIMIT = 3.0
+
+
+class NumberEmbedding(nn.Module):
+    """For each column, a learned function that is linear between its `knots`. (rows, columns) -> (rows, columns * 8).
+
+    Each bin gives a value that rises from -0.5 to 0.5 across it. Their weights start at zero.
+    """
+
+    def __init__(self, knots: Sequence[Sequence[float]]) -> None:
+        bins = max(1, *(len(each) - 1 for each in knots))
+        self._centres, self._slopes = np.zeros((2, len(knots), 1, bins), np.float32)
+        for column, edges in enumerate(map(np.asarray, knots)):
+            widths = np.diff(edges)
+            self._centres[column, 0, : len(widths)] = edges[:-1] + widths / 2
+            self._slopes[column, 0, : len(widths)] = 1 / widths
+        self.bins = nn.Parameter(np.zeros((len(knots), bins, EMBEDDING)), input_axes=[1])
+        self.linear = nn.Parameter(_uniform((len(knots), EMBEDDING), EMBEDDING), input_axes=[])
+
+    def forward(self, x: g.Symbol) -> Any:
+        ramps = g.minimum(g.maximum((x.T[:, :, None] - self._centres) * self._slopes, -0.5), 0.5)
+        softened = x / g.sqrt(1 + g.square(x / _SOFT_LIMIT))
+        return g.flatten(g.swapaxes(ramps @ self.bins, 0, 1) + softened[:, :, None] * self.linear, 1)
+
+
+class Ensemble(nn.Module):
+    """In training it gives (rows, members, outputs). Otherwise their mean, which for `logits` is of probabilities."""
+
+    def __init__(
+        self,
+        knots: Sequence[Sequence[float]],
+        codes: Codes | None,
+        outputs: int,
+        members: int,
+        width: int,
+        *,
+        logits: bool,
+    ) -> None:
+        self._logits, features = logits, EMBEDDING * (len(knots) + (codes.columns if codes else 0))
+        self.numbers = NumberEmbedding(knots) if knots else None
+        self.categories = nn.Embedding(codes.categories, EMBEDDING) if codes else None
+        if self.categories:
+            self.categories.weight.data *= _CATEGORY_DEVIATION
+            self.categories.weight.data[0] = 0
+        self.scales = nn.Parameter(
+            nn.generator().standard_normal((members, features)), decays=False, input_axes=[]
+        )
+        self.weights = [nn.Parameter(_uniform((width, inputs), inputs)) for inputs in (features, width)]
+        self.biases = [
+            nn.Parameter(_uniform((members, width), inputs), decays=False) for inputs in (features, width)
+        ]
+        self.dropout = nn.Dropout(_DROPOUT)
+        self.heads = nn.Parameter(_uniform((members, width, outputs), width), input_axes=[1])
+        self.head_bias = nn.Parameter(np.zeros((members, outputs)), input_axes=[])
+
+    def forward(self, x: g.Symbol, codes: g.Symbol | None = None) -> Any:
+        # The numbers come last, since a new column or a column's first gap adds one.
+        parts = [g.flatten(self.categories(codes), 1)] if self.categories else []
+        parts += [self.numbers(x)] if self.numbers else []
+        hidden = (g.concatenate(parts, 1) if len(parts) > 1 else parts[0])[:, None] * self.scales
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            hidden = self.dropout(g.relu(hidden @ weight.T + bias))
+        answers = g.swapaxes(g.swapaxes(hidden, 0, 1) @ self.heads, 0, 1) + self.head_bias
+        if self.training:
+            return answers
+        if not self._logits:
+            return answers.mean(1)
+        chances = g.log_softmax(answers)
+        highest = chances.max(1)
+        return highest + g.log(g.exp(chances - highest[:, None]).mean(1))
+
+
+def _uniform(shape: tuple[int, ...], inputs: int) -> Any:
+    return nn.generator().uniform(-1, 1, shape) / math.sqrt(inputs)

@@ -1,0 +1,119 @@
+"""Which net a run trains, and the weights that it starts from: fresh ones, or its parent's grown to fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tidemill import nn
+from tidemill.config.settings import Config
+from tidemill.data.columns import Columns
+from tidemill.data.features.schema import Schema
+from tidemill.errors import InputError
+from tidemill.graph.network import Network
+from tidemill.models.building import build, build_ensemble
+from tidemill.models.factories import Codes
+from tidemill.models.growth import grow, keeps_outputs, same_architecture
+from tidemill.models.sizing import MOST_EMBEDDED_COLUMNS, Size, dense_size, ensemble_size
+from tidemill.nn.tracing import weights_of
+from tidemill.versions.snapshot import Floats, Snapshot
+
+_CHANGED = (
+    "The config's model is not the live version's. Run `tidemill train --fresh` to train it on all stored "
+    "data (the history is kept), or put the [model] table back."
+)
+
+
+@dataclass(frozen=True)
+class Net:
+    """A run's net and its first weights. It is `disturbed` if growing has changed what the parent computed."""
+
+    frozen: set[str]
+    network: Network
+    weights: Floats
+    disturbed: bool = False
+
+
+def wants_ensemble(config: Config, columns: Columns) -> bool:
+    """An optimiser other than Adam, a window and local steps keep the dense net, for which they are tuned."""
+    model, is_table = config.model, not (columns.shape or columns.sparse)
+    if model.members or model.width:
+        if not is_table:
+            raise InputError(
+                "model.members and model.width size the net for a table, not for images or sparse rows."
+            )
+        return True
+    training = config.training
+    names_descent = "optimiser" in training.model_fields_set and not training.optimiser.startswith("adam")
+    is_tuned = names_descent or training.window or training.local_steps > 1
+    return is_table and len(columns.inputs) <= MOST_EMBEDDED_COLUMNS and not (model.describes_net or is_tuned)
+
+
+def is_outgrown(config: Config, live: Snapshot, rows: int) -> bool:
+    """Whether to try a new default net on all `rows`: the data has doubled, or the net is an older default."""
+    may_choose = (
+        not config.model.describes_net if live.size.members else wants_ensemble(config, live.schema.columns)
+    )
+    return may_choose and live.size.is_outgrown(rows)
+
+
+def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | None) -> Size:
+    model = config.model
+    if not parent:
+        return ensemble_size(model, rows) if wants_ensemble(config, columns) else dense_size(rows)
+    if parent.size.members and not model.describes_net:
+        return ensemble_size(model, parent.size.rows)
+    if parent.size.members or model.members or model.width:
+        raise InputError(_CHANGED)
+    return parent.size
+
+
+def first_net(config: Config, schema: Schema, size: Size, parent: Snapshot | None) -> Net:
+    module, network = _build(config, schema, size)
+    weights = weights_of(module, network)
+    frozen = {key for key, each in module.named_parameters() if not each.requires_grad}
+    del module
+    if not parent:
+        return Net(frozen, network, weights)
+    if bool(schema.codes) != bool(parent.schema.codes) or not same_architecture(
+        _build(config, parent.schema, size)[1], parent.network, parent.weights
+    ):
+        raise InputError(_CHANGED)
+    weights = _grown(parent, parent.weights, network, weights)
+    return Net(
+        frozen,
+        network,
+        weights,
+        disturbed=network != parent.network
+        and not keeps_outputs(network, weights, parent.network, parent.weights),
+    )
+
+
+def _build(config: Config, schema: Schema, size: Size) -> tuple[nn.Module, Network]:
+    logits = schema.task == "classification"
+    codes = Codes(schema.codes, len(schema.vocabulary) + 1) if schema.codes else None
+    if size.members:
+        knots = [each.knots for each in schema.inputs if each.form != "code"]
+        return build_ensemble(size, knots, codes, schema.outputs, config.seed, logits=logits)
+    return build(
+        config.model, schema.input_shape, schema.outputs, config.seed, size.hidden, logits=logits, codes=codes
+    )
+
+
+def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Floats:
+    grown = grow(parent.network, old, network, fresh)
+    if grown is None:
+        raise InputError(_CHANGED)
+    return grown
+
+
+def carried_slots(parent: Snapshot, network: Network, frozen: set[str]) -> dict[str, Floats]:
+    """A parameter that has been frozen since loses its velocity, or it would coast on."""
+    zeros, slots = np.zeros(network.size, np.float32), {}
+    for name, slot in parent.slots.items():
+        slots[name] = _grown(parent, slot.copy() if frozen else slot, network, zeros)
+        for place in network.placements:
+            if place.keys[0] in frozen:
+                place.within(slots[name]).fill(0)
+    return slots
