@@ -21,7 +21,7 @@ from tidemill.store.objects import Store
 _MOST_CHUNKS = 256
 _MOST_ROWS = 100_000
 _MOST_VALUES = 8_000_000
-_MOST_CATEGORIES = 20_000
+_MOST_CATEGORIES = 100_000
 # An outlier lies this many times the span of the ordinary values beyond them.
 _FENCE = 20
 
