@@ -59,9 +59,8 @@ def check(arguments: Namespace) -> int:
             step = "Mended." if fault.mended else f"To mend it: {fault.command}" if fault.command else ""
             show("\n  ".join(filter(None, [f"{fault.path} {fault.problem}.", fault.advice, step])))
         if report.is_sound:
-            show(
-                f"The store is sound: {report.rows or 0:,} stored rows, {report.versions or 0} version{'s' * (report.versions != 1)}."
-            )
+            versions = f"{report.versions or 0} version{'s' * (report.versions != 1)}"
+            show(f"The store is sound: {report.rows or 0:,} stored rows, {versions}.")
         elif report.rows is None:
             show("The rest can be checked once the log is whole.")
     return 0 if report.is_sound else DamageError.exit_status
