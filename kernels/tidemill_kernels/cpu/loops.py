@@ -27,7 +27,7 @@ from tidemill_kernels.loops import Formula, Loop, Nest, copying, filling, neutra
 from tidemill_kernels.reference import loops as reference
 from tidemill_kernels.specs import Array, Call
 
-RUN = 256 * LANES
+RUN = 4096
 """A sum along a row is taken in runs of this length, which keeps the rounding of a long one small."""
 LONG_FORMULA = 6
 """From this many terms on, two vectors at a time hide each other's latency."""
