@@ -25,7 +25,7 @@ from benchmarks.workloads import MOMENTUM, WORKLOADS
 from tidemill import nn
 from tidemill.graph.losses import Loss
 from tidemill.graph.objective import Gradient
-from tidemill.nn.optimisers import Optimiser
+from tidemill.nn.optimisers import Optimiser, Update
 
 # How many times as fast as PyTorch eager each workload should train. None may be slower than its graphs.
 TARGETS = {"A": 5, "B": 5, "C": 2, "D": 1}
@@ -80,9 +80,11 @@ def with_tidemill(job: Job, tf32: bool) -> Timing:
             backend.empty((len(start) + 1,)),
         )
 
+        update = Update(optimiser, backend, gradient.sums, weights, (velocity,), out)
+
         def step(index: int) -> None:
             gradient(x, y, batches[index], index, out)
-            optimiser.update(backend, network, weights, (velocity,), out, size, rate, index)
+            update(size, rate, index)
 
         for index in range(WARM_UP_STEPS):
             step(index)
