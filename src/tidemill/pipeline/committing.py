@@ -9,33 +9,25 @@ from typing import Any
 from tidemill.config.settings import Config
 from tidemill.errors import PassingError
 from tidemill.evaluation.gate import LEAP
-from tidemill.pipeline.evaluating import Evaluation
-from tidemill.pipeline.planning import PlannedRun
+from tidemill.pipeline.candidates import Candidate
 from tidemill.store import reserve
 from tidemill.store.integrity import damage_in
 from tidemill.store.log import Entry
 from tidemill.store.names import delete_own
 from tidemill.training.checkpoints import folder_of
-from tidemill.training.loop import Fit
 from tidemill.versions.ledger import Ledger, Version
 from tidemill.versions.snapshot import Snapshot, write_snapshot
 
 _LIBRARIES = ("tidemill", "numpy", "numba", "pyarrow", "distributed")
 
 
-def commit_version(
-    config: Config,
-    ledger: Ledger,
-    planned: PlannedRun,
-    fitted: Fit,
-    evaluation: Evaluation,
-    effort: dict[str, Any],
-) -> Version:
+def commit_version(config: Config, ledger: Ledger, candidate: Candidate) -> Version:
     """`ledger` is as the run was planned on. If another run has moved on from there, this one makes no version."""
+    planned, evaluation = candidate.planned, candidate.evaluation
     store, live, number = ledger.store, ledger.live, len(ledger.versions) + 1
-    name = write_snapshot(store, _snapshot(config, planned, fitted, evaluation))
+    name = write_snapshot(store, _snapshot(config, candidate))
     learned = [delivery.number for delivery in planned.deliveries]
-    details, reason = details_of(config, planned, fitted, evaluation, effort), evaluation.verdict.reason
+    details, reason = details_of(config, candidate), evaluation.verdict.reason
     outcome = "rejected" if reason else "promoted"
     record = {"number": number, "parent": planned.parent, "outcome": outcome, "snapshot": name}
     entry: Entry = {
@@ -83,12 +75,11 @@ def overtaken(ledger: Ledger) -> PassingError:
     )
 
 
-def details_of(
-    config: Config, planned: PlannedRun, fitted: Fit, evaluation: Evaluation, effort: dict[str, Any]
-) -> dict[str, Any]:
+def details_of(config: Config, candidate: Candidate) -> dict[str, Any]:
+    planned, fitted, evaluation = candidate.planned, candidate.fitted, candidate.evaluation
     return {
         "new_rows": sum(delivery.rows for delivery in planned.deliveries),
-        **effort,
+        **candidate.effort,
         "replayed_rows": planned.plan.sampling.replayed_rows,
         "steps": fitted.checkpoint.state.step,
         "shards": planned.plan.sampling.shards,
@@ -102,13 +93,14 @@ def details_of(
         "reason": evaluation.verdict.reason,
         "drift": evaluation.findings.drift,
         "giveaways": evaluation.findings.giveaways,
-        "weights_sha256": _snapshot(config, planned, fitted, evaluation).weights_sha256(),
+        "weights_sha256": _snapshot(config, candidate).weights_sha256(),
         "config": config.for_the_record(),
         "libraries": {"python": platform.python_version(), **{each: installed(each) for each in _LIBRARIES}},
     }
 
 
-def _snapshot(config: Config, planned: PlannedRun, fitted: Fit, evaluation: Evaluation) -> Snapshot:
+def _snapshot(config: Config, candidate: Candidate) -> Snapshot:
+    planned, fitted, evaluation = candidate.planned, candidate.fitted, candidate.evaluation
     plan, state = planned.plan, fitted.state
     report = {
         "losses": fitted.checkpoint.losses,

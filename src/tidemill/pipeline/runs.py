@@ -13,19 +13,16 @@ from tidemill.config.settings import Config
 from tidemill.data.columns import Columns
 from tidemill.errors import DamageError, InputError
 from tidemill.evaluation.gate import LEAP
+from tidemill.pipeline.candidates import Candidate, Contest
 from tidemill.pipeline.checking import Checked, check_deliveries
 from tidemill.pipeline.committing import commit_version, details_of, overtaken, small
 from tidemill.pipeline.context import RunContext
-from tidemill.pipeline.evaluating import Evaluation, Evaluator
 from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.pipeline.ingesting.stage import Ingester
-from tidemill.pipeline.nets import is_outgrown
-from tidemill.pipeline.planning import PlannedRun, plan_run
+from tidemill.pipeline.planning import plan_run
 from tidemill.progress import Progress
 from tidemill.store import open_store
 from tidemill.store.notices import read_notices, write_notices
-from tidemill.training.checkpoints import Checkpoints, NoCheckpoints, interrupted
-from tidemill.training.loop import Fit, fit
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Snapshot, read_snapshot
 from tidemill.versions.trial import TrialLedger
@@ -140,7 +137,8 @@ def _learn(config: Config, ledger: Ledger, context: RunContext, progress: Progre
         raise overtaken(ledger)
     if fresh or is_trial or ledger.pending():
         fresh = fresh or (is_trial and not _can_continue(config, ledger, context, live))
-        outcome = _train(config, ledger, context, progress, live, fresh, LEAP in checked.real_changes)
+        contest = Contest(config, ledger, context, progress, live, LEAP in checked.real_changes)
+        outcome = _conclude(config, ledger, progress, contest.candidate(fresh))
     else:
         reason, before = "; ".join(checked.held.values()), checked.before and small(checked.before)
         outcome = Outcome("rejected", None, ledger.live, reason=reason, before=before)
@@ -172,108 +170,18 @@ def _can_continue(config: Config, ledger: Ledger, context: RunContext, live: Sna
     return True
 
 
-def _train(
-    config: Config,
-    ledger: Ledger,
-    context: RunContext,
-    progress: Progress,
-    live: Snapshot | None,
-    fresh: bool,
-    may_leap: bool,
-) -> Outcome:
-    def candidate(parent: Snapshot | None) -> tuple[PlannedRun, Fit, Evaluation, dict[str, Any]]:
-        planned, checkpoints = progress.stage(
-            "plan", lambda: _plan(config, ledger, context, progress, parent)
-        )
-        evaluator = Evaluator(config, ledger, planned, context, live)
-        fitted, effort = progress.stage(
-            "fit", lambda: _fit(planned, evaluator, checkpoints, context, progress)
-        )
-        weights = planned.plan.kept(fitted.state)
-        return (
-            planned,
-            fitted,
-            progress.stage("evaluate", lambda: evaluator.evaluate(weights, live, may_leap)),
-            effort,
-        )
-
-    rows, arrived = (
-        sum(each.rows for each in deliveries) for deliveries in (ledger.usable(), ledger.pending())
-    )
-    if live and not fresh and is_outgrown(config, live, rows):
-        progress.say(
-            f"The data has outgrown the net of version {ledger.live}, so a new one is trained on all rows."
-        )
-        planned, fitted, evaluation, effort = candidate(None)
-        effort["new_rows"] = arrived
-        if reason := evaluation.verdict.reason:
-            progress.say(f"The old net goes on, since the new one is no better: {reason}.")
-            planned, fitted, evaluation, effort = candidate(replace(live, size=replace(live.size, rows=rows)))
-    else:
-        planned, fitted, evaluation, effort = candidate(None if fresh else live)
-    for warning in evaluation.findings.warnings():
+def _conclude(config: Config, ledger: Ledger, progress: Progress, candidate: Candidate) -> Outcome:
+    """Commit the candidate, as live or as rejected, unless this is a trial."""
+    for warning in candidate.evaluation.findings.warnings():
         progress.say(warning)
-    effort["recoveries"] = context.executor.recoveries
     if not ledger.is_durable:
-        details = details_of(config, planned, fitted, evaluation, effort)
-        return Outcome("trial", None, planned.parent, **_shown(details))
-    version = progress.stage(
-        "commit", lambda: commit_version(config, ledger, planned, fitted, evaluation, effort)
-    )
+        return Outcome("trial", None, candidate.planned.parent, **_shown(details_of(config, candidate)))
+    version = progress.stage("commit", lambda: commit_version(config, ledger, candidate))
     return Outcome(version.outcome, version.number, version.parent, **_shown(version.details))
 
 
 def _shown(details: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in details.items() if key in Outcome.__dataclass_fields__}
-
-
-def _plan(
-    config: Config,
-    ledger: Ledger,
-    context: RunContext,
-    progress: Progress,
-    parent: Snapshot | None,
-) -> tuple[PlannedRun, Checkpoints]:
-    """An interrupted run is finished first, or files that keep arriving could keep it from ever ending."""
-    due = {each.number: each for each in (ledger.pending() if parent else ledger.usable())}
-    unfinished = [numbers for numbers in interrupted(ledger.store, ledger.live) if set(numbers) < due.keys()]
-    for numbers in (*unfinished, list(due)):
-        planned = plan_run(
-            config,
-            ledger,
-            parent,
-            [due[each] for each in numbers],
-            context.engine,
-            context.executor.map,
-        )
-        checkpoints = (Checkpoints if ledger.is_durable else NoCheckpoints)(
-            planned.plan, planned.start, ledger.live, numbers
-        )
-        if len(numbers) < len(due) and checkpoints.latest():
-            progress.say("Finishing an interrupted run first. The next run takes the files that came since.")
-            break
-    sampling = planned.plan.sampling
-    replay = f", {sampling.replayed_rows:,} of them replayed" * bool(sampling.replayed_rows)
-    origin = f"version {planned.parent}" if planned.parent else "scratch"
-    progress.say(
-        f"Training {planned.plan.network.size:,} weights from {origin} on the "
-        f"{'GPU' if context.engine.device == 'cuda' else 'CPU'}, with {sampling.rows:,} rows an epoch{replay}."
-    )
-    for note in planned.notes:
-        progress.say(note)
-    return planned, checkpoints
-
-
-def _fit(
-    planned: PlannedRun,
-    evaluator: Evaluator,
-    checkpoints: Checkpoints,
-    context: RunContext,
-    progress: Progress,
-) -> tuple[Fit, dict[str, Any]]:
-    with closing(context.executor.process_group(planned.plan)) as group:
-        fitted = fit(planned.plan, planned.start, group, evaluator.check, checkpoints, progress)
-    return fitted, {"machines": sorted(set(group.machines.values())), "rows_read": group.rows_read}
 
 
 def _nothing_new(ledger: Ledger) -> Outcome:
