@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from tests.project import outside
+
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(
@@ -33,3 +35,13 @@ def test_the_deliveries_and_the_legs_are_counted(capsys):
     assert capsys.readouterr().out.split("|")[-3].strip() == "11"
     faults.memory(legs=50)
     assert capsys.readouterr().out.splitlines()[-1].startswith("| 50 |")
+
+
+def test_the_gates_benchmark_counts_what_is_stopped_and_what_does_harm(capsys):
+    from benchmarks.gate.__main__ import main
+
+    main([str(outside("../shared/data")), "--streams", "diamonds, shuffled", "--seeds", "1"])
+    (total,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("| All"))
+    real, rejected, _, spoilt, stopped, harmed = map(int, total.split("|")[2:8])
+    assert (real, rejected, spoilt, harmed) == (8, 0, 7, 0)
+    assert stopped >= 5

@@ -43,7 +43,7 @@ def _tell(name: str, done: Replay) -> None:
             print(
                 f"{name}, delivery {each.delivery}: {each.spoiling}, error {each.error:.2f}", file=sys.stderr
             )
-    print(f"{name}: done", file=sys.stderr)
+    print(f"{name}: {(*_real([done]), *_spoilt(done.spoilt))}", file=sys.stderr)
 
 
 def _report(replays: dict[str, Replay]) -> None:

@@ -97,6 +97,9 @@ STREAMS = {
     "bikes by week": Stream(
         "tables/bike_hourly.csv", "cnt", "hr", ("hr", "temp"), _every(168), ignore=("instant",), deliveries=26,
     ),
+    "air by week": Stream(
+        "pollution.csv", "pm2.5", "DEWP", ("DEWP", "TEMP"), _every(168), ignore=("No",), deliveries=20,
+    ),
     "letters, shuffled": Stream(
         "letter-recognition.data", "Letter", "13", ("13", "8"), None, "E", "F", deliveries=8, most_rows=1500,
     ),

@@ -93,7 +93,7 @@ def test_a_drift_may_be_followed_and_a_leap_may_not(shift, passes):
     ],
 )
 def test_a_first_version_must_beat_the_constant_answer_where_rows_can_tell(model, rows, passes):
-    held_out, trained = (compared(model, model, each).with_constant() for each in (rows // 5, rows))
+    held_out, trained = (compared(model, model, each).against_constant for each in (rows // 5, rows))
     assert (judge_first(held_out, trained).reason is None) == passes
 
 

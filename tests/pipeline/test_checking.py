@@ -218,6 +218,16 @@ def test_the_correction_of_a_spoilt_file_that_was_learned_is_learned_too(start, 
     assert train(project).reason is None
 
 
+@pytest.mark.parametrize(("kind", "spoil"), SPOILT_TARGETS)
+def test_a_held_file_that_comes_again_mended_is_learned_whole(start, kind, spoil):
+    project, month = start(kind), table(kind, 1)
+    deliver(project, "1.csv", spoil(month))
+    train(project)
+    deliver(project, "1.csv", month)
+    outcome = train(project)
+    assert (outcome.outcome, outcome.new_rows, outcome.exit_status) == ("promoted", 2000, 0)
+
+
 def export(*tables):
     return {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
 
@@ -237,6 +247,28 @@ def test_a_few_corrections_do_not_hide_the_spoilt_rows_that_an_export_adds(start
     old["y"][:5] += 1
     deliver(project, "all.csv", export(old, halved(table("sales", 1, 500))))
     assert "y averages 5" in train(project).reason
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (changed("y", lambda y: np.where(y < 2, 1 - y, y)), "where y is '0' no longer look it"),
+        (changed("y", all_of(4)), "of 1,000 rows"),
+        (lambda columns: {name: each[columns["y"] == 4] for name, each in columns.items()}, None),
+    ],
+)
+def test_of_many_classes_two_may_not_trade_labels_but_a_file_may_have_just_one(project, change, said):
+    def day(seed, rows):
+        random = np.random.default_rng(seed)
+        y = random.integers(12, size=rows)
+        a, b = (np.stack([y % 4, y // 4]) + random.normal(0, 0.3, (2, rows))).round(3)
+        return {"a": a, "b": b, "y": y}
+
+    deliver(project, "1.csv", day(0, 4000))
+    train(project)
+    deliver(project, "2.csv", change(day(1, 1000)))
+    outcome = train(project)
+    assert said in outcome.reason if said else outcome.version == 2
 
 
 def test_a_very_rare_class_survives_a_file_that_lost_it(project):

@@ -57,7 +57,8 @@ class Comparison:
         costs = [each.cost(name) for each in self._jackknife]
         return float(np.std(costs) * math.sqrt(len(costs) - 1)) if len(costs) > 1 else math.inf
 
-    def with_constant(self) -> "Comparison":
+    @cached_property
+    def against_constant(self) -> "Comparison":
         """The same with, in the live version's place, the best answer that ignores the inputs."""
         own = self.candidate
         if own.schema.task == "classification":

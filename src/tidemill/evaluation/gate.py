@@ -161,7 +161,7 @@ def _tolerance(rows: Comparison, name: str) -> float:
 
 
 def _unit(rows: Comparison, name: str) -> float:
-    return rows.with_constant().scores.get(name, (0, 0))[1] if _RULES[name].relative else 1.0
+    return rows.against_constant.scores.get(name, (0, 0))[1] if _RULES[name].relative else 1.0
 
 
 def _events(rows: Comparison) -> int:

@@ -97,7 +97,7 @@ class Evaluator:
         plan = self._planned.plan
         sample = draw(self._planned.selection.arrived, plan.schema, self._config.seed)
         held_out, trained = (
-            Comparison(each, each, plan.loss.class_weights).with_constant()
+            Comparison(each, each, plan.loss.class_weights).against_constant
             for each in (on_holdout, self._scorer(weights).score(sample, self._context.executor.map))
         )
         return gate.judge_first(held_out if self._sets.is_unseen else None, trained, self._config.gate.metric)

@@ -21,7 +21,7 @@ from tidemill.store.sealed import damage
 
 @dataclass(frozen=True)
 class Version:
-    """`deliveries` are those that it learned beyond its parent's. `details` is only ever shown."""
+    """`deliveries` are those that it learned beyond its parent's. `details` are its scores and settings."""
 
     number: int
     parent: int | None

@@ -31,6 +31,7 @@ _MOVED, _STEADY = 0.25, 0.1  # Kolmogorov-Smirnov distances
 _OTHER_SIZE, _OTHER_SPREAD, _OTHER_ORIGIN, _PLAINLY_OTHER = 1.6, 1.4, 4, 5
 # Each suspect costs a pass through the net.
 _MOST_SUSPECTS, _MOST_PAIRS = 12, 66
+_MOST_COLUMNS = 64  # of those that have moved most
 _PIXELS = -1
 
 
@@ -70,7 +71,7 @@ class InputCheck:
         moved = [each for each in self._columns if self._moved[each] > _STEADY and each not in swapped]
         suspects = (
             (column, fault)
-            for column in sorted(moved, key=self._moved.__getitem__, reverse=True)
+            for column in sorted(moved, key=self._moved.__getitem__, reverse=True)[:_MOST_COLUMNS]
             if (fault := self._emptied(column) or self._filled(column) or self._converted(column))
         )
         for column, fault in islice(suspects, _MOST_SUSPECTS):
@@ -113,28 +114,33 @@ class InputCheck:
         beyond = max(now.middle - max(middles), min(middles) - now.middle) / (spread + np.ptp(middles))
         if is_clock(values) or not now.spread or not (is_scaled or beyond > _OTHER_ORIGIN):
             return None
-        if not (is_scaled and factor > _PLAINLY_OTHER):
-            mended = (values - now.middle) * (spread / now.spread) + last.middle
-            rows = self._with(self._new, {column: mended})
-            link = link_in([rows])
-            # Moving any column may happen to make up for a change of the target's level.
-            if not (
-                link.is_present()
-                and link.strength > self._link.strength - 0.01
-                and _is_better(rows, self._new)
-            ):
-                return None
+        is_plain = is_scaled and factor > _PLAINLY_OTHER
+        # By a factor alone, since the spread of a long tail changes with the season; or also by an offset.
+        mendings = (
+            values * (last.size / now.size),
+            (values - now.middle) * (spread / now.spread) + last.middle,
+        )
+        if not (is_plain or any(self._is_mended(column, each) for each in mendings)):
+            return None
         name = self._name(column)
         return Fault(
             f"{name} seems to be in other units: its typical size went from {last.size:.4g} to {now.size:.4g}",
             f"{name} {'larger' if grew else 'smaller'}",
         )
 
+    def _is_mended(self, column: int, values: Values) -> bool:
+        """Moving any column may make up for a change of the target's level, but not without a cost to the link."""
+        rows = self._with(self._new, {column: values})
+        link = link_in([rows])
+        return (
+            link.is_present() and link.strength > self._link.strength - 0.01 and _is_better(rows, self._new)
+        )
+
     def _pairs(self) -> Iterator[tuple[int, int]]:
         """Columns that have each taken on the other's values; then, if the fit has suffered, any that look alike."""
         varied = [
             each
-            for each in sorted(self._columns, key=self._moved.__getitem__, reverse=True)[:_MOST_PAIRS]
+            for each in sorted(self._columns, key=self._moved.__getitem__, reverse=True)[:_MOST_COLUMNS]
             if each != _PIXELS and each not in self._dates and top_share(self._of(self._new, each)) < 1
         ]
         moved = [each for each in varied if self._moved[each] > _MOVED]
@@ -210,7 +216,7 @@ class InputCheck:
 
 def _constant_loss(rows: Rows) -> float:
     own = Comparison(rows.scored, rows.scored)
-    return float(own.with_constant().live.losses().mean())
+    return float(own.against_constant.live.losses().mean())
 
 
 def _is_better(mended: Rows, new: Rows) -> bool:

@@ -3,11 +3,12 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from tidemill.evaluation.checks.excerpts import Excerpt
 from tidemill.evaluation.checks.faults import Fault
 from tidemill.evaluation.checks.inputs import InputCheck
-from tidemill.evaluation.checks.link import Link, link_faults, link_in
+from tidemill.evaluation.checks.link import Link, class_faults, link_faults, link_in
 from tidemill.evaluation.checks.rows import Rows, periods, rows_of, together
 from tidemill.evaluation.checks.targets import target_faults
 from tidemill.evaluation.scoring import Scorer
@@ -69,5 +70,8 @@ class Checker:
         # A broken input throws the predictions, so the target would be blamed as well.
         return [*inputs.faults()] or [
             *target_faults(new, earlier, self._learned),
-            *link_faults(new, earlier, self._usual, inputs.is_steady()),
+            *islice(
+                chain(link_faults(new, earlier, self._usual, inputs.is_steady()), class_faults(new, earlier)),
+                1,
+            ),
         ]

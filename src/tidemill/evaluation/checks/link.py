@@ -18,7 +18,9 @@ _STANDARD_ERRORS = 3
 _WEAKEST = 0.15
 # The share of the usual link that must be left. A model does worse than on its holdout wherever the inputs move on.
 _LEFT, _LEFT_IF_STEADY = 0.3, 0.75
-_FEWEST_ROWS = 10
+_RESTORED = 0.92
+_LEFT_OF_A_CLASS = 0.15
+_FEWEST_ROWS, _FEWEST_OF_A_CLASS = 10, 20
 
 
 class Link(NamedTuple):
@@ -29,6 +31,8 @@ class Link(NamedTuple):
     telling: int = 0
     spread: float = 0.0
     """The predictions' deviation."""
+    independent: float = 0.0
+    """What the rows are worth where neighbours are alike, as the hours of one day, by Bartlett's formula."""
 
     def is_present(self) -> bool:
         return self.strength > _WEAKEST and self.strength * math.sqrt(self.rows) > _STANDARD_ERRORS
@@ -55,16 +59,20 @@ def link_in(parts: Sequence[Rows], slip: int = 0) -> Link:
     strength = float((predicted * np.roll(true, slip, axis=0)).sum() / scale) if scale > 1e-12 else 0.0
     telling = sum(len(each.values[1]) - _commonest(each) for each in parts)
     variance = sum(each.values[0].var(axis=0).sum() * len(each.values[0]) for each in parts) / len(true)
-    return Link(strength, len(true), telling, math.sqrt(variance))
+    alike = max(_autocorrelation(predicted) * _autocorrelation(true), 0)
+    return Link(strength, len(true), telling, math.sqrt(variance), len(true) * (1 - alike) / (1 + alike))
 
 
 def link_faults(new: Rows, periods: Sequence[Rows], usual: Link, is_steady: bool) -> Iterator[Fault]:
     """`usual` is the link on held-out rows. The inputs are steady if they are spread as they were before."""
-    link, name = link_in([new]), ", ".join(new.scored.schema.target_names)
+    link, name = link_in([new]), new.target
     if link.rows < _FEWEST_ROWS or not link.telling:
         return
     for slip, neighbour in ((1, "above"), (-1, "below")):
-        if (slipped := link_in([new], slip)).beats(link):
+        slipped = link_in([new], slip)
+        # In a smooth series, a model that has lost its way may fit a neighbour somewhat better, but not well.
+        is_restored = slipped.strength > min(_RESTORED * usual.strength, 1.5 * link.strength)
+        if is_restored and slipped.beats(link):
             yield Fault(
                 f"{name} seems to have slipped by a row: the live version's predictions correlate "
                 f"{slipped.strength:.2f} with that of the row {neighbour}, and {link.strength:.2f} with their own"
@@ -76,7 +84,8 @@ def link_faults(new: Rows, periods: Sequence[Rows], usual: Link, is_steady: bool
     # Rows that are much alike leave less to predict.
     expected = min(usual.strength * min(link.spread / usual.spread, 1), np.quantile(earlier or 1.0, 0.2))
     is_weak = link.strength < expected * (_LEFT_IF_STEADY if is_steady else _LEFT)
-    error = math.hypot(link.error(expected), usual.error(expected) * (1 - expected**2) * is_steady)
+    error = max(link.error(expected), 1 / math.sqrt(max(link.independent, 1)))
+    error = math.hypot(error, usual.error(expected) * (1 - expected**2) * is_steady)
     if is_weak and expected > _WEAKEST and expected - link.strength > _STANDARD_ERRORS * error:
         yield Fault(
             f"{name} doesn't follow the inputs as it did: its correlation with the live version's predictions is "
@@ -85,9 +94,39 @@ def link_faults(new: Rows, periods: Sequence[Rows], usual: Link, is_steady: bool
         )
 
 
+def class_faults(new: Rows, periods: Sequence[Rows]) -> Iterator[Fault]:
+    """Two classes of many may trade their labels, and the link of all hardly shows it."""
+    classes = new.scored.schema.classes
+    if len(classes) < 3 or len(new.values[1]) < _FEWEST_OF_A_CLASS:
+        return
+    now, counts = _by_class(new), new.values[1].sum(axis=0)
+    usual = np.min([_by_class(each) for each in periods[-3:]], axis=0)
+    is_mixed = np.minimum(counts, counts.sum() - counts) >= _FEWEST_OF_A_CLASS
+    for index in np.flatnonzero(is_mixed & (usual > 0.5) & (now < _LEFT_OF_A_CLASS * usual))[:1]:
+        yield Fault(
+            f"the {counts[index]:,.0f} rows where {new.target} is {classes[index]!r} no longer look it: the "
+            f"correlation with the live version's probability is {now[index]:.2f}, and was {usual[index]:.2f}",
+            f"{new.target} follows the inputs otherwise" if _has_any_link(new) else None,
+        )
+
+
+def _by_class(rows: Rows) -> Doubles:
+    if not len(rows.values[1]):
+        return np.zeros(rows.scored.schema.outputs)
+    return np.asarray(np.multiply(*_standardised(rows)).mean(axis=0))
+
+
+def _standardised(rows: Rows) -> list[Doubles]:
+    return [each / np.maximum(each.std(axis=0), 1e-12) for each in _centred(rows)]
+
+
+def _autocorrelation(centred: Doubles) -> float:
+    return float((centred[1:] * centred[:-1]).sum() / max(np.square(centred).sum(), 1e-12))
+
+
 def _has_any_link(rows: Rows) -> bool:
     """Whether any output goes with any target, as when classes trade places and unlike when rows do."""
-    predicted, true = (each / np.maximum(each.std(axis=0), 1e-12) for each in _centred(rows))
+    predicted, true = _standardised(rows)
     return bool(abs(predicted.T @ true).max() / len(true) > max(_WEAKEST, 6 / math.sqrt(len(true))))
 
 

@@ -27,6 +27,12 @@ class Rows:
     def __len__(self) -> int:
         return len(self.batch)
 
+    @property
+    def target(self) -> str:
+        """What a message calls it."""
+        columns = self.scored.schema.columns
+        return ", ".join(columns.target_names) if columns.named else "the target"
+
     @cached_property
     def values(self) -> tuple[Doubles, Doubles]:
         """Predictions and targets, without the rows of classes that the live version lacks."""

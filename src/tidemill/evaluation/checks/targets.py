@@ -16,7 +16,7 @@ from tidemill.evaluation.metrics import Doubles
 _STANDARD_ERRORS = 3.3
 _FEWEST_ROWS = 10
 # The factors by which a level must differ from the last period's, and from the live version's prediction.
-_LEVEL_FALL, _LEVEL_RISE = (1.25, 1.45), (1.45, 1.6)
+_LEVEL_FALL, _LEVEL_RISE = (1.25, 1.35), (1.45, 1.6)
 _RATE_FALL, _RATE_MISSED, _RATE_RISE = 2.5, 1.5, 5.0
 # With independent noise, 2.1 median second differences are 2.5 deviations of a first difference.
 _SWINGS = 2.1
@@ -31,6 +31,8 @@ def target_faults(new: Rows, periods: Sequence[Rows], learned: Rows) -> Iterator
     # A model that was trained with class weights predicts too much of a rare class on any rows.
     predicted, true = map(_size, learned.values)
     expected = _size(new.values[0]) * (true + 1e-300) / (predicted + 1e-300)
+    if new.scored.schema.classes and _is_selection(new, learned):
+        return
     find = _rates if new.scored.schema.task == "classification" else _levels
     yield from find(new, periods, expected)
 
@@ -82,7 +84,7 @@ def _rates(new: Rows, periods: Sequence[Rows], expected: Doubles) -> Iterator[Fa
             broke = rate > usual * _RATE_RISE and rate > last * swing and rate > 1 / 5
         error = math.sqrt(max(each * (1 - each) for each in (rate, min(usual, 1 - 1 / rows))) / rows)
         if broke and abs(rate - usual) > max(_STANDARD_ERRORS * error, material):
-            what = f"{', '.join(schema.target_names)} is {schema.classes[index]!r}"
+            what = f"{new.target} is {schema.classes[index]!r}"
             yield Fault(
                 f"{what} in {rate:.2%} of {rows:,} rows, where the rows before had {last:.2%} and the live "
                 f"version expects {min(expected[index], 1):.2%}",
@@ -91,13 +93,27 @@ def _rates(new: Rows, periods: Sequence[Rows], expected: Doubles) -> Iterator[Fa
             return
 
 
+def _is_selection(new: Rows, learned: Rows) -> bool:
+    """Whether it has only a few of many classes, which the live version recognises about as well as ever."""
+    (chances, true), (earlier, known) = new.values, learned.values
+    present = true.any(axis=0)
+    if 2 * present.sum() >= known.any(axis=0).sum():
+        return False
+    usual = (earlier * known).sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+    return bool((chances * true).sum() > 0.6 * usual @ true.sum(axis=0))
+
+
 def _size(values: Doubles) -> Doubles:
     return np.asarray(abs(values).mean(axis=0))
 
 
 def _swing(sizes: Doubles) -> float:
     """The factor by which this stream's level may change from one period to the next, its trend aside."""
-    return math.exp(_SWINGS * np.median(abs(np.diff(np.log(sizes), 2)))) if len(sizes) > 3 else 1.0
+    if len(sizes) < 4:
+        return 1.0
+    # Two or three turns may all be those of one season.
+    typical = np.median if len(sizes) > 5 else np.min
+    return math.exp(_SWINGS * typical(abs(np.diff(np.log(sizes), 2))))
 
 
 def _raw(rows: Rows, index: int) -> Doubles:
