@@ -199,8 +199,8 @@ class InputCheck:
 
     def _of(self, rows: Rows, column: int) -> Values:
         if column == _PIXELS:
-            return rows.batch.numbers.reshape(-1)
-        return rows.batch.categories.get(column) or rows.batch.numbers[:, self._places[column]]
+            return np.ravel(rows.batch.numbers)
+        return rows.batch.categories.get(column) or np.asarray(rows.batch.numbers[:, self._places[column]])
 
     def _with(self, rows: Rows, changed: Mapping[int, Values]) -> Rows:
         batch: Batch = replace(rows.batch, numbers=rows.batch.numbers.astype(np.float64))
