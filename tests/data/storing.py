@@ -88,7 +88,7 @@ class Shelf:
 
     def encoded(self, schema, ingested=None):
         pairs = [
-            SegmentReader(self.store, segment, schema).read(chunk)
+            SegmentReader(self.store, segment, schema).read(chunk)[:2]
             for segment in (ingested.segments if ingested else self.segments)
             for chunk in range(-(-segment.rows // segment.chunk_rows))
         ]

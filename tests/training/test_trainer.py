@@ -7,7 +7,7 @@ import pytest
 
 from tests.project import blobs
 from tidemill.cluster import threads
-from tidemill.data.features.encoding import SegmentReader
+from tidemill.data.features.encoding import Samples, SegmentReader
 from tidemill.engine import Engine
 from tidemill.pipeline.planning import plan_run
 from tidemill.training.plan import Leg
@@ -36,7 +36,7 @@ def whole_gradient(planned, weights):
     """The mean gradient of a linear classifier's cross-entropy over all training rows, in float64."""
     plan = planned.plan
     read = [
-        SegmentReader(plan.store, part.segment, plan.schema).read(0, part.rows_of(0))
+        SegmentReader(plan.store, part.segment, plan.schema).read(0, part.rows_of(0))[:2]
         for part in plan.sampling.new
     ]
     x, y = map(np.concatenate, zip(*read, strict=True))
@@ -114,13 +114,13 @@ def test_streamed_samples_give_the_weights_of_cached_ones(project):
     # Chunks of four rows make this a data set of many buffers.
     (part,) = planned.plan.sampling.new
     small = replace(part, segment=replace(part.segment, chunk_rows=4))
-    x, y = SegmentReader(planned.plan.store, part.segment, planned.plan.schema).read(0)
+    x, y, _ = SegmentReader(planned.plan.store, part.segment, planned.plan.schema).read(0)
 
     def read(self, chunk, picked, out=None):
         rows = 4 * chunk + picked
         if out is not None:
             out[:] = x[rows]
-        return x[rows], y[rows]
+        return Samples(x[rows], y[rows], None)
 
     results = []
     with pytest.MonkeyPatch.context() as patch:

@@ -116,6 +116,8 @@ def _described(reading: Reading) -> list[dict[str, Any]]:
         values = reading.layout.sample(position) if is_shown else []
         if position in columns.targets:
             use = "target"
+        elif position == columns.weight:
+            use = "weight"
         elif reason := None if columns.shape else why_to_ignore(name, reading.layout.kind(position), values):
             use = f"ignored: {reason}"
         else:

@@ -74,7 +74,7 @@ def _some_rows(ledger: Ledger, model: Model) -> tuple[NDArray[Any], NDArray[Any]
     chunks: list[tuple[NDArray[Any], NDArray[Any]]] = [(np.empty((0, 2)), none)]
     for index in range(0, len(stored.rows), len(stored.rows) // _CHUNKS + 1):
         segment, chunk, rows = stored.locate(index, slice(None))
-        chunks.append(SegmentReader(ledger.store, segment, schema).read(chunk, rows))
+        chunks.append(SegmentReader(ledger.store, segment, schema).read(chunk, rows)[:2])
     x, y = map(np.concatenate, zip(*chunks, strict=True))
     every = len(x) // _POINTS + 1
     return x[::every], y[::every]

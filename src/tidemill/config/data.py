@@ -33,6 +33,9 @@ class DataConfig(Section):
     key: ColumnList = Field(
         (), description="Columns that name a row: a later row with its key replaces it. They aren't inputs."
     )
+    weight: int | str | None = Field(
+        None, description="The column with each row's weight in the loss and the scores. It is no input."
+    )
     task: TaskName | None = Field(None, description="`classification` or `regression`. Default: guessed.")
     holdout: float = Field(0.1, ge=0, lt=1, description="The share of rows that is kept out of training.")
     shape: tuple[PositiveInt, ...] | None = Field(

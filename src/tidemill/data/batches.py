@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tidemill.data.columns import Columns
 from tidemill.data.matches import Match
 from tidemill.data.sparse import dense, is_sparse, sparse, stacked
-from tidemill.readers.blocks import Block, Coded, Matrix
+from tidemill.readers.blocks import Block, Coded, Matrix, labelled
 from tidemill.readers.dates import seconds, shown_order
 from tidemill.readers.hashes import Hashes, Remainders, moment_hashes, text_hashes
 from tidemill.readers.spelling import Spelling, decimal_marks, number_text
@@ -57,12 +57,8 @@ class Batch:
         )
 
     def labelled(self) -> NDArray[np.bool_]:
-        """Which rows have all their targets."""
-        if isinstance(self.targets, Coded):
-            present: NDArray[np.bool_] = np.array([bool(label) for label in self.targets.values], bool)
-            return present.take(self.targets.codes)
         assert self.targets is not None
-        return np.asarray(~np.isnan(self.targets).any(axis=1))
+        return labelled(self.targets)
 
     def as_numbers(self, wanted: Sequence[int], columns: Columns) -> NDArray[Any]:
         """Also of columns that were stored as categories, or not at all, before the config or a file said more."""

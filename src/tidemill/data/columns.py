@@ -36,6 +36,7 @@ class Columns:
     decimal: str | None = None  # the mark of the first file that showed one
     resting: tuple[tuple[int, Kind], ...] = ()  # the kinds that the config's ignored columns would have
     key: tuple[int, ...] = ()  # ignored too
+    weight: int | None = None  # stored like a number, but no input
 
     @property
     def one_hot(self) -> bool:
@@ -50,9 +51,14 @@ class Columns:
         return self.target_names if self.named else positions(len(self.targets))
 
     def of_kind(self, *kinds: Kind) -> tuple[int, ...]:
-        """The columns of these kinds that aren't targets."""
-        targets = set(self.targets)
-        return tuple(each for each, kind in enumerate(self.kinds) if kind in kinds and each not in targets)
+        """The columns of these kinds, other than the targets and the weight."""
+        others = {*self.targets, self.weight}
+        return tuple(each for each, kind in enumerate(self.kinds) if kind in kinds and each not in others)
+
+    @property
+    def unused(self) -> tuple[int, ...]:
+        """The columns that are neither inputs nor targets."""
+        return self.of_kind("ignored") + (() if self.weight is None else (self.weight,))
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -83,6 +89,10 @@ class Columns:
             raise InputError(
                 f"data.{'key' if each in key else 'ignore'} names {self.names[each]!r}, which is the target."
             )
+        weight = weight_column(data, self.names)
+        if weight is not None and weight in (*targets, *ignored):
+            role = "the target" if weight in targets else "in data.key" if weight in key else "in data.ignore"
+            raise InputError(f"data.weight names {self.names[weight]!r}, which is {role}.")
         awake = self.with_kinds(dict(self.resting) | asked_kinds(data, self.names))
         resting = tuple((each, awake.kinds[each]) for each in ignored)
         shape = data.shape if data.shape is None or len(data.shape) != 2 else (1, *data.shape)
@@ -92,6 +102,7 @@ class Columns:
             shape=shape or self.shape,
             resting=resting,
             key=key,
+            weight=weight,
         )
         numbers = len(columns.of_kind("number"))
         if columns.shape and not math.prod(columns.shape) == numbers == len(columns.inputs):
@@ -114,6 +125,7 @@ class Columns:
             "date_order": self.date_order,
             "decimal": self.decimal,
             "key": list(self.key),
+            "weight": self.weight,
             "kinds": kinds,
             "targets": list(self.targets),
             "shape": self.shape and list(self.shape),
@@ -151,7 +163,15 @@ def from_runs(items: Iterable[Any]) -> tuple[Any, ...]:
 
 def asked_kinds(data: DataConfig, names: Sequence[str]) -> dict[int, Kind]:
     keys: dict[str, Kind] = {"numbers": "number", "categories": "category", "dates": "date"}
-    return {each: kind for key, kind in keys.items() for each in find_columns(key, getattr(data, key), names)}
+    kinds = {
+        each: kind for key, kind in keys.items() for each in find_columns(key, getattr(data, key), names)
+    }
+    weight = weight_column(data, names)
+    return kinds if weight is None else {**kinds, weight: "number"}
+
+
+def weight_column(data: DataConfig, names: Sequence[str]) -> int | None:
+    return None if data.weight is None else find_columns("weight", [data.weight], names)[0]
 
 
 def find_columns(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tidemill.data.columns import Columns, places_by_name
 from tidemill.errors import InputError
@@ -23,7 +23,9 @@ class Match:
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        return tuple(each for each in self.columns.of_kind("number", "date") if each in self.places)
+        """The weight is read with the targets."""
+        columns = replace(self.columns, weight=None) if self.with_targets else self.columns
+        return tuple(each for each in columns.of_kind("number", "date") if each in self.places)
 
     @property
     def texts(self) -> tuple[int, ...]:
@@ -43,6 +45,7 @@ class Match:
             copied=copied,
             hashed=tuple((places[column], kind) for column, kind in self.hashed.items()),
             key=frozenset(places[each] for each in columns.key if each in self.hashed),
+            weight=places.get(columns.weight) if self.with_targets and columns.weight is not None else None,
             to_learn_from=self.with_targets,
         )
 
@@ -69,7 +72,7 @@ def match(name: str, layout: Layout, columns: Columns, *, with_targets: bool) ->
 def _by_position(name: str, layout: Layout, columns: Columns) -> dict[int, int]:
     own_targets = layout.targets or ()
     others = [each for each in range(len(layout.names)) if each not in own_targets]
-    untargeted = tuple(sorted((*columns.inputs, *columns.of_kind("ignored"))))
+    untargeted = tuple(sorted((*columns.inputs, *columns.unused)))
     orders = [untargeted, columns.inputs] + (
         [tuple(range(len(columns.names)))] if layout.targets is None else []
     )

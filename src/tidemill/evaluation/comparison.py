@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tidemill.evaluation.metrics import Doubles, Scored, summarise
 
@@ -20,7 +19,10 @@ Scores = dict[str, float]
 
 @dataclass(frozen=True)
 class Comparison:
-    """`class_weights` are those that the candidate was trained with, and count in the loss and the calibration."""
+    """`class_weights` are those that the candidate was trained with, and count in the loss and the calibration.
+
+    Rows have the candidate's weights for both.
+    """
 
     candidate: Scored
     live: Scored
@@ -31,12 +33,8 @@ class Comparison:
 
     def __add__(self, other: "Comparison") -> "Comparison":
         candidate, live = (
-            Scored(
-                one.schema,
-                np.concatenate([one.outputs, more.outputs]),
-                np.concatenate([one.targets, more.targets]),
-            )
-            for one, more in ((self.candidate, other.candidate), (self.live, other.live))
+            Scored.joined([self.candidate, other.candidate]),
+            Scored.joined([self.live, other.live]),
         )
         return replace(self, candidate=candidate, live=live)
 
@@ -44,7 +42,10 @@ class Comparison:
     def scores(self) -> dict[str, tuple[float, float]]:
         """The candidate's and the live version's, of each score that these rows have."""
         measure = self._of_classes if self.candidate.schema.task == "classification" else self._of_values
-        candidate, live = measure(self.candidate), measure(self.live)
+        candidate, live = (
+            measure(self.candidate),
+            measure(replace(self.live, row_weights=self.candidate.row_weights)),
+        )
         return {name: (candidate[name], live[name]) for name in candidate if name in live}
 
     def cost(self, name: str) -> float:
@@ -62,10 +63,11 @@ class Comparison:
         """The same with, in the live version's place, the best answer that ignores the inputs."""
         own = self.candidate
         if own.schema.task == "classification":
-            counts = np.bincount(own.targets[own.targets >= 0], minlength=own.schema.outputs)
+            known = own.take(own.targets >= 0)
+            counts = np.bincount(known.targets, known.weights(), own.schema.outputs)
             answer = np.log(np.maximum(counts * np.asarray(self.class_weights or 1.0), 1e-9))
         else:
-            answer = own.targets.mean(axis=0)
+            answer = np.average(own.targets, axis=0, weights=own.row_weights)
         outputs = np.broadcast_to(answer.astype(np.float32), own.outputs.shape)
         return replace(self, live=replace(own, outputs=outputs))
 
@@ -73,9 +75,7 @@ class Comparison:
     def _jackknife(self) -> list["Comparison"]:
         groups = np.random.default_rng(0).permutation(len(self)) % _JACKKNIFE_GROUPS
         return [
-            replace(
-                self, candidate=_take(self.candidate, groups != each), live=_take(self.live, groups != each)
-            )
+            replace(self, candidate=self.candidate.take(groups != each), live=self.live.take(groups != each))
             for each in range(min(len(self), _JACKKNIFE_GROUPS) if len(self) > 1 else 0)
         ]
 
@@ -83,21 +83,23 @@ class Comparison:
         # Outliers are cut off at the candidate's limits for both.
         true = self.candidate.values()[1]
         errors = (scored.values()[0] - true) / np.where(true.std(axis=0) > 0, true.std(axis=0), 1)
-        bias = _beyond_noise(errors, np.ones(len(errors))).mean()
-        return _shown(scored) | {"relative_rmse": math.sqrt(np.square(errors).mean()), "bias": float(bias)}
+        bias = _beyond_noise(errors, scored.weights()).mean()
+        square = np.average(np.square(errors).mean(axis=1), weights=scored.weights())
+        return _shown(scored) | {"relative_rmse": math.sqrt(square), "bias": float(bias)}
 
     def _of_classes(self, scored: Scored) -> Scores:
         """A version has no loss on a class that it lacks, so all but the accuracy are among the classes of both."""
-        accuracy = {"accuracy": float(np.mean(scored.outputs.argmax(axis=1) == scored.targets))}
+        right = scored.outputs.argmax(axis=1) == scored.targets
+        accuracy = {"accuracy": float(np.average(right, weights=scored.weights()))}
         known = (self.candidate.targets >= 0) & (self.live.targets >= 0)
         if not known.any():
             return accuracy
         common = self.live.schema.class_indices(scored.schema.classes) >= 0
-        scored = _take(
-            replace(scored, outputs=np.where(common, scored.outputs, np.float32(_IMPOSSIBLE))), known
+        scored = replace(scored, outputs=np.where(common, scored.outputs, np.float32(_IMPOSSIBLE))).take(
+            known
         )
         weights = np.asarray(self.class_weights or np.ones(self.candidate.schema.outputs))
-        weights = weights[self.candidate.targets[known]]
+        weights = weights[self.candidate.targets[known]] * scored.weights()
         chances, true = scored.values()
         rare = 1 - np.average(true, axis=0, weights=weights).max()
         bias = _beyond_noise(chances - true, weights).sum() / 2 / max(rare, 1 / len(true))
@@ -114,7 +116,3 @@ def _beyond_noise(errors: Doubles, weights: Doubles) -> Doubles:
     weighted = errors * (weights / weights.mean())[:, None]
     noise = 2 * weighted.std(axis=0) / math.sqrt(len(errors))
     return np.asarray(np.maximum(abs(weighted.mean(axis=0)) - noise, 0))
-
-
-def _take(scored: Scored, rows: NDArray[np.bool_]) -> Scored:
-    return Scored(scored.schema, scored.outputs[rows], scored.targets[rows])

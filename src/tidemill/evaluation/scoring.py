@@ -8,7 +8,7 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from tidemill.data.features.encoding import SegmentReader
+from tidemill.data.features.encoding import Samples, SegmentReader
 from tidemill.data.features.schema import Schema
 from tidemill.data.sampling.chunks import Chunks, Pick
 from tidemill.data.segments.portions import Portion
@@ -51,8 +51,9 @@ class Scorer:
     engine: Engine
 
     def score(self, sample: Sample, run: Mapper) -> Scored:
-        outputs, targets = zip(*run("evaluate", partial(_score, self), sample), strict=True)
-        return Scored(self.schema, np.concatenate(outputs), np.concatenate(targets))
+        return Scored.joined(
+            [Scored(self.schema, *each) for each in run("evaluate", partial(_score, self), sample)]
+        )
 
     def outputs(self, x: Floats) -> Floats:
         backend = self.engine.backend()
@@ -72,17 +73,19 @@ def _forward(network: Network, engine: Engine, thread: int) -> Forward:
     return Forward(network, backend, backend.empty((network.size,), np.float32))
 
 
-def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats]:
-    x, y = _rows(pickle.dumps((scorer.store, scorer.schema, picks)))
-    return scorer.outputs(x), y
+def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats, Floats | None]:
+    x, y, weights = _rows(pickle.dumps((scorer.store, scorer.schema, picks)))
+    return scorer.outputs(x), y, weights
 
 
 # A run scores its holdout many times, and that may lie in hundreds of small segments.
 @lru_cache(maxsize=_TASKS_KEPT)
-def _rows(request: bytes) -> tuple[Floats, Floats]:
+def _rows(request: bytes) -> Samples:
     store, schema, picks = pickle.loads(request)
     # Training cuts outliers among the targets off, but a score must not.
     schema = replace(schema, target_scales=tuple(each._replace(limit=1e15) for each in schema.target_scales))
     reader = cache(lambda segment: SegmentReader(store, segment, schema))
-    x, y = zip(*(reader(segment).read(chunk, rows) for segment, chunk, rows in picks), strict=True)
-    return np.concatenate(x), np.concatenate(y)
+    x, y, weights = zip(*(reader(segment).read(chunk, rows) for segment, chunk, rows in picks), strict=True)
+    return Samples(
+        np.concatenate(x), np.concatenate(y), None if weights[0] is None else np.concatenate(weights)
+    )

@@ -21,13 +21,13 @@ class Loss:
     def takes_labels(self) -> bool:
         return LOSSES[self.kind].takes_labels
 
-    def total(self, outputs: g.Symbol, targets: g.Symbol) -> g.Symbol:
+    def total(self, outputs: g.Symbol, targets: g.Symbol, row_weights: g.Symbol | None = None) -> g.Symbol:
         """The sum of the rows' losses. If `outputs` are (rows, members, outputs), a row's is its members' mean."""
         if outputs.ndim == 2:
             losses: g.Symbol = LOSSES[self.kind].formula(self, outputs, targets)
         else:
             losses = LOSSES[self.kind].formula(self, outputs, targets[:, None]).mean(1)
-        total: g.Symbol = losses.sum()
+        total: g.Symbol = (losses if row_weights is None else losses * row_weights).sum()
         return total
 
 

@@ -40,15 +40,23 @@ class Gradient:
     """The loss's gradient at `weights`, a flat device array that the caller updates in place. For one thread.
 
     A call is quick when it has seen the very same `x`, `y` and `out` objects before. It keeps them alive.
+    `row_weights` has a float32 for each row of every `x`.
     """
 
     def __init__(
-        self, network: Network, loss: Loss, backend: Backend, weights: Array, sums: Sums | None = None
+        self,
+        network: Network,
+        loss: Loss,
+        backend: Backend,
+        weights: Array,
+        sums: Sums | None = None,
+        row_weights: Array = None,
     ) -> None:
         if loss.class_weights is not None and len(loss.class_weights) != network.outputs:
             raise ShapeError(f"{len(loss.class_weights)} class weights don't fit {network.outputs} outputs")
         self.network, self.loss, self.backend, self.weights = network, loss, backend, weights
         self.sums = sums or Sums(network)
+        self._row_weights = [] if row_weights is None else [row_weights]
         self._steps: dict[int, _Step] = {}
 
     def __call__(self, x: Array, y: Array, rows: Array, noise: int, out: Array, shard: int = 0) -> None:
@@ -70,10 +78,14 @@ class Gradient:
         x, rows = input("x", (None, features)), input("rows", (count,), np.int32)
         y = input("y", (None,), np.int32) if self.loss.takes_labels else input("y", (None, network.outputs))
         output, parameters = network.laid_out(Symbol(GATHER, x, rows), training=True)
-        total = self.loss.total(with_pooled_convolutions(output), Symbol(GATHER, y, rows))
+        weighting = [input("row_weights", (None,)) for _ in self._row_weights]
+        gathered = (Symbol(GATHER, each, rows) for each in (y, *weighting))
+        total = self.loss.total(with_pooled_convolutions(output), *gathered)
         results = self.sums.results(parameters, backpropagate(total, parameters), total, count)
         code = Executable(results, self.backend, [rows])
-        step = _Step(code, [x, y, rows, *parameters], self.backend.upload(np.zeros(count, np.int32)))
+        step = _Step(
+            code, [x, y, rows, *weighting, *parameters], self.backend.upload(np.zeros(count, np.int32))
+        )
         return keep(self._steps, count, step, EXECUTABLES_KEPT)
 
     def _bind(
@@ -84,7 +96,7 @@ class Gradient:
             # Compiled kernels trust their arguments.
             if array.dtype != leaf.dtype or array.shape[1:] != leaf.shape[1:] or not array.flags.c_contiguous:
                 raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
-        arrays = [x, y, step.rows, *(place.within(self.weights) for place in placements)]
+        arrays = [x, y, step.rows, *self._row_weights, *(place.within(self.weights) for place in placements)]
         destinations = self.sums.destinations(step.code.outputs, out, shard)
         call = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
         # Holding the arrays stops their identities from passing to others.

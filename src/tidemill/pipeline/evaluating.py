@@ -142,7 +142,8 @@ def _score_tests(scorer: Scorer, data: DataConfig) -> dict[str, Any]:
             batch for source in find(data.test) for batch in FileStream(source, data, scorer.schema, True)
         )
         return summarise(
-            scorer.schema, (Scored(scorer.schema, scorer.outputs(each.x), each.y) for each in batches)
+            scorer.schema,
+            (Scored(scorer.schema, scorer.outputs(each.x), each.y, each.row_weights) for each in batches),
         )
     except InputError as error:
         return {"error": str(error)}

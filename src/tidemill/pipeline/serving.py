@@ -29,7 +29,7 @@ def evaluate(
     def batches() -> Iterator[Scored]:
         rows = 0
         for batch in FileStream(source, model.data, model.schema, targets=True):
-            yield Scored(model.schema, model.outputs(batch.x), batch.y)
+            yield Scored(model.schema, model.outputs(batch.x), batch.y, batch.row_weights)
             rows += len(batch.x)
             progress.advance("evaluate", rows, None, f"{rows:,} rows")
 

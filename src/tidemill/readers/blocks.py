@@ -50,6 +50,7 @@ class Request:
     copied: tuple[int, ...] = ()
     hashed: tuple[tuple[int, Kind], ...] = ()  # wanted only to tell rows apart, each with how it is read
     key: frozenset[int] = frozenset()  # those of `hashed` that a row can't do without
+    weight: int | None = None  # the one of `numbers` that must be 0 or more in every row with a target
     to_learn_from: bool = False  # so a last row that merely seems cut off, or seems a total, is bad
 
 
@@ -144,6 +145,12 @@ def faults(block: Block, request: Request) -> dict[int, tuple[int, str]]:
     for (column, _), hashes in zip(request.hashed, block.hashes, strict=True):
         if column in request.key:
             found |= dict.fromkeys(np.flatnonzero(hashes == 0).tolist(), (column, "is no key (see data.key)"))
+    if request.weight is not None:
+        weights = _column(block.numbers, request.numbers.index(request.weight))
+        rows = np.flatnonzero(
+            ~(weights >= 0) & labelled(block.targets if request.targets else block.texts[-1])
+        )
+        found |= dict.fromkeys(rows.tolist(), (request.weight, "is no weight of 0 or more (see data.weight)"))
     for matrix, columns in ((block.targets, request.targets), (block.numbers, request.numbers)):
         stored = matrix if isinstance(matrix, np.ndarray) else matrix.data
         if matrix.dtype.kind == "f" and np.isinf(stored).any():
@@ -152,6 +159,18 @@ def faults(block: Block, request: Request) -> dict[int, tuple[int, str]]:
                 is_date = columns[place] in request.dates
                 found[row] = (columns[place], "is not a date" if is_date else "is not a finite number")
     return dict(sorted(found.items()))
+
+
+def labelled(targets: Coded | NDArray[Any]) -> NDArray[np.bool_]:
+    """Which rows have all their targets."""
+    if isinstance(targets, Coded):
+        present: NDArray[np.bool_] = np.array([bool(label) for label in targets.values], bool)
+        return present.take(targets.codes)
+    return np.asarray(~np.isnan(targets).any(axis=1))
+
+
+def _column(matrix: Matrix, place: int) -> NDArray[Any]:
+    return matrix[:, place] if isinstance(matrix, np.ndarray) else np.ravel(matrix[:, [place]].toarray())
 
 
 def quoted(value: object) -> str:

@@ -56,45 +56,59 @@ class Classification:
         known = targets >= 0
         return np.exp(_log_softmax(outputs[known])), targets[known, None] == np.arange(outputs.shape[1])
 
-    def scores(self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> dict[str, Any]:
-        """Rows of unknown classes count as wrong in the accuracy, and are left out of the other scores."""
+    def scores(self, batches: Iterable[tuple[NDArray[Any], ...]]) -> dict[str, Any]:
+        """Of outputs, targets and weights.
+
+        Rows of unknown classes count as wrong in the accuracy, and are left out of the other scores.
+        """
         tally = _Tally(self._schema.classes)
-        for outputs, targets in batches:
-            tally.add(outputs, targets)
+        for batch in batches:
+            tally.add(*batch)
         return tally.scores()
 
 
 class _Tally:
+    """Sums of weights, except for the counts of rows and the confusion matrix."""
+
     def __init__(self, names: tuple[str, ...]) -> None:
-        self._names, self._rows, self._loss, self._squared_error = names, 0, 0.0, 0.0
-        self._present, self._right = np.zeros((2, len(names)), np.int64)
+        self._names, self._rows, self._unknown_rows = names, 0, 0
+        self._weight = self._loss = self._squared_error = 0.0
+        self._present, self._right = np.zeros((2, len(names)))
         detailed = len(names) if len(names) <= _MOST_DETAILED else 0
         self._confusion = np.zeros((detailed, detailed), np.int64)
         self._by_class, self._answers = Histograms(detailed), Histograms(1)
 
-    def add(self, outputs: NDArray[Any], targets: NDArray[Any]) -> None:
-        log_chances, true = _log_softmax(outputs[targets >= 0]), targets[targets >= 0]
-        predicted, own = log_chances.argmax(axis=1), log_chances[np.arange(len(true)), true]
+    def add(self, outputs: NDArray[Any], targets: NDArray[Any], weights: NDArray[np.float64]) -> None:
+        known = targets >= 0
         self._rows += len(targets)
-        self._loss -= float(own.sum())
-        self._squared_error += float((np.exp(2 * log_chances).sum(axis=1) - 2 * np.exp(own) + 1).sum())
-        np.add.at(self._present, true, 1)
-        np.add.at(self._right, true[predicted == true], 1)
-        self._answers.add(log_chances.max(axis=1, keepdims=True), (predicted == true)[:, None])
+        self._unknown_rows += int((~known).sum())
+        self._weight += float(weights.sum())
+        log_chances, true, weights = _log_softmax(outputs[known]), targets[known], weights[known]
+        predicted, own = log_chances.argmax(axis=1), log_chances[np.arange(len(true)), true]
+        self._loss -= float((own * weights).sum())
+        self._squared_error += float(
+            ((np.exp(2 * log_chances).sum(axis=1) - 2 * np.exp(own) + 1) * weights).sum()
+        )
+        np.add.at(self._present, true, weights)
+        np.add.at(self._right, true, weights * (predicted == true))
+        self._answers.add(log_chances.max(axis=1, keepdims=True), (predicted == true)[:, None], weights)
         if self._confusion.size:
             np.add.at(self._confusion, (true, predicted), 1)
-            self._by_class.add(log_chances, true[:, None] == np.arange(len(self._names)))
+            self._by_class.add(log_chances, true[:, None] == np.arange(len(self._names)), weights)
 
     def scores(self) -> dict[str, Any]:
-        rows, present, known = self._rows, self._present, int(self._present.sum())
-        scores: dict[str, Any] = {"rows": rows, "loss": self._loss / known if known else None}
-        if not rows:
+        weight, present, known = self._weight, self._present, float(self._present.sum())
+        scores: dict[str, Any] = {"rows": self._rows, "loss": self._loss / known if known else None}
+        if not self._rows:
             return scores
         seen, is_binary = np.flatnonzero(present).tolist(), len(present) == 2
-        scores["accuracy"], scores["baseline"] = int(self._right.sum()) / rows, int(present.max()) / rows
+        scores["accuracy"], scores["baseline"] = (
+            float(self._right.sum()) / weight,
+            float(present.max()) / weight,
+        )
         scores["recall"] = {self._names[each]: float(self._right[each] / present[each]) for each in seen}
-        if known < rows:
-            scores["unknown_class_rows"] = rows - known
+        if self._unknown_rows:
+            scores["unknown_class_rows"] = self._unknown_rows
         if self._confusion.size:
             scores["confusion"] = self._confusion.tolist()
         if not known:

@@ -1,5 +1,7 @@
 """Scores of how probabilities rank rows and match their rates, from histograms, so that memory stays bounded."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,8 +17,10 @@ class Histograms:
     def __init__(self, events: int) -> None:
         self._missed, self._happened, self._expected = np.zeros((3, events, _BINS))
 
-    def add(self, log_chances: NDArray[np.float64], happened: NDArray[np.bool_]) -> None:
-        """Both are (rows, events)."""
+    def add(
+        self, log_chances: NDArray[np.float64], happened: NDArray[np.bool_], weights: NDArray[Any]
+    ) -> None:
+        """The first two are (rows, events)."""
         odds = np.nan_to_num(log_chances - np.log(np.maximum(-np.expm1(log_chances), 1e-300)))
         bins = ((np.arcsinh(odds) / _WIDEST + 1) * (_BINS / 2)).clip(0, _BINS - 1).astype(np.intp)
         places = (bins + _BINS * np.arange(len(self._missed))).ravel()
@@ -25,7 +29,7 @@ class Histograms:
             (self._happened, happened),
             (self._expected, np.exp(log_chances)),
         ):
-            sums += np.bincount(places, amounts.ravel(), sums.size).reshape(sums.shape)
+            sums += np.bincount(places, (amounts * weights[:, None]).ravel(), sums.size).reshape(sums.shape)
 
     def auc(self, event: int) -> float:
         missed, happened = self._missed[event], self._happened[event]
@@ -34,7 +38,7 @@ class Histograms:
     def average_precision(self, event: int) -> float:
         """The mean, over the rows where it happened, of its rate among the rows that rank at least as high."""
         missed, happened = self._missed[event, ::-1], self._happened[event, ::-1]
-        precisions = happened.cumsum() / np.maximum((missed + happened).cumsum(), 1)
+        precisions = happened.cumsum() / np.maximum((missed + happened).cumsum(), 1e-300)
         return float(happened @ precisions / happened.sum())
 
     def calibration(self, event: int) -> list[tuple[float, float, int]]:
@@ -50,7 +54,7 @@ class Histograms:
         groups = np.nan_to_num(points * (mass.cumsum() - mass / 2) / (mass.sum() or 1)).clip(0, points - 1)
         sums = (np.bincount(groups.astype(np.intp), each) for each in (expected, happened, rows))
         return [
-            (float(f"{chance / count:.4g}"), float(f"{true / count:.4g}"), int(count))
+            (float(f"{chance / count:.4g}"), float(f"{true / count:.4g}"), round(count))
             for chance, true, count in zip(*sums, strict=True)
             if count
         ]

@@ -42,23 +42,24 @@ class Regression:
         """The predictions and the targets in their own units, with outliers cut off so that none swamps the rest."""
         return self._predicted(outputs), self._unscaled(self._clipped(targets))
 
-    def scores(self, batches: Iterable[tuple[NDArray[Any], NDArray[Any]]]) -> dict[str, Any]:
-        """All but the loss take the targets as they are, outliers too."""
-        origin, rows, loss, sums = None, 0, 0.0, np.zeros((4, len(self._mean)))
-        for batch in batches:
-            predicted, true = self._predicted(batch[0]), self._unscaled(batch[1])
+    def scores(self, batches: Iterable[tuple[NDArray[Any], ...]]) -> dict[str, Any]:
+        """Of outputs, targets and weights. All but the loss take the targets as they are, outliers too."""
+        origin, rows, weight, loss, sums = None, 0, 0.0, 0.0, np.zeros((4, len(self._mean)))
+        for outputs, targets, weights in batches:
+            predicted, true = self._predicted(outputs), self._unscaled(targets)
             origin = true[0] if origin is None else origin
-            shifted, error, rows = true - origin, predicted - true, rows + len(true)
-            sums += np.sum([shifted, shifted**2, error**2, abs(error)], axis=1)
-            loss += float(self.losses(*batch).sum())
+            shifted, error = true - origin, predicted - true
+            rows, weight = rows + len(true), weight + float(weights.sum())
+            sums += (np.array([shifted, shifted**2, error**2, abs(error)]) * weights[:, None]).sum(axis=1)
+            loss += float((self.losses(outputs, targets) * weights).sum())
         if not rows:
             return {"rows": 0, "loss": None}
-        mean, square, squared_error, error = sums / rows
+        mean, square, squared_error, error = sums / weight
         variance = square - mean**2
         # A constant target has no r2; like scikit-learn, count it as 0.
         unexplained = np.divide(squared_error, variance, out=np.ones_like(variance), where=variance > 0)
         r2, rmse, mae = float(1 - unexplained.mean()), float(squared_error.mean() ** 0.5), float(error.mean())
-        return {"rows": rows, "loss": loss / rows, "r2": r2, "baseline": 0.0, "rmse": rmse, "mae": mae}
+        return {"rows": rows, "loss": loss / weight, "r2": r2, "baseline": 0.0, "rmse": rmse, "mae": mae}
 
     def _clipped(self, targets: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray(targets.clip(-self._limit, self._limit), np.float32)

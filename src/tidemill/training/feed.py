@@ -43,6 +43,7 @@ class Feed:
         rows = stored if self._resident else streamed
         self.x = backend.empty((rows, schema.features), np.float32)
         self.y = backend.empty((rows, *targets), np.float32 if targets else np.int32)
+        self.row_weights = None if schema.columns.weight is None else backend.empty((rows,), np.float32)
         self._places = order.chunks.rows.cumsum() - order.chunks.rows
         self._absent = np.ones(len(self._places), bool)
 
@@ -103,8 +104,8 @@ class Feed:
         """Have the pieces' chunks in their places, and say where the pieces' rows are."""
 
         def fetch(chunk: int) -> None:
-            with self._writing(int(self._places[chunk]), int(self._order.chunks.rows[chunk])) as (x, y):
-                self._read((chunk, slice(None)), x, y)
+            with self._writing(int(self._places[chunk]), int(self._order.chunks.rows[chunk])) as arrays:
+                self._read((chunk, slice(None)), *arrays)
             self._absent[chunk] = False
 
         absent = pieces.chunks[self._absent[pieces.chunks]]
@@ -114,20 +115,24 @@ class Feed:
 
     def _stream(self, pieces: Pieces, place: int) -> None:
         ends = pieces.sizes.cumsum()[:-1]
-        with self._writing(place, pieces.rows) as (x, y):
-            self._map(
-                lambda each: self._read(*each), zip(pieces, np.split(x, ends), np.split(y, ends), strict=True)
-            )
+        with self._writing(place, pieces.rows) as arrays:
+            parts = (np.split(each, ends) for each in arrays)
+            self._map(lambda each: self._read(*each), zip(pieces, *parts, strict=True))
         self.rows_read += int(self._order.chunks.rows[pieces.chunks].sum())
 
-    def _read(self, piece: tuple[int, slice | Indices], x: Array, y: Array) -> None:
+    def _read(self, piece: tuple[int, slice | Indices], x: Array, y: Array, weights: Array = None) -> None:
         segment, chunk, rows = self._order.chunks.locate(*piece)
-        _, y[:] = self._reader(segment).read(chunk, rows, out=x)
+        samples = self._reader(segment).read(chunk, rows, out=x)
+        y[:] = samples.y
+        if weights is not None:
+            weights[:] = samples.row_weights
 
     @contextmanager
     def _writing(self, place: int, rows: int) -> Iterator[list[Array]]:
-        """Host arrays for some rows of x and y. A GPU gets them in one copy, since each waits for its steps."""
-        targets = [self.x[place : place + rows], self.y[place : place + rows]]
+        """Host arrays for some rows of x, y and any weights. A GPU gets one copy, since each waits for its steps."""
+        targets = [
+            each[place : place + rows] for each in (self.x, self.y, self.row_weights) if each is not None
+        ]
         if self._backend.device == "cpu":
             yield targets
             return

@@ -42,7 +42,9 @@ class Synchronous:
     def shard_steps(self, trainer: Trainer) -> list[ShardStep]:
         """One for each of a trainer's shards. None holds the trainer, or its buffers would wait for a collection."""
         plan, feed = trainer.plan, trainer.feed
-        gradient = Gradient(plan.network, plan.loss, trainer.backend, trainer.weights, plan.sums)
+        gradient = Gradient(
+            plan.network, plan.loss, trainer.backend, trainer.weights, plan.sums, feed.row_weights
+        )
 
         def step(shard: int, rows: Array, noise: int, rate: float, age: int, out: Array) -> None:
             if len(rows):
@@ -89,7 +91,9 @@ class _Replica:
         sums = Sums(plan.network, plan.shard_rows)
         self._sum = backend.empty((sums.size,), np.float32)
         self._step_loss, self._loss = self._sum[-1:], backend.empty((1,), np.float32)
-        self._gradient = Gradient(plan.network, plan.loss, backend, self._weights, sums)
+        self._gradient = Gradient(
+            plan.network, plan.loss, backend, self._weights, sums, self._feed.row_weights
+        )
         self._update = Update(plan.optimiser, backend, sums, self._weights, self._slots, self._sum)
 
     def step(self, rows: Array, noise: int, rate: float, age: int, out: Array | None) -> None:

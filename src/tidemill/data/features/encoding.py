@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,14 @@ from tidemill.data.segments.portions import Indices
 from tidemill.data.segments.segment import Segment, StoredSegment
 from tidemill.readers.blocks import Coded
 from tidemill.store.objects import Store
+
+
+class Samples(NamedTuple):
+    """y is int32 (rows,), with -1 for a class that the schema lacks; or float32 (rows, targets)."""
+
+    x: NDArray[np.float32]
+    y: NDArray[Any]
+    row_weights: NDArray[np.float32] | None
 
 
 class SegmentReader:
@@ -26,14 +34,11 @@ class SegmentReader:
 
     def read(
         self, chunk: int, rows: Indices | None = None, out: NDArray[np.float32] | None = None
-    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
-        """A chunk, or some rows of it. x is (rows, features), and is `out` if that is given.
-
-        y is int32 (rows,), with -1 for a class that the schema lacks; or float32 (rows, targets).
-        """
+    ) -> Samples:
+        """A chunk, or some rows of it. Their x is `out`, if that is given."""
         batch = self._stored.read(chunk) if rows is None else self._stored.read(chunk).take(rows)
-        x = self._schema.encoder(batch, self._lookups, out)
+        x, weights = self._schema.encoder(batch, self._lookups, out), self._schema.encode_weights(batch)
         if isinstance(batch.targets, Coded):
-            return x, self._classes.take(batch.targets.codes)
+            return Samples(x, self._classes.take(batch.targets.codes), weights)
         assert batch.targets is not None
-        return x, self._schema.encode_targets(batch.targets)
+        return Samples(x, self._schema.encode_targets(batch.targets), weights)

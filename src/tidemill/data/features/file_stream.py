@@ -30,6 +30,7 @@ _MOST_STREAMED_ROWS = 1 << 14
 class Encoded:
     x: NDArray[np.float32]
     y: NDArray[Any] | None
+    row_weights: NDArray[np.float32] | None  # None also where the file lacks them
     copied: Sequence[Sequence[str]]  # the ignored columns, as the file has them
     unreadable: Sequence[int]  # the rows that `data.max_bad_rows` lets pass, whose inputs mean nothing
 
@@ -82,6 +83,7 @@ class FileStream:
             y = schema.class_indices(batch.targets.values).take(batch.targets.codes)
         elif batch.targets is not None:
             y = schema.encode_targets(batch.targets, clipped=False)
+        weights = schema.encode_weights(batch) if schema.columns.weight in batch.number_columns else None
         lookups = schema.encoder.lookups({column: coded.values for column, coded in batch.categories.items()})
         step = min(_MOST_STREAMED_ROWS, limits.block_rows(max(schema.features, schema.outputs)))
         for start in range(0, len(batch), step):
@@ -89,6 +91,7 @@ class FileStream:
             yield Encoded(
                 schema.encoder(batch.take(rows), lookups),
                 None if y is None else y[rows],
+                None if weights is None else weights[rows],
                 [column[rows] for column in block.copied],
                 np.flatnonzero(~readable[rows]).tolist(),
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import Columns
 from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, Input, category_key, key_among
-from tidemill.data.features.schema import Schema, TargetScale
+from tidemill.data.features.schema import Schema, TargetScale, checked_weights
 from tidemill.data.features.survey import Survey, spread, survey
 from tidemill.data.labels import aliases_of, check_class_count, in_order
 from tidemill.data.segments.portions import Portion
@@ -70,15 +71,17 @@ def build_schema(
         inputs = tuple(_with_knots(each, found) for each in inputs)
     seen_once = _seen_once(found, inputs)
     inputs, vocabulary = _coded(inputs) if coded else (inputs, ())
+    schema = Schema(
+        columns,
+        inputs,
+        missing=data.missing,
+        vocabulary=vocabulary,
+        seen_once=seen_once,
+        mean_weight=previous.mean_weight if previous else _mean_weight(columns, found),
+    )
     if columns.task == "regression":
-        scales = _target_scales(found, previous.target_scales if previous else ())
-        return Schema(
-            columns,
-            inputs,
-            target_scales=scales,
-            missing=data.missing,
-            vocabulary=vocabulary,
-            seen_once=seen_once,
+        return replace(
+            schema, target_scales=_target_scales(found, previous.target_scales if previous else ())
         )
     aliases = {} if columns.one_hot else aliases_of(data)
     classes = _renamed(previous.classes, aliases) if previous else columns.one_hot_classes * columns.one_hot
@@ -87,16 +90,17 @@ def build_schema(
         counts[aliases.get(label, label)] += count
     classes += tuple(in_order(counts.keys() - {"", *classes}))
     check_class_count("The store", len(classes))
-    return Schema(
-        columns,
-        inputs,
-        classes,
-        tuple(counts[each] for each in classes),
-        aliases=aliases,
-        missing=data.missing,
-        vocabulary=vocabulary,
-        seen_once=seen_once,
+    return replace(
+        schema, classes=classes, class_counts=tuple(counts[each] for each in classes), aliases=aliases
     )
+
+
+def _mean_weight(columns: Columns, found: Survey) -> float:
+    if columns.weight is None or not len(found.weights):
+        return 1.0
+    if not found.weights.any():
+        raise InputError(f"data.weight names {columns.names[columns.weight]!r}, which is 0 in every row.")
+    return float(checked_weights(found.weights, columns).mean())
 
 
 def _with_knots(value: Input, found: Survey) -> Input:
@@ -134,6 +138,10 @@ def _coded(inputs: tuple[Input, ...]) -> tuple[tuple[Input, ...], tuple[Input, .
 
 
 def _check_continues(old: Columns, new: Columns) -> None:
+    if old.weight != new.weight:
+        raise InputError(
+            "The config changes data.weight, which the live version was trained by. Train with --fresh."
+        )
     changed = [
         old.names[each]
         for each in old.of_kind("number", "date", "category")

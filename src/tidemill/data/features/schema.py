@@ -20,6 +20,9 @@ from tidemill.errors import InputError
 from tidemill.readers.formats.memory import open_rows
 from tidemill.readers.spelling import Spelling
 
+# Rows that all weigh nothing still have a mean, and no weight overflows a float32 gradient.
+_WEIGHTS = (1e-12, 1e12)
+
 
 class Scaling(NamedTuple):
     """inputs = clip((raw - mean) * gain, -limit, limit), and 0 where a raw value is NaN. Codes have no limit."""
@@ -52,6 +55,9 @@ class Schema:
     missing: tuple[str, ...] | None = None
     vocabulary: tuple[Input, ...] = ()  # the categories that have a code, in place of an input each
     seen_once: tuple[tuple[int, str], ...] = ()  # columns' categories that get an input if they come again
+    mean_weight: float = (
+        1.0  # of the first rows. Weights count in this unit, so that they don't change the rate.
+    )
 
     @property
     def task(self) -> TaskName:
@@ -131,6 +137,13 @@ class Schema:
         with np.errstate(over="ignore"):
             return np.asarray(np.clip((targets - mean) / deviation, -bound, bound), np.float32, order="C")
 
+    def encode_weights(self, batch: Batch) -> NDArray[np.float32] | None:
+        """None if the rows weigh alike."""
+        if self.columns.weight is None:
+            return None
+        weights = checked_weights(batch.as_numbers((self.columns.weight,), self.columns)[:, 0], self.columns)
+        return np.asarray((weights / self.mean_weight).clip(*_WEIGHTS), np.float32)
+
     def decode_classes(self, indices: NDArray[np.integer[Any]]) -> NDArray[Any]:
         """The classes at these indices: integers if every class is one, otherwise text."""
         whole = all(
@@ -150,6 +163,7 @@ class Schema:
             "missing": None if self.missing is None else list(self.missing),
             "vocabulary": [[each.column, each.detail] for each in self.vocabulary],
             "seen_once": [list(each) for each in self.seen_once],
+            "mean_weight": self.mean_weight,
         }
 
     @classmethod
@@ -164,6 +178,7 @@ class Schema:
             None if record["missing"] is None else tuple(record["missing"]),
             tuple(Input(column, "is", value) for column, value in record.get("vocabulary", ())),
             tuple((column, key) for column, key in record.get("seen_once", ())),
+            record.get("mean_weight", 1.0),
         )
 
     @cached_property
@@ -181,3 +196,13 @@ class Schema:
         for bad in block.bad.values():
             raise InputError(f"Row {bad.line - 1} of the input, column {bad.column!r}: {bad.problem}.")
         return batch_of(block, found, {})
+
+
+def checked_weights(weights: NDArray[Any], columns: Columns) -> NDArray[Any]:
+    """Ingest refuses bad weights, but only of the column that was the weight then."""
+    if columns.weight is not None and not (weights >= 0).all():
+        raise InputError(
+            f"data.weight names {columns.names[columns.weight]!r}, which is empty or negative in some stored rows, "
+            "or was ignored when they came. Mend their files and run `tidemill ingest CONFIG --replace FILE`."
+        )
+    return weights

@@ -44,6 +44,7 @@ class Survey:
     categories: dict[int, Counter[str]]
     labels: Counter[str]
     targets: NDArray[np.float64]  # a sample, with one row for each target of a regression
+    weights: NDArray[np.float64]  # a sample, if rows have weights
 
 
 def survey(
@@ -104,8 +105,10 @@ def survey(
         high[recast] = np.fmax(high[recast], np.fmax.reduce(sample[recast], axis=1))
     amounts = [batch.targets for batch in batches if isinstance(batch.targets, np.ndarray)]
     gaps |= np.isnan(sample).any(axis=1)
+    targets, weight = _by_column(amounts, len(columns.targets)), columns.weight
+    weights = [] if weight is None else [batch.as_numbers((weight,), columns) for batch in batches]
     return Survey(
-        number_columns, sample, low, high, gaps, categories, labels, _by_column(amounts, len(columns.targets))
+        number_columns, sample, low, high, gaps, categories, labels, targets, _by_column(weights, 1)[0]
     )
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tidemill.config.data import DataConfig, TaskName
-from tidemill.data.columns import NO_NAME, PANDAS_INDEX, Columns, asked_kinds, find_columns
+from tidemill.data.columns import NO_NAME, PANDAS_INDEX, Columns, asked_kinds, find_columns, weight_column
 from tidemill.data.targets import MOST_GUESSED_CLASSES
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Kind, Layout
@@ -22,7 +22,8 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
     ignored = find_columns("ignore", data.ignore, names) + find_columns("key", data.key, names)
     targets = find_columns("target", data.target, names) or layout.targets
     if targets is None:
-        usable = [at for at, each in enumerate(names) if at not in ignored and each != PANDAS_INDEX]
+        taken = (*ignored, weight_column(data, names))
+        usable = [at for at, each in enumerate(names) if at not in taken and each != PANDAS_INDEX]
         targets = tuple(usable[-1:])
         notes += [
             f"took the last column, {names[each]!r}, for the target (see data.target)" for each in targets

@@ -30,7 +30,15 @@ class Reading:
 def plan_reading(source: Source, data: DataConfig, columns: Columns | None, start: int = 0) -> Reading:
     """Work out how to read a file with targets. The match has the columns as they are once it is stored."""
     if columns is None:
-        named = (*data.target, *data.ignore, *data.key, *data.numbers, *data.categories, *data.dates)
+        named = (
+            *data.target,
+            *data.ignore,
+            *data.key,
+            data.weight,
+            *data.numbers,
+            *data.categories,
+            *data.dates,
+        )
         layout = open_file(source, data, Hints(tuple(each for each in named if isinstance(each, str))))
         columns, notes = guess_columns(source.name, layout, data)
     else:
@@ -43,6 +51,9 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
                 columns, names=columns.names + added, kinds=columns.kinds + _NUMBER * len(added)
             )
     found = match(source.name, layout, columns, with_targets=True)
+    if columns.weight is not None and columns.weight not in found.places:
+        weight = columns.names[columns.weight]
+        raise InputError(f"{source.name} lacks the column {weight!r}, which data.weight names. Add it.")
     empty = [each for each in columns.of_kind("empty") if each in found.places]
     columns = columns.with_kinds({each: layout.kind(found.places[each]) for each in empty})
     shown = {key: getattr(columns, key) or layout.guesses.get(key) for key in ("date_order", "decimal")}

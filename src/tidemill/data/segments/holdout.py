@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Split:
 
     @classmethod
     def asked(cls, data: DataConfig, columns: Columns) -> Split:
-        return cls(data.holdout, columns.of_kind("ignored"))
+        return cls(data.holdout, columns.unused)
 
     def to_json(self) -> dict[str, Any]:
         return {"share": self.share, "ignored": list(self.ignored), "keeps_sides": self.keeps_sides}
@@ -70,7 +70,8 @@ class Holdout:
     """A split of rows that are read as these columns."""
 
     def __init__(self, split: Split, columns: Columns) -> None:
-        self._split, self._columns = split, columns.with_kinds(dict.fromkeys(split.ignored, "ignored"))
+        self._split = split
+        self._columns = replace(columns, weight=None).with_kinds(dict.fromkeys(split.ignored, "ignored"))
 
     def of_segments(self, store: Store, segments: Sequence[Segment], run: Mapper) -> dict[Segment, HeldOut]:
         found = dict(zip(segments, store.map(partial(self._at_hand, store), segments), strict=True))

@@ -15,7 +15,7 @@ import numpy as np
 
 from tidemill.data.batches import Batch
 from tidemill.evaluation.checks.faults import Fault
-from tidemill.evaluation.checks.link import Link, link_in
+from tidemill.evaluation.checks.link import Correlation, link_in
 from tidemill.evaluation.checks.rows import Rows, rescored
 from tidemill.evaluation.checks.values import Values, distance, empty_share, is_clock, scale_of, top_share
 from tidemill.evaluation.comparison import Comparison
@@ -39,7 +39,7 @@ class InputCheck:
     """`learned` are the latest rows that the live version has learned, and `usual` is its link on held-out ones."""
 
     def __init__(
-        self, new: Rows, periods: Sequence[Rows], learned: Rows, usual: Link, scorer: Scorer
+        self, new: Rows, periods: Sequence[Rows], learned: Rows, usual: Correlation, scorer: Scorer
     ) -> None:
         self._new, self._periods, self._learned, self._usual, self._scorer = (
             new,
@@ -191,7 +191,7 @@ class InputCheck:
         }
 
     @cached_property
-    def _link(self) -> Link:
+    def _link(self) -> Correlation:
         return link_in([self._new])
 
     def _name(self, column: int) -> str:

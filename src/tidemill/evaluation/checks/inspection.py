@@ -8,7 +8,7 @@ from itertools import chain, islice
 from tidemill.evaluation.checks.excerpts import Excerpt
 from tidemill.evaluation.checks.faults import Fault
 from tidemill.evaluation.checks.inputs import InputCheck
-from tidemill.evaluation.checks.link import Link, class_faults, link_faults, link_in
+from tidemill.evaluation.checks.link import Correlation, class_faults, link_faults, link_in
 from tidemill.evaluation.checks.rows import Rows, periods, rows_of, together
 from tidemill.evaluation.checks.targets import target_faults
 from tidemill.evaluation.scoring import Scorer
@@ -61,7 +61,7 @@ class Checker:
         self._learned = together(history).take(slice(-_LEARNED_ROWS, None))
         # A handful of events is learned by heart, and tells nothing of what is usual.
         has_learned = link_in(history).telling >= _FEWEST_EVENTS
-        self._usual = link_in(held_out) if has_learned else Link()
+        self._usual = link_in(held_out) if has_learned else Correlation()
 
     def faults(self, new: Rows, since: Sequence[Rows] = ()) -> list[Fault]:
         """`since` are sound deliveries that came after those learned, as in a backlog of several months."""

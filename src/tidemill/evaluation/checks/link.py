@@ -23,7 +23,7 @@ _LEFT_OF_A_CLASS = 0.15
 _FEWEST_ROWS, _FEWEST_OF_A_CLASS = 10, 20
 
 
-class Link(NamedTuple):
+class Correlation(NamedTuple):
     """`telling` are the rows without the commonest target, since the others would look the same shuffled."""
 
     strength: float = 0.0
@@ -41,7 +41,7 @@ class Link(NamedTuple):
         """The standard error of the strength, were it truly `expected` or none."""
         return max(1 / math.sqrt(max(self.rows, 1)), expected / math.sqrt(max(self.telling, 1)))
 
-    def beats(self, other: "Link") -> bool:
+    def beats(self, other: "Correlation") -> bool:
         """Whether it is much the stronger of two on the same rows."""
         weaker = max(other.strength, 0)
         is_far = self.strength > 1.5 * weaker or 1 - self.strength**2 < 0.85 * (1 - weaker**2)
@@ -49,21 +49,23 @@ class Link(NamedTuple):
         return self.is_present() and is_far and self.strength - other.strength > _STANDARD_ERRORS * error
 
 
-def link_in(parts: Sequence[Rows], slip: int = 0) -> Link:
+def link_in(parts: Sequence[Rows], slip: int = 0) -> Correlation:
     """Within each part, so that a difference between deliveries adds nothing. `slip` moves the targets by a row."""
     parts = [each for each in parts if len(each.values[1]) > 1]
     if not parts:
-        return Link()
+        return Correlation()
     predicted, true = map(np.concatenate, zip(*map(_centred, parts), strict=True))
     scale = math.sqrt(np.square(predicted).sum() * np.square(true).sum())
     strength = float((predicted * np.roll(true, slip, axis=0)).sum() / scale) if scale > 1e-12 else 0.0
     telling = sum(len(each.values[1]) - _commonest(each) for each in parts)
     variance = sum(each.values[0].var(axis=0).sum() * len(each.values[0]) for each in parts) / len(true)
     alike = max(_autocorrelation(predicted) * _autocorrelation(true), 0)
-    return Link(strength, len(true), telling, math.sqrt(variance), len(true) * (1 - alike) / (1 + alike))
+    return Correlation(
+        strength, len(true), telling, math.sqrt(variance), len(true) * (1 - alike) / (1 + alike)
+    )
 
 
-def link_faults(new: Rows, periods: Sequence[Rows], usual: Link, is_steady: bool) -> Iterator[Fault]:
+def link_faults(new: Rows, periods: Sequence[Rows], usual: Correlation, is_steady: bool) -> Iterator[Fault]:
     """`usual` is the link on held-out rows. The inputs are steady if they are spread as they were before."""
     link, name = link_in([new]), new.target
     if link.rows < _FEWEST_ROWS or not link.telling:

@@ -40,7 +40,7 @@ class Rows:
         return predicted, true.astype(np.float64)
 
     def take(self, rows: slice | NDArray[np.intp]) -> "Rows":
-        scored = Scored(self.scored.schema, self.scored.outputs[rows], self.scored.targets[rows])
+        scored = self.scored.take(rows)
         return Rows(self.batch.take(rows), scored, self.total * len(scored) // len(self))
 
 
@@ -76,8 +76,7 @@ def rescored(rows: Rows, batch: Batch, scorer: Scorer) -> Rows:
 def together(parts: Sequence[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
-    outputs = np.concatenate([each.scored.outputs for each in parts])
-    scored = Scored(parts[0].scored.schema, outputs, np.concatenate([each.scored.targets for each in parts]))
+    scored = Scored.joined([each.scored for each in parts])
     return Rows(joined([each.batch for each in parts]), scored, sum(each.total for each in parts))
 
 
