@@ -129,11 +129,9 @@ def test_a_full_disk_loses_nothing_committed(project, history):
     )
     failures, weights = json.loads(done.stdout)
     assert all("No space left" in each and "Nothing committed is lost" in each for each in failures)
-    assert {re.search(r"job\.store/(\w+)", each)[1] for each in failures} >= {
-        "runs",
-        "segments",
-        "checkpoints",
-    }
+    first, *later = (re.search(r"job\.store/(\w+)", each)[1] for each in failures)
+    # The run's marker comes first, and begins as a draft.
+    assert first == "drafts" and {"segments", "checkpoints"} <= set(later)
     assert weights == history[1]
 
 
