@@ -99,12 +99,12 @@ def with_torch(job: Job, tf32: bool, graphed: bool, channels_last: bool, device:
     # Imported here to keep it out of Tidemill's processes.
     import torch
 
-    from benchmarks.peers.with_torch import LAYERS
+    from benchmarks.peers.with_torch import module
 
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = True
     workload = job.workload
-    net = torch.nn.Sequential(*(LAYERS[stage.kind](stage) for stage in workload.stages())).to(device)
+    net = module(workload).to(device)
     x = torch.from_numpy(job.x).reshape(-1, *workload.input_shape).to(device)
     if channels_last:
         net, x = net.to(memory_format=torch.channels_last), x.movedim(1, -1).contiguous()

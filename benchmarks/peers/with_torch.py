@@ -15,7 +15,15 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.layers import sequential
 from benchmarks.peers import WARM_UP_STEPS, Job, Result, measure
-from benchmarks.workloads import MOMENTUM
+from benchmarks.workloads import MOMENTUM, Workload
+
+
+def module(workload: Workload) -> nn.Module:
+    net = sequential(nn, workload)
+    for layer in net.modules():
+        if isinstance(layer, nn.ReLU):
+            layer.inplace = True
+    return net
 
 
 def eager(job: Job) -> Iterator[Result]:
@@ -60,10 +68,7 @@ def _train(
 ) -> Iterator[Result]:
     torch.set_flush_denormal(True)
     workload = job.workload
-    net = sequential(nn, workload)
-    for layer in net.modules():
-        if isinstance(layer, nn.ReLU):
-            layer.inplace = True
+    net = module(workload)
     x, y = torch.from_numpy(job.x).reshape(-1, *workload.input_shape), torch.from_numpy(job.y).long()
     if x.ndim == 4:
         net = net.to(memory_format=torch.channels_last)
