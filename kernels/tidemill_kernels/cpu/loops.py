@@ -12,7 +12,7 @@ from tidemill_kernels.cpu.codegen.elementary import FUNCTIONS
 from tidemill_kernels.cpu.codegen.formulas import (
     Lanes,
     Row,
-    Vectors,
+    RowVectors,
     can_compile,
     dtypes_of,
     evaluate,
@@ -117,7 +117,7 @@ def _row(code: Code, formula: Formula, rows: Sequence[Row], first: Value, stop: 
         if row.lanes == "same"
     }
 
-    def body(vectors: Vectors) -> None:
+    def body(vectors: RowVectors) -> None:
         for (output, row), value in zip(outputs, evaluate(code, formula, rows, vectors), strict=True):
             if row not in totals:
                 row.write(vectors, value, output)
@@ -129,10 +129,10 @@ def _row(code: Code, formula: Formula, rows: Sequence[Row], first: Value, stop: 
     for parts in (2, 1) if len(formula.terms) >= LONG_FORMULA else (4, 1) if totals else (1,):
         end = first + ((stop - first) & -(parts * LANES))
         with code.range(first, end, parts * LANES) as column:
-            body(Vectors(column, parts))
+            body(RowVectors(column, parts))
         first = end
     with code.when(first < stop):
-        body(Vectors(first, 1, code.first_lanes(stop - first)))
+        body(RowVectors(first, 1, code.first_lanes(stop - first)))
 
     for output, row in outputs:
         if row in totals:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tidemill_kernels.cuda.loops import TYPES
-from tidemill_kernels.cuda.schedules import Schedule
+from tidemill_kernels.cuda.schedules import CallSequence
 from tidemill_kernels.loops import Loop, copying, multiplying
 from tidemill_kernels.reference import loops as reference
 from tidemill_kernels.specs import Array, Call
@@ -25,7 +25,7 @@ MOST_STACKED = 64
 def loop(backend: FusedBackend, work: Loop) -> Call:
     if any(term.dtype not in TYPES for term in work.formula.terms):
         return reference.loop(backend, work)
-    return Schedule(backend, (work,))
+    return CallSequence(backend, (work,))
 
 
 def gather(backend: FusedBackend, source: Array, rows: Array, out: Array) -> Call:

@@ -148,7 +148,7 @@ def _kernel(name: str, stages: Sequence[_Stage]) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class CallSequence:
     """Loops and other calls, in order. The first call joins the loops and compiles them, all in one module."""
 
     backend: FusedBackend
@@ -175,6 +175,6 @@ class Schedule:
         return [call(f"loops_{n}", step) if isinstance(step, list) else step for n, step in enumerate(steps)]
 
 
-def join(backend: FusedBackend, calls: Sequence[Call]) -> Schedule:
-    steps = (call.steps if isinstance(call, Schedule) else (call,) for call in calls)
-    return Schedule(backend, tuple(step for each in steps for step in each))
+def join(backend: FusedBackend, calls: Sequence[Call]) -> CallSequence:
+    steps = (call.steps if isinstance(call, CallSequence) else (call,) for call in calls)
+    return CallSequence(backend, tuple(step for each in steps for step in each))

@@ -31,16 +31,16 @@ def dtypes_of(formula: Formula) -> list[str]:
     return [*(inputs[n] for n in sorted(inputs)), *(formula.terms[out.term].dtype for out in formula.outputs)]
 
 
-class Vectors(NamedTuple):
+class RowVectors(NamedTuple):
     """`parts` vectors of a row, from `column` on. A mask says which lanes of the last one exist."""
 
     column: Value
     parts: int
     mask: Value | None = None
 
-    def split(self, most: int) -> list["Vectors"]:
+    def split(self, most: int) -> list["RowVectors"]:
         return [
-            Vectors(
+            RowVectors(
                 self.column + n * LANES,
                 min(most, self.parts - n),
                 self.mask if n + most >= self.parts else None,
@@ -59,19 +59,19 @@ class Row:
     def at(self, column: Value) -> Pointer:
         return self.start + (column if self._stride is None else column * self._stride)
 
-    def read(self, where: Vectors) -> Value:
+    def read(self, where: RowVectors) -> Value:
         if self._same is not None:
             return self._same
         return self.at(where.column).load(where.parts, where.mask, self._stride)
 
-    def write(self, where: Vectors, value: Value, output: Output) -> None:
+    def write(self, where: RowVectors, value: Value, output: Output) -> None:
         if output.adding:
             value = FUNCTIONS[output.combine](self.read(where), value)
         self.at(where.column).store(value, where.parts, where.mask, self._stride)
 
 
 def evaluate(
-    code: Code, formula: Formula, rows: Sequence[Row], where: Vectors, product: Value | None = None
+    code: Code, formula: Formula, rows: Sequence[Row], where: RowVectors, product: Value | None = None
 ) -> list[Value]:
     """The outputs' values. `rows` begins with the inputs'."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tidemill_kernels.cpu.codegen.builder import Code, Variable
 from tidemill_kernels.cpu.codegen.elementary import FUNCTIONS, fma
-from tidemill_kernels.cpu.codegen.formulas import Vectors
+from tidemill_kernels.cpu.codegen.formulas import RowVectors
 from tidemill_kernels.cpu.codegen.jit import generated
 from tidemill_kernels.cpu.matrices import Matrix, cache_lines
 from tidemill_kernels.cpu.native.host import LANES, REGISTERS
@@ -89,7 +89,7 @@ def _blocks(code: Code, variant: Variant, ending: Ending) -> None:
     loops = code.range(0, count), code.range(0, rows, height)
     with loops[variant.is_piece] as outer, loops[not variant.is_piece] as inner:
         strip, top = (inner, outer) if variant.is_piece else (outer, inner)
-        vectors = Vectors(column + strip * (parts * LANES), parts)
+        vectors = RowVectors(column + strip * (parts * LANES), parts)
         if fetch:
             fetch()
         # Past the end, the tables of offsets repeat the last row.

@@ -9,7 +9,7 @@ import numpy as np
 
 from tidemill_kernels.cpu.codegen.builder import Code, Variable
 from tidemill_kernels.cpu.codegen.elementary import fma
-from tidemill_kernels.cpu.codegen.formulas import Vectors
+from tidemill_kernels.cpu.codegen.formulas import RowVectors
 from tidemill_kernels.cpu.codegen.jit import generated
 from tidemill_kernels.cpu.matrices import LINE, Matrix
 from tidemill_kernels.cpu.native.compiler import Floats, Offsets
@@ -54,7 +54,7 @@ def product(a: Matrix, masks: Array, strip: Array, group: Strips, tail: Tail) ->
 def _rows(code: Code, parts: int, is_ragged: bool, ending: Ending) -> None:
     a, a_rows, first = code.pointer(np.float32), code.pointer(np.int64), code.word()
     masks, rows, b = code.pointer(np.uint64), code.word(), code.pointer(np.float32)
-    vectors, width = Vectors(code.word(), parts), code.word()
+    vectors, width = RowVectors(code.word(), parts), code.word()
     tail = TailCode(code, ending)
     if is_ragged:
         vectors = vectors._replace(mask=code.first_lanes(width - (parts - 1) * LANES))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tidemill_kernels.backend import CACHE_LINE
 from tidemill_kernels.cpu.codegen.builder import Code, Pointer
-from tidemill_kernels.cpu.codegen.formulas import Lanes, Row, Vectors, can_compile, dtypes_of, evaluate
+from tidemill_kernels.cpu.codegen.formulas import Lanes, Row, RowVectors, can_compile, dtypes_of, evaluate
 from tidemill_kernels.cpu.codegen.values import Value
 from tidemill_kernels.cpu.matrices import offsets
 from tidemill_kernels.cpu.native.host import LANES
@@ -84,13 +84,13 @@ class TailCode:
         pairs = zip(self._arrays, self._ending.by_row, strict=True)
         return [start + table[row] if by_row else start for (start, table), by_row in pairs]
 
-    def prefetch(self, row: Value, vectors: Vectors) -> None:
+    def prefetch(self, row: Value, vectors: RowVectors) -> None:
         for start, lanes, by_row in zip(self._starts(row), *self._ending[1:3], strict=True):
             if by_row and lanes == "adjacent":
                 for offset in range(0, vectors.parts * LANES, CACHE_LINE // start.dtype.itemsize):
                     (start + vectors.column + offset).prefetch()
 
-    def apply(self, row: Value, vectors: Vectors, sums: Value) -> None:
+    def apply(self, row: Value, vectors: RowVectors, sums: Value) -> None:
         formula = self._ending.formula
         rows = list(map(Row, self._starts(row), self._ending.lanes))
         outputs = rows[-len(formula.outputs) :]
