@@ -25,7 +25,7 @@ def test_each_worker_reads_about_its_share_of_a_large_data_set(job):
     np.savez(job.incoming / "large.npz", x=x, y=random.integers(2, size=len(x)))
     settings = {"model.hidden": [], "training.epochs": 2, "training.shards": 3, "cluster.cache_mb": 0}
     outcome = job.train(settings)
-    trained = 2 * (ROWS - held_out(job, job.ledger().active()))
+    trained = 2 * (len(x) - held_out(job, job.ledger().active()))
     assert len(outcome.rows_read) == 3
     # Reading runs one shuffle buffer ahead, even at the end.
     assert all(1 / 3 <= rows / trained < 0.4 for rows in outcome.rows_read.values())
