@@ -120,12 +120,14 @@ def test_the_budget_of_steps_follows_the_new_rows_and_not_the_history(project):
 
 
 def test_a_drifted_column_is_reported(project):
-    project.deliver("a.csv", blobs(800, 0))
-    project.train()
-    project.deliver("b.csv", [(x, float(y) + 9, label) for x, y, label in blobs(400, 1)])
-    project.train()
-    assert "Column y has drifted" in project.said
-    assert [column for column, _ in project.ledger().versions[2].details["drift"]] == ["y"]
+    """One that the model doesn't rely on, or its file would be held."""
+    for name, rows, seed, level in (("a.csv", 800, 0, 0), ("b.csv", 400, 1, 3)):
+        noise = np.random.default_rng(seed).normal(level, 1, rows).round(4)
+        table = [(each, *row) for each, row in zip(noise, blobs(rows, seed), strict=True)]
+        project.deliver(name, csv(table, "noise,x,y,label"))
+        project.train()
+    assert "Column noise has drifted" in project.said
+    assert [column for column, _ in project.ledger().versions[2].details["drift"]] == ["noise"]
 
 
 def test_a_label_in_another_spelling_waits_for_an_alias(project):

@@ -91,7 +91,7 @@ def test_any_spelling_cut_anywhere_stores_each_row_once_and_on_the_same_side(see
     assert clean.stored(reference) == as_stored(kinds, rows)
 
     monkeypatch.setattr(limits, "RANGE_BYTES", draw.choice([draw.randint(150, 900), 1 << 20]))
-    monkeypatch.setattr(delimited, "_CAREFUL_BYTES", draw.randint(20, 400))
+    monkeypatch.setattr(delimited, "_LEAST_ARROW_BYTES", draw.randint(20, 400))
     first = Shelf(tmp_path, holdout=0.3)
     as_first_file = first.ingest(spelled(draw, names, rows, header=draw.random() < 0.7))
 
