@@ -103,6 +103,7 @@ def season(columns):
     return columns | {"price": columns["price"] + 6, "y": (columns["y"] - 40).clip(0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "rows", "change"),
     [
@@ -126,6 +127,7 @@ def test_seasons_growth_new_categories_idle_columns_and_chance_are_no_fault(star
     assert (outcome.reason, outcome.held, outcome.exit_status) == (None, {}, 0)
 
 
+@pytest.mark.slow
 def test_the_runs_other_files_are_learned_and_the_exit_status_still_tells(start):
     project = start("sales")
     deliver(project, "bad.csv", halved(table("sales", 1)))
@@ -203,6 +205,7 @@ SPOILT_TARGETS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "spoil"), SPOILT_TARGETS)
 def test_the_correction_of_a_spoilt_file_that_was_learned_is_learned_too(start, kind, spoil):
     project, month = start(kind), table(kind, 1, 4000)
@@ -218,6 +221,7 @@ def test_the_correction_of_a_spoilt_file_that_was_learned_is_learned_too(start, 
     assert train(project).reason is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "spoil"), SPOILT_TARGETS)
 def test_a_held_file_that_comes_again_mended_is_learned_whole(start, kind, spoil):
     project, month = start(kind), table(kind, 1)
@@ -232,6 +236,7 @@ def export(*tables):
     return {name: np.concatenate([each[name] for each in tables]) for name in tables[0]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "spoil"), SPOILT_TARGETS)
 def test_an_export_that_spoils_learned_rows_is_held(start, kind, spoil):
     project, month = start(kind), table(kind, 1)

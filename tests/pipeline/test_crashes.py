@@ -89,6 +89,7 @@ def test_after_a_kill_a_rerun_ends_with_the_weights_of_an_undisturbed_run(projec
     assert not project.store.list("checkpoints")
 
 
+@pytest.mark.slow
 def test_a_run_under_the_stopping_rule_resumes_to_the_same_weights(project, eager_checkpoints):
     twin = project.sibling("twin")
     for each in (project, twin):

@@ -93,6 +93,7 @@ def test_a_trial_leaves_the_store_as_it_was(project, monkeypatch, settings, pare
     assert contents(project) == before
 
 
+@pytest.mark.slow
 def test_the_run_after_a_trial_is_the_run_without_it(project):
     twin = project.sibling("twin")
     for each in (project, twin):

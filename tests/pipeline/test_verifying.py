@@ -93,6 +93,7 @@ def test_a_log_that_is_gone_is_restored_from_its_copy(job):
     assert tidemill.load(job.config_path).version == 2
 
 
+@pytest.mark.slow
 def test_a_damaged_live_version_is_mended_by_training_afresh(job):
     flip(Path(job.store.path(job.ledger().versions[2].snapshot), "weights.0.weight/c.0.0"))
     (fault,) = job.command("check", "job.toml", "--json", status=1).json["faults"]
@@ -102,6 +103,7 @@ def test_a_damaged_live_version_is_mended_by_training_afresh(job):
     assert faults(job) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["numbers/c.0.0", "identities/c.0", "zarr.json"])
 def test_damaged_rows_are_read_again_from_their_file_and_undo_no_correction(job, original, victim):
     flip(first_segment(job) / victim)

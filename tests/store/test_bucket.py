@@ -91,6 +91,7 @@ def test_a_server_that_ignores_conditions_is_refused_before_anything_is_stored(p
     assert server.objects == {}
 
 
+@pytest.mark.slow
 def test_a_write_that_conflicts_with_one_under_way_is_repeated(project, server):
     server.conflicts = 3
     project.deliver("a.csv", blobs(100, 0))

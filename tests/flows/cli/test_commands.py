@@ -106,6 +106,7 @@ def test_quick_commands_leave_the_heavy_libraries_alone(trained, words, spared):
     assert not imported & spared
 
 
+@pytest.mark.slow
 def test_an_ascii_terminal_takes_any_name(tmp_path):
     project = Project(tmp_path)
     project.deliver("größe.csv", csv([(x, y, f"é{label}") for x, y, label in blobs(300, 0)]))

@@ -58,6 +58,7 @@ def test_gpus_that_share_a_run_repeat_their_bits_and_follow_the_cpu(project, ext
     np.testing.assert_allclose(first, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_version_from_either_device_continues_on_the_other(project):
     for index, settings in enumerate([ON_GPU, ON_CPU | {"cluster.kernels": "reference"}, ON_GPU]):
         project.deliver(f"{index}.csv", blobs(600, index))
