@@ -14,7 +14,7 @@ from tidemill.evaluation.gate import Verdict
 from tidemill.export.files import export
 from tidemill.models.ensemble import Ensemble, NumberEmbedding
 from tidemill.models.factories import Codes
-from tidemill.pipeline.evaluating import Evaluator
+from tidemill.pipeline.evaluating.stage import Evaluator
 from tidemill.pipeline.planning import plan_run
 from tidemill.training import checkpoints
 from tidemill.versions.snapshot import read_snapshot

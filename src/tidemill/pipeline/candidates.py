@@ -8,7 +8,7 @@ from typing import Any
 
 from tidemill.config.settings import Config
 from tidemill.pipeline.context import RunContext
-from tidemill.pipeline.evaluating import Evaluation, Evaluator
+from tidemill.pipeline.evaluating.stage import Evaluation, Evaluator
 from tidemill.pipeline.nets import is_outgrown
 from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress

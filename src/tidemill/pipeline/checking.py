@@ -16,7 +16,7 @@ from tidemill.evaluation.checks.inspection import inspect
 from tidemill.evaluation.metrics import summarise
 from tidemill.evaluation.scoring import Scorer, draw
 from tidemill.pipeline.context import RunContext
-from tidemill.pipeline.evaluation_sets import inspection_of, rows_to_check
+from tidemill.pipeline.evaluating.sets import inspection_of, rows_to_check
 from tidemill.pipeline.selection import Portions
 from tidemill.progress import Progress
 from tidemill.store.log import Entry

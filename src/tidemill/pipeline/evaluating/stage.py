@@ -19,8 +19,8 @@ from tidemill.evaluation.comparison import Comparison
 from tidemill.evaluation.metrics import Scored, summarise
 from tidemill.evaluation.scoring import Scorer, draw
 from tidemill.pipeline.context import RunContext
-from tidemill.pipeline.diagnosing import Findings, diagnose
-from tidemill.pipeline.evaluation_sets import evaluation_sets
+from tidemill.pipeline.evaluating.diagnosing import Findings, diagnose
+from tidemill.pipeline.evaluating.sets import evaluation_sets
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.readers.sources.files import find
 from tidemill.tasks import task_of
