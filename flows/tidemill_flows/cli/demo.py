@@ -17,15 +17,15 @@ from tidemill.errors import InputError
 from tidemill.pipeline.serving import evaluate
 from tidemill.progress import Progress
 from tidemill.store import open_store
+from tidemill.terminal import TerminalProgress, show, show_table
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import load
-from tidemill_flows.cli.terminal import TerminalProgress, show, show_table
+from tidemill.wording import outcome_lines, prediction_line, scores
 from tidemill_flows.regions import write_regions
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.home import Home
 from tidemill_flows.services.ports import listen
 from tidemill_flows.services.server import EmbeddedServer
-from tidemill_flows.wording import outcome_lines, prediction_line, scores
 
 _SIGNATURE = "# Written by `tidemill demo`, which starts this model afresh each time.\n"
 _CONFIG = """

@@ -19,7 +19,7 @@ from tidemill.data.ingest.reading import Reading, plan_reading
 from tidemill.errors import InputError
 from tidemill.evaluation.giveaways import giveaways_in_file, warning
 from tidemill.readers.sources.files import find
-from tidemill_flows.cli.terminal import show, show_json, show_table, tell
+from tidemill.terminal import show, show_json, show_table, tell
 
 _MOST_COLUMNS_SHOWN = 60
 _EXAMPLES = 3

@@ -11,12 +11,12 @@ from tidemill.config.settings import Config
 from tidemill.errors import InputError
 from tidemill.pipeline import runs
 from tidemill.pipeline.ingesting.report import IngestReport
+from tidemill.terminal import TerminalProgress, show, show_json, tell
+from tidemill.wording import ingest_line, outcome_lines, refusal_lines
 from tidemill_flows.cli.inputs import overrides
-from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, tell
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.discovery import discover
 from tidemill_flows.services.home import Home
-from tidemill_flows.wording import ingest_line, outcome_lines, refusal_lines
 
 
 def train(arguments: Namespace) -> int:

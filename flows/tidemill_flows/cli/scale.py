@@ -4,7 +4,7 @@ import os
 from argparse import Namespace
 
 from tidemill.errors import InputError
-from tidemill_flows.cli.terminal import show
+from tidemill.terminal import show
 from tidemill_flows.services.clusters import wait_for_workers
 from tidemill_flows.services.home import Home
 

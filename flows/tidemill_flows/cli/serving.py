@@ -5,9 +5,9 @@ from pathlib import Path
 
 from tidemill.export import files
 from tidemill.pipeline import serving
+from tidemill.terminal import TerminalProgress, show, show_json, tell
 from tidemill.versions.model import load
-from tidemill_flows.cli.terminal import TerminalProgress, show, show_json, tell
-from tidemill_flows.wording import prediction_line, recalls, scores
+from tidemill.wording import prediction_line, recalls, scores
 
 
 def evaluate(arguments: Namespace) -> int:

@@ -15,7 +15,7 @@ from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
 from tidemill.errors import InputError, PassingError
-from tidemill_flows.cli.terminal import show_table, tell
+from tidemill.terminal import show_table, tell
 from tidemill_flows.services import clusters
 from tidemill_flows.services.addresses import Cluster, Server, server_in_environment
 from tidemill_flows.services.home import Endpoints, Home

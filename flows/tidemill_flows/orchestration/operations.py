@@ -18,11 +18,11 @@ from tidemill.pipeline import lifecycle, runs, serving
 from tidemill.progress import Progress
 from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
+from tidemill.wording import plain, prediction_line
 from tidemill_flows.orchestration.page import RunPage
 from tidemill_flows.orchestration.states import EXPLAINED, state_of_error, state_of_ingest, state_of_outcome
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.home import Home, try_lock
-from tidemill_flows.wording import plain, prediction_line
 
 
 @dataclass(frozen=True)

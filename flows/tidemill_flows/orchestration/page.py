@@ -16,8 +16,8 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from prefect.context import FlowRunContext
 
 from tidemill.progress import Progress, Result
+from tidemill.wording import plain
 from tidemill_flows.orchestration.states import EXPLAINED, CancelledRunError, state_of_error
-from tidemill_flows.wording import plain
 
 _POST_SECONDS = 2.0
 

@@ -8,7 +8,7 @@ from prefect.states import Cancelled, Completed, Failed
 from tidemill.errors import TidemillError
 from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.pipeline.runs import Outcome
-from tidemill_flows.wording import ingest_line, outcome_lines, plain, refusal_lines
+from tidemill.wording import ingest_line, outcome_lines, plain, refusal_lines
 from tidemill_kernels import DeviceError
 
 # What ends a run with a message and no traceback.

@@ -14,7 +14,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tidemill_flows.wording import plain
+from tidemill.wording import plain
 
 BLUE, ORANGE, GREY, RED = "#2563a8", "#e07b1a", "#9aa5b1", "#c23b3b"
 WIDTH, HEIGHT, TALL = 4.0, 2.8, 3.4

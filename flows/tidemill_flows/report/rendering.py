@@ -10,11 +10,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 import tidemill_kernels
+from tidemill import wording
 from tidemill.pipeline import overview
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
 from tidemill.versions.snapshot import read_snapshot
-from tidemill_flows import wording
 from tidemill_flows.report import charts, curves
 from tidemill_flows.report.canvas import WIDTH, Chart
 from tidemill_flows.report.decision_plot import decision_plot, has_two_inputs

@@ -1,4 +1,4 @@
-"""Results in words, as the terminal and the Prefect UI both give them."""
+"""Results in words, as the terminal, a notebook and the Prefect UI all give them."""
 
 from __future__ import annotations
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tidemill_flows.wording import main_score, net_of
+from tidemill.wording import main_score, net_of
 
 METRICS = {"accuracy": 0.95, "auc": 0.88, "average_precision": 0.3, "loss": 0.14, "recall": {"a": 1, "b": 0}}
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from tidemill.progress import Progress
-from tidemill_flows.wording import plain
+from tidemill.wording import plain
 
 if TYPE_CHECKING:
     import rich.progress
