@@ -7,12 +7,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import tidemill
-from tests.project import COMMAND, QUICK, ROOT, Listener, Project, blobs, unshared
+from tests.project import COMMAND, QUICK, ROOT, Listener, Project, blobs, held_out, unshared
+from tidemill.cluster.threads import ThreadProcessGroup
 from tidemill.errors import DamageError
 from tidemill.pipeline import overview
 from tidemill.pipeline.pruning import prune
@@ -109,6 +111,21 @@ def test_an_interrupted_run_is_finished_before_a_file_that_came_since(project, h
     project.deliver("d.csv", blobs(300, 3))
     assert project.train(SETTINGS).weights_sha256 == history[1]
     assert project.train(SETTINGS).new_rows == 300
+
+
+def test_a_resumed_run_counts_the_seconds_of_all_its_steps(project, eager_checkpoints, monkeypatch):
+    def taking_a_second(*arguments):
+        return replace(run_leg(*arguments), seconds=1.0, overhead=0.0)
+
+    run_leg, legs = ThreadProcessGroup.run_leg, []
+    monkeypatch.setattr(ThreadProcessGroup, "run_leg", taking_a_second)
+    project.deliver("a.csv", blobs(600, 0))
+    with pytest.raises(StopError):
+        project.train(SETTINGS, progress=stop_after(1))
+    outcome = project.train(SETTINGS, progress=Listener(lambda step, _: legs.append(step)))
+    assert outcome.train_seconds == 1 + len(legs)
+    rows = 3 * (600 - held_out(project, project.ledger().active()))
+    assert outcome.samples_per_second == pytest.approx(rows / outcome.train_seconds)
 
 
 def test_a_changed_setting_does_not_resume_another_plans_checkpoint(project, history, eager_checkpoints):

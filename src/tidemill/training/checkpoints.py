@@ -25,13 +25,17 @@ _MOST_TIME_SPENT = 0.02
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Where a run stands between legs. `best` is the state at the plateau rule's best check."""
+    """Where a run stands between legs. `best` is the state at the plateau rule's best check.
+
+    `seconds` is what the steps so far have taken, also those before a resume.
+    """
 
     state: State
     plateau: Plateau = Plateau()  # noqa: RUF009
     best: State | None = None
     losses: tuple[tuple[int, float], ...] = ()
     checks: tuple[tuple[int, float, float], ...] = ()
+    seconds: float = 0.0
 
 
 def folder_of(live: int | None) -> str:
@@ -78,6 +82,7 @@ class Checkpoints:
             "plateau": asdict(checkpoint.plateau),
             "losses": checkpoint.losses,
             "checks": checkpoint.checks,
+            "seconds": checkpoint.seconds,
         }
         # A second run of the same plan shares the folder, and may clear it at any moment.
         with suppress(FileNotFoundError):
@@ -97,7 +102,8 @@ class Checkpoints:
             for which, step in saved["steps"].items()
         }
         losses, checks = (tuple(map(tuple, saved[name])) for name in ("losses", "checks"))
-        return Checkpoint(states["now"], Plateau(**saved["plateau"]), states.get("best"), losses, checks)
+        plateau, seconds = Plateau(**saved["plateau"]), saved.get("seconds", 0.0)
+        return Checkpoint(states["now"], plateau, states.get("best"), losses, checks, seconds)
 
 
 class NoCheckpoints(Checkpoints):

@@ -61,7 +61,7 @@ class ProcessGroup(Protocol):
 
 @dataclass(frozen=True)
 class Fit:
-    """What training gave, and what it took: `seconds` and `rows` leave out what came before a resume."""
+    """What training gave, and what it took. `seconds` and `rows` include what came before a resume."""
 
     state: State
     checkpoint: Checkpoint
@@ -85,7 +85,7 @@ def fit(
         progress.say(f"Resuming from the checkpoint at step {first:,}.")
     interval = _round_up(plan.schedule.stopping.interval(plan.sampling.steps_per_epoch), every)
     length = min(_FIRST_LEG_FLOPS / (plan.sampling.batch * plan.network.flops_per_row), _MOST_FIRST_STEPS)
-    seconds, workers, check_due = 0.0, 0, 0.0
+    workers, check_due = 0, 0.0
 
     while checkpoint.state.step != end and not checkpoint.plateau.is_over(plan.schedule.stopping):
         step = checkpoint.state.step
@@ -96,12 +96,12 @@ def fit(
         leg = Leg(step, stop, checkpoint.plateau.scale)
         result = group.run_leg(leg, checkpoint.state)
         _refuse_divergence(plan, leg, result, checkpoints)
-        seconds, workers = seconds + result.seconds, max(workers, result.workers)
+        seconds, workers = checkpoint.seconds + result.seconds, max(workers, result.workers)
         pace = (stop - step) / max(result.seconds - result.overhead, 1e-6)
         aim = max(_LEG_SECONDS, result.overhead / _MOST_OVERHEAD)
         length = min(aim * pace, _GROWTH * max(length, every))
         losses = _thin(checkpoint.losses + _curve(plan, leg, result.losses))
-        checkpoint = replace(checkpoint, state=result.state, losses=losses)
+        checkpoint = replace(checkpoint, state=result.state, losses=losses, seconds=seconds)
 
         started = time.monotonic()
         is_due = started > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
@@ -111,8 +111,8 @@ def fit(
         checkpoints.offer(checkpoint)
         progress.advance("train", stop, end, _detail(plan, checkpoint))
 
-    rows = plan.sampling.rows_before(checkpoint.state.step) - plan.sampling.rows_before(first)
-    return Fit(checkpoint.best or checkpoint.state, checkpoint, seconds, rows, workers)
+    rows = plan.sampling.rows_before(checkpoint.state.step)
+    return Fit(checkpoint.best or checkpoint.state, checkpoint, checkpoint.seconds, rows, workers)
 
 
 def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], on_plateau: bool) -> Checkpoint:
