@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from cryptography import x509
 from distributed import Client, Security
 
 from tests.cluster.faults import JOB, wait_until
@@ -139,6 +140,13 @@ def test_the_workers_end_with_a_driver_that_is_killed(tmp_path):
         owner.kill()
     assert len(children) > 2
     wait_until(lambda: not any(map(is_alive, children)))
+    (left,) = tmp_path.iterdir()
+    assert (left / ".tidemill-scratch").exists()
+
+
+def test_the_certificate_outlasts_any_cluster(shared_cluster):
+    certificate = x509.load_pem_x509_certificate(shared_cluster.access.certificate.encode())
+    assert (certificate.not_valid_before_utc.year, certificate.not_valid_after_utc.year) == (1970, 9999)
 
 
 def test_no_connection_keeps_the_messages_that_it_has_sent(shared_cluster):

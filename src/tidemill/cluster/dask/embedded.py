@@ -12,12 +12,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
-from distributed import LocalCluster, Security
+from distributed import LocalCluster
 
 from tidemill.cluster.access import Access
 from tidemill.cluster.dask import forks, internals
+from tidemill.cluster.dask.certificates import new_security
 from tidemill.cluster.dask.preflight import build
 from tidemill.cluster.local import MOST_WORKERS, count_gpus
+from tidemill.cluster.scratch import scratch_folder
 from tidemill.config.cluster import ClusterConfig
 
 # Those that only show things. Dask's default adds a proxy.
@@ -50,10 +52,10 @@ class EmbeddedCluster(LocalCluster):
         gpus = count_gpus(settings)
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         self._gpus = (visible.split(",") if visible else [str(index) for index in range(gpus)])[:gpus]
-        self._keys: Any = Security.temporary()
+        self._keys: Any = new_security()
         dask.config.set(_SETTINGS)
         # Dask puts its scratch folder first on the import path, and by default takes one that any user may have made.
-        self._scratch = TemporaryDirectory(prefix="tidemill-", ignore_cleanup_errors=True)
+        self._scratch = TemporaryDirectory(prefix="dask-", dir=scratch_folder(), ignore_cleanup_errors=True)
         with dask.config.set({"temporary-directory": self._scratch.name, **_web_settings(dashboard_port)}):
             super().__init__(  # type: ignore[no-untyped-call]
                 # LocalCluster makes its first workers without `new_worker_spec`.

@@ -8,6 +8,8 @@ import signal
 import sys
 from multiprocessing import forkserver, resource_tracker
 
+from tidemill.cluster.scratch import scratch_folder
+
 # On macOS, the system's libraries don't survive a fork.
 METHOD = "forkserver" if sys.platform == "linux" else "spawn"
 ENVIRONMENT = {
@@ -22,6 +24,8 @@ ENVIRONMENT = {
 
 def start_fork_server() -> None:
     """Start the server without waiting for it. It ends with this process."""
+    # Before the server has a socket to leave behind.
+    scratch_folder()
     if METHOD != "forkserver":
         return
     # The server must import what this process does, and not a user's random.py from the current folder.
