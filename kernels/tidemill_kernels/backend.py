@@ -9,6 +9,7 @@ float32 alone. No output may overlap another buffer.
 import copy
 import math
 import platform
+import threading
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -31,6 +32,30 @@ def aligned(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     block = np.empty(size + 2 * CACHE_LINE, np.uint8)
     start = -block.ctypes.data % CACHE_LINE
     return block[start : start + size].view(dtype).reshape(shape)
+
+
+class _SharedLimit:
+    """BLAS's number of threads is the process's. So the first session lowers it, and the last to end puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), 0
+
+    @contextmanager
+    def held(self, libraries: Any) -> Iterator[None]:
+        with self._lock:
+            if not self._holders:
+                self._limit = libraries.limit(limits=1)
+            self._holders += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    self._limit.restore_original_limits()
+
+
+_one_blas_thread = _SharedLimit()
 
 
 class Backend:
@@ -147,5 +172,5 @@ class Backend:
     @contextmanager
     def session(self) -> Iterator[None]:
         """Set the calling thread up for a run of steps. Overflow is silent, since the loss reports it."""
-        with self._blas.limit(limits=1), np.errstate(all="ignore"):
+        with _one_blas_thread.held(self._blas), np.errstate(all="ignore"):
             yield

@@ -24,6 +24,7 @@ from tidemill_kernels import Array, Backend, Call
 EXECUTABLES_KEPT = 8
 BINDINGS_KEPT = 128
 MOST_BLOCK_ROWS = 1024
+STANDARD_ROWS = (1, 8, 64)
 
 
 @dataclass
@@ -107,12 +108,17 @@ class Forward:
     """The network's outputs at `weights`, without dropout. Threads may share it.
 
     Rows go through in blocks, so memory stays bounded. If the network mixes rows, one call is one batch.
+    Each size of block is compiled. With `standard_sizes`, a few serve for any number of rows.
     """
 
-    def __init__(self, network: Network, backend: Backend, weights: Array) -> None:
+    def __init__(
+        self, network: Network, backend: Backend, weights: Array, *, standard_sizes: bool = False
+    ) -> None:
         self.network, self.backend, self.weights = network, backend, weights
         self._features = math.prod(network.input_shape)
-        self._block = min(MOST_BLOCK_ROWS, rows_per_block([network.probe(training=False)[1]]))
+        self._block = block = min(MOST_BLOCK_ROWS, rows_per_block([network.probe(training=False)[1]]))
+        is_standard = standard_sizes and not network.mixes_rows
+        self._sizes = [*(size for size in STANDARD_ROWS if size < block), block] if is_standard else []
         self._compiled: dict[int, tuple[Array, Call, Array]] = {}
         self._lock = threading.Lock()
 
@@ -120,16 +126,29 @@ class Forward:
         """(rows, features) on the host -> (rows, outputs) on the host."""
         if x.shape[1:] != (self._features,):
             raise ShapeError(f"the network takes shape (None, {self._features}), not {x.shape}")
-        outputs = np.empty((len(x), self.network.outputs), np.float32)
-        block = max(1, len(x)) if self.network.mixes_rows else self._block
+        backend, outputs, start = self.backend, np.empty((len(x), self.network.outputs), np.float32), 0
         with self._lock:
-            for start in range(0, len(x), block):
-                rows = np.ascontiguousarray(x[start : start + block], np.float32)
-                batch, call, result = self._compiled.get(len(rows)) or self._compile(len(rows))
-                batch[...] = rows if self.backend.device == "cpu" else self.backend.upload(rows)
+            while start < len(x):
+                size = self._next_size(len(x) - start)
+                batch, call, result = self._compiled.get(size) or self._compile(size)
+                rows = np.ascontiguousarray(x[start : start + size], np.float32)
+                # A block that isn't full keeps earlier rows at its end, whose outputs are left out.
+                batch[: len(rows)] = rows if backend.device == "cpu" else backend.upload(rows)
                 call()
-                outputs[start : start + block] = self.backend.download(result)
+                outputs[start : start + size] = backend.download(result)[: len(rows)]
+                start += size
         return outputs
+
+    def prepare(self) -> None:
+        """Compile and run every standard size now, so that no later call has to wait."""
+        for size in self._sizes:
+            self(np.zeros((size, self._features), np.float32))
+
+    def _next_size(self, rows: int) -> int:
+        for size in reversed(self._sizes):
+            if 2 * rows > size:
+                return size
+        return rows if self.network.mixes_rows else min(rows, self._block)
 
     def _compile(self, count: int) -> tuple[Array, Call, Array]:
         x, batch = (

@@ -1,8 +1,8 @@
 """A trained version, ready to predict."""
 
-import threading
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,25 +10,26 @@ from numpy.typing import NDArray
 import tidemill_kernels
 from tidemill.config.loading import find_store
 from tidemill.errors import InputError
-from tidemill.graph.objective import Forward
 from tidemill.store import open_store
 from tidemill.tasks import task_of
+from tidemill.versions.inference import Inference
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot, read_snapshot
 from tidemill_kernels import Device, Kernels
 
 
 class Model:
-    """Rows are raw values: an array, a list of rows or of dicts, a dict of columns, or a data frame."""
+    """Rows are raw values: an array, a list of rows or of dicts, a dict of columns, or a data frame.
 
-    def __init__(self, snapshot: Snapshot, backend: tidemill_kernels.Backend, version: int) -> None:
+    Threads may share a model. Without a `backend` it starts on NumPy, and compiles once it is in steady use.
+    """
+
+    def __init__(self, snapshot: Snapshot, backend: tidemill_kernels.Backend | None, version: int) -> None:
         self.version = version
         self.schema, self.data = snapshot.schema, snapshot.data
         self.network, self.weights = snapshot.network, snapshot.weights
-        self.task, self._backend = task_of(self.schema), backend
-        self._forward = Forward(self.network, backend, backend.upload(self.weights))
-        # A session limits BLAS's threads for the whole process, and two that overlap would never undo that.
-        self._turn = threading.Lock()
+        self.task = task_of(self.schema)
+        self._inference = Inference(self.network, self.weights, backend)
 
     def __repr__(self) -> str:
         schema = self.schema
@@ -37,25 +38,42 @@ class Model:
     @property
     def classes(self) -> NDArray[Any]:
         """The classes, in the order of `predict_proba`'s columns."""
-        return self.schema.decode_classes(np.arange(len(self.schema.classes)))
+        return self._classes.copy()
 
     def state_dict(self) -> dict[str, Floats]:
         return self.network.unpack(self.weights)
 
+    def compile(self) -> Self:
+        """Compile now, for any number of rows, so that no prediction has to wait for that."""
+        self._inference.compile()
+        return self
+
     def outputs(self, x: Floats) -> Floats:
         """The net's logits or scaled targets, for encoded rows."""
-        with self._turn, self._backend.session():
-            return self._forward(x)
+        return self._inference(x)
+
+    def answer(self, rows: Any) -> dict[str, NDArray[Any]]:
+        """The `prediction`, and for classes the `probabilities`, from one pass."""
+        decoded = self._decoded(rows)
+        if self.schema.classes:
+            decoded["prediction"] = self._classes.take(decoded["prediction"])
+        return decoded
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """A class or a value for each row; with several targets, a row of values."""
-        prediction = self.task.decode(self.outputs(self.schema.encode_rows(rows)))["prediction"]
-        return self.schema.decode_classes(prediction) if self.schema.classes else np.asarray(prediction)
+        return self.answer(rows)["prediction"]
 
     def predict_proba(self, rows: Any) -> NDArray[np.float64]:
         if not self.schema.classes:
             raise InputError("This model is a regression, so it has no probabilities. Use predict.")
-        return np.asarray(self.task.decode(self.outputs(self.schema.encode_rows(rows)))["probabilities"])
+        return self._decoded(rows)["probabilities"]
+
+    def _decoded(self, rows: Any) -> dict[str, NDArray[Any]]:
+        return self.task.decode(self._inference(self.schema.encode_rows(rows)))
+
+    @cached_property
+    def _classes(self) -> NDArray[Any]:
+        return self.schema.decode_classes(np.arange(len(self.schema.classes)))
 
 
 def load(
@@ -63,13 +81,16 @@ def load(
     version: int | None = None,
     *,
     device: Device = "cpu",
-    kernels: Kernels = "reference",
+    kernels: Kernels | None = None,
 ) -> Model:
     """A version from a store, or from a config's store; the live one by default.
 
-    The fused kernels are faster on many rows, but take a second to load.
+    The "fused" kernels are faster, but take a second to load. By default a model moves to them once that pays.
     """
     ledger = Ledger(open_store(find_store(where)))
     chosen = ledger.version(version)
     snapshot = read_snapshot(ledger.store, chosen.snapshot, with_slots=False)
-    return Model(snapshot, tidemill_kernels.load(device, kernels), chosen.number)
+    is_open = kernels is None and device == "cpu"
+    return Model(
+        snapshot, None if is_open else tidemill_kernels.load(device, kernels or "fused"), chosen.number
+    )
