@@ -1,5 +1,5 @@
-# Tidemill on one host: Prefect on PostgreSQL, a Dask scheduler with workers, and a store in MinIO.
-# It needs three passwords in infra/.env; docs/prefect.md says how to make them.
+# Tidemill on one host: Prefect on PostgreSQL, a Dask scheduler with workers, a store in MinIO, and the HTTP service.
+# It needs three passwords and a token in infra/.env; docs/prefect.md says how to make them.
 name: tidemill
 
 x-image: &image
@@ -117,6 +117,18 @@ services:
     depends_on:
       prefect: {condition: service_healthy}
       worker: {condition: service_started}
+
+  serve:
+    <<: *image
+    command: [tidemill, serve, /project/model.toml, --host, 0.0.0.0, --port, "8000", --poll, "2", --wait]
+    environment:
+      <<: *bucket
+      # Without one, this service alone refuses to start.
+      TIDEMILL_TOKEN: ${TIDEMILL_TOKEN:-}
+    ports: ["127.0.0.1:8000:8000"]
+    volumes: ["./project:/project:ro"]
+    stop_grace_period: 30s
+    depends_on: [minio]
 
 volumes:
   history:

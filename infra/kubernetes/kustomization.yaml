@@ -1,7 +1,7 @@
-# It needs the Dask operator, and a secret named tidemill-bucket; docs/prefect.md says what goes in it.
+# It needs the Dask operator, and the secrets tidemill-bucket and tidemill-token; docs/prefect.md says what goes in them.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [cluster.yaml, tidemill.yaml, network.yaml]
+resources: [cluster.yaml, tidemill.yaml, serve.yaml, network.yaml]
 configMapGenerator:
   - name: tidemill
     files: [model.toml]

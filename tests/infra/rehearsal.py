@@ -9,6 +9,7 @@ import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -16,7 +17,7 @@ from tests.flows.harness import alive, family, kill, until
 from tests.project import ROOT
 
 INFRA = ROOT / "infra"
-_PORTS = ("4200", "5432", "8786", "8787", "9000")
+_PORTS = ("4200", "5432", "8000", "8786", "8787", "9000")
 
 
 def program(name, package, folders=()):
@@ -80,6 +81,18 @@ class Rehearsal:
             return found()
 
         return until(look)
+
+    def predicted(self, token):
+        """The class that the HTTP service gives a row of `blobs`, once it has a version."""
+        self.wait(lambda: "Serving version" in self.log("serve") and "Ready." in self.log("serve"))
+        url, request = (
+            self.moved("http://127.0.0.1:8000/predict"),
+            {"json": {"rows": [[0, 0]]}, "trust_env": False},
+        )
+        assert httpx.post(url, **request).status_code == 401
+        return httpx.post(url, headers={"Authorization": f"Bearer {token}"}, **request).json()["predictions"][
+            0
+        ]
 
     def succeeds(self, command):
         command = [sys.executable if word == "python" else self.moved(word) for word in command]

@@ -20,9 +20,10 @@ PASSWORDS = {
     "MINIO_PASSWORD": "for-minio",
     "PREFECT_PASSWORD": "tidemill:for-prefect",
 }
+TOKEN = "for-clients"
 
 
-def compose(*files, passwords=PASSWORDS):
+def compose(*files, passwords=PASSWORDS | {"TIDEMILL_TOKEN": TOKEN}):
     words = [f"--file={INFRA / name}" for name in ("compose.yaml", *files)]
     command = [program("docker-compose", "docker-compose"), f"--env-file={os.devnull}", *words]
     return subprocess.run(
@@ -46,7 +47,7 @@ def test_no_password_has_a_default(missing):
 def test_ports_are_published_on_loopback_alone():
     ports = [port for service in services_of().values() for port in service.get("ports", ())]
     assert {(port["host_ip"], port["target"]) for port in ports} == {
-        ("127.0.0.1", number) for number in (4200, 8787, 9000)
+        ("127.0.0.1", number) for number in (4200, 8000, 8787, 9000)
     }
 
 
@@ -105,6 +106,7 @@ def test_the_services_commands_train_a_version_into_the_bucket(tmp_path, postgre
         wait_until_healthy("postgres")
         start("prefect")
         start("minio")
+        start("serve")
         assert start("keys").wait() == 0
         start("scheduler")
         for replica in range(services["worker"]["deploy"]["replicas"]):
@@ -118,6 +120,7 @@ def test_the_services_commands_train_a_version_into_the_bucket(tmp_path, postgre
             # A tick of the schedule may have come first.
             assert "Promoted" in [run["state_name"] for run in api.runs("train/model")]
             assert httpx.post(f"{api.url}/flow_runs/filter", trust_env=False).status_code == 401
+        assert stage.predicted(TOKEN) in "abc"
         assert any((tmp_path / "data" / "tidemill" / "model" / "snapshots").iterdir())
         assert not list(tmp_path.glob("*-prefect/prefect.db"))
         dashboard = stage.moved("http://127.0.0.1:8787/status")

@@ -24,9 +24,12 @@ SECRET = {
 
 @pytest.fixture(scope="module")
 def objects():
-    """By their kinds."""
+    """By their kinds. Those of the HTTP service have "serve " before that."""
     command = [program("kubectl", "kubernetes-client"), "kustomize", INFRA / "kubernetes"]
-    return {each["kind"]: each for each in yaml.safe_load_all(subprocess.check_output(command))}
+    return {
+        "serve " * each["metadata"]["name"].endswith("serve") + each["kind"]: each
+        for each in yaml.safe_load_all(subprocess.check_output(command))
+    }
 
 
 def pods_of(objects):
@@ -55,7 +58,12 @@ def test_nothing_is_open_to_the_world_or_holds_a_password(objects):
         "Deployment",
         "NetworkPolicy",
         "PersistentVolumeClaim",
+        "serve Deployment",
+        "serve Service",
     }
+    served = objects["serve Service"]["spec"]
+    assert served["type"] == "ClusterIP"
+    assert served["selector"] == objects["serve Deployment"]["spec"]["template"]["metadata"]["labels"]
     service = objects["DaskCluster"]["spec"]["scheduler"]["service"]
     assert service["type"] == "ClusterIP"
     policy = objects["NetworkPolicy"]["spec"]
@@ -75,7 +83,7 @@ def test_the_pods_commands_train_a_version_from_a_bucket(objects, tmp_path):
     with Rehearsal(tmp_path, ["tidemill-scheduler"]) as stage:
 
         def start(name, container, **variables):
-            variables |= {each["name"]: each["value"] for each in container["env"]}
+            variables |= {each["name"]: each["value"] for each in container.get("env", ())}
             words = [word.replace("$(DASK_WORKER_NAME)", name) for word in container["args"]]
             return stage.start(name, words, variables | (SECRET if "envFrom" in container else {}))
 
@@ -109,6 +117,8 @@ def test_the_pods_commands_train_a_version_from_a_bucket(objects, tmp_path):
             client_options={"allow_http": True},
         )
         obstore.put(bucket, "incoming/a.csv", csv(blobs(600, 0)).encode())
+        (serve,) = objects["serve Deployment"]["spec"]["template"]["spec"]["containers"]
+        start("serve", serve, TIDEMILL_TOKEN="for-clients")
         up = start("tidemill", tidemill)
         stage.wait(lambda: "Ready." in stage.log("tidemill"))
 
@@ -118,5 +128,7 @@ def test_the_pods_commands_train_a_version_from_a_bucket(objects, tmp_path):
             # A tick of the schedule may have come first.
             assert "Promoted" in [run["state_name"] for run in api.runs("train/model")]
         assert obstore.list(bucket, "model/snapshots").collect()
+        assert stage.predicted("for-clients") in "abc"
+        assert answers(f"http://127.0.0.1:8000{serve['readinessProbe']['httpGet']['path']}")
         up.terminate()
         assert up.wait() == 0

@@ -49,6 +49,7 @@ def parser() -> ArgumentParser:
     command("evaluate", "score a version on a file", _where, _file, _version, _json)
     predict = command("predict", "write a version's predictions for a file", _where, _file, _version, _json)
     predict.add_argument("-o", "--output", required=True, metavar="OUT", help="the CSV file to write")
+    _serving(command("serve", "answer predictions over HTTP, from the live version", _where, _version))
 
     command("status", "show the live version, and the files that are pending, held or refused", _where, _json)
     versions = command("versions", "list the versions, or show one in full", _where, _json)
@@ -103,6 +104,24 @@ def _config(command: ArgumentParser) -> None:
     )
 
 
+def _serving(command: ArgumentParser) -> None:
+    command.add_argument("--port", type=_count, default=8000, metavar="N", help="0 is any (default: 8000)")
+    command.add_argument(
+        "--host", default="127.0.0.1", help="any but loopback needs TIDEMILL_TOKEN (default: 127.0.0.1)"
+    )
+    command.add_argument(
+        "--max-body", type=_positive, default=8, metavar="MIB", help="the largest request (default: 8)"
+    )
+    command.add_argument(
+        "--poll",
+        type=_positive,
+        default=0.5,
+        metavar="SECONDS",
+        help="between looks at the store (default: 0.5)",
+    )
+    command.add_argument("--wait", action="store_true", help="start even if no version can be loaded yet")
+
+
 def _where(command: ArgumentParser) -> None:
     command.add_argument("where", metavar="WHERE", help="a config or a store")
 
@@ -126,6 +145,12 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
+
+
+def _positive(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) <= 1e6:
+        raise ArgumentTypeError(f"{text!r} is not a number above 0, and at most a million")
+    return float(text)
 
 
 class _ShowVersion(Action):

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 from tidemill.errors import InputError, PassingError
-from tidemill.store.objects import Store
+from tidemill.store.objects import Listed, Store
 from tidemill.store.sealed import read_sealed, seal
 
 FORMAT = 2
@@ -81,6 +81,11 @@ class Log:
     def _numbers_in(self, folder: str) -> set[int]:
         matches = (re.fullmatch(rf"{folder}/(\d{{10}})\.json", each.key) for each in self.store.list(folder))
         return {int(match[1]) for match in matches if match}
+
+
+def listed_entries(store: Store) -> tuple[Listed, ...]:
+    """Without reading them. While the store stays the same one, an earlier listing is the start of each later one."""
+    return store.list(_ENTRIES)
 
 
 def _key(folder: str, number: int) -> str:
