@@ -16,7 +16,7 @@ import dask
 from tests.cluster.faults import JOB, MIDDLE, ROWS, Trap
 from tests.cluster.fleet import BUCKET, Fleet, address_of
 from tests.project import Listener, Project, blobs, csv
-from tidemill.cluster.dask import worker
+from tidemill.cluster.dask import holdings
 from tidemill.store import open_store
 
 
@@ -37,7 +37,7 @@ def host(number, routed=False):
 
 
 def link_kinds():
-    (member,) = worker._members.values()
+    (member,) = holdings._held.values()
     links = filter(None, [member.trainer.rank._parent, *member.trainer.rank._children])
     return [type(getattr(link, "connection", link)).__name__ for link in links]
 

@@ -13,7 +13,7 @@ from tests.pipeline.test_retraining import next_job
 from tests.project import csv
 from tests.training.test_trainer import planned_for, run
 from tidemill.cluster import threads
-from tidemill.cluster.dask import process_group, uploads
+from tidemill.cluster.dask import pieces
 from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.export.files import export
@@ -183,8 +183,7 @@ def test_mistakes_say_what_to_do(project):
 def test_workers_in_other_processes_give_the_same_weights_and_scores_from_state_sent_in_pieces(
     project, on_dask, monkeypatch
 ):
-    for module in (process_group, uploads):
-        monkeypatch.setattr(module, "PIECE_BYTES", 4000)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 4000)
     outcomes = []
     for each in (project, on_dask):
         deliver(each, "a.csv", shops(700, 0))

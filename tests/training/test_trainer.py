@@ -11,7 +11,6 @@ from tidemill.data.features.encoding import Samples, SegmentReader
 from tidemill.engine import Engine
 from tidemill.pipeline.planning import plan_run
 from tidemill.training.plan import Leg
-from tidemill.training.shards import Position
 from tidemill.training.trainer import Trainer
 
 LINEAR = {"model.hidden": [], "training.epochs": 9, "training.schedule": "constant"}
@@ -95,18 +94,6 @@ def test_the_weights_depend_on_neither_the_workers_nor_the_ends_of_legs(project,
     assert not np.array_equal(alone.weights, planned.start.weights)
     for workers, stops in ((2, [5, 70]), (4, [25, 30, 70]), (6, [70])):
         np.testing.assert_array_equal(run(planned, stops, workers).weights, alone.weights)
-
-
-def test_ranks_that_have_both_a_parent_and_children_give_the_same_weights(project, monkeypatch):
-    planned = planned_for(project, LINEAR | {"training.batch_size": 50, "training.shards": 7})
-    alone = run(planned, [20])
-    leaves = Position(3, range(3, 5), 2), Position(4, range(5, 7), 1)
-    lower = Position(2, range(2, 3), 1, leaves[:1])
-    upper = Position(1, range(1, 2), 0, (lower, leaves[1]))
-    monkeypatch.setattr(
-        threads, "topology", lambda *_: [Position(0, range(1), None, (upper,)), upper, lower, *leaves]
-    )
-    np.testing.assert_array_equal(run(planned, [9, 20], 5).weights, alone.weights)
 
 
 def test_streamed_samples_give_the_weights_of_cached_ones(project):

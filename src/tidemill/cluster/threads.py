@@ -19,8 +19,8 @@ from tidemill.progress import Progress
 from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.rank import LinkError
-from tidemill.training.shards import topology
 from tidemill.training.trainer import Trainer
+from tidemill.training.tree import topology
 
 
 class ThreadExecutor:
@@ -58,7 +58,7 @@ class ThreadProcessGroup:
         up, down = self._queues[::2], self._queues[1::2]
         for rank, (position, trainer) in enumerate(zip(positions, self._trainers, strict=True)):
             children = [_QueueLink(up[child.rank], down[child.rank]) for child in position.children]
-            trainer.rank.connect(position, _QueueLink(down[rank], up[rank]) if rank else None, children)
+            trainer.connect(position, _QueueLink(down[rank], up[rank]) if rank else None, children)
         self.machines: dict[str, str] = {}
         self.rows_read: dict[str, int] = {}
 
@@ -104,13 +104,19 @@ class _QueueLink:
     inbox: SimpleQueue[Floats | None]
     outbox: SimpleQueue[Floats | None]
 
-    def send(self, array: Floats) -> None:
-        self.outbox.put(array.copy())
+    def send(self, piece: Floats) -> None:
+        self.outbox.put(piece.copy())
 
     def receive(self, into: Floats) -> None:
-        if (array := self.inbox.get()) is None:
+        into[:] = self._next()
+
+    def add_to(self, total: Floats) -> None:
+        total += self._next()
+
+    def _next(self) -> Floats:
+        if (piece := self.inbox.get()) is None:
             raise LinkError("the process group was closed")
-        into[:] = array
+        return piece
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,9 @@ BINDINGS_KEPT = 128
 MOST_BLOCK_ROWS = 1024
 STANDARD_ROWS = (1, 8, 64)
 
+Notice = Callable[[Array], Call]
+"""Given a view of a gradient's buffer, the call to make once the backward pass is done with that view."""
+
 
 @dataclass
 class _Step:
@@ -34,7 +38,7 @@ class _Step:
     code: Executable
     leaves: list[Symbol]
     rows: Array
-    bindings: dict[tuple[int, ...], tuple[Call, tuple[Array, ...]]] = field(default_factory=dict)
+    bindings: dict[Hashable, tuple[Call, tuple[Array, ...]]] = field(default_factory=dict)
 
 
 class Gradient:
@@ -60,13 +64,23 @@ class Gradient:
         self._row_weights = [] if row_weights is None else [row_weights]
         self._steps: dict[int, _Step] = {}
 
-    def __call__(self, x: Array, y: Array, rows: Array, noise: int, out: Array, shard: int = 0) -> None:
+    def __call__(
+        self,
+        x: Array,
+        y: Array,
+        rows: Array,
+        noise: int,
+        out: Array,
+        shard: int = 0,
+        notice: Notice | None = None,
+    ) -> None:
         """Write the gradient and the loss to `out`, both summed over the `rows`, where `sums` says.
 
         `x` is float32 (N, features); `y` is int32 (N,) or float32 (N, outputs); `noise` seeds dropout.
         """
         step = self._steps.get(len(rows)) or self._compile(len(rows))
-        call, _ = step.bindings.get((id(x), id(y), id(out), shard)) or self._bind(step, x, y, out, shard)
+        key = id(x), id(y), id(out), shard, notice
+        call, _ = step.bindings.get(key) or self._bind(step, x, y, out, shard, notice)
         step.rows[...] = rows
         if step.code.is_noisy:
             step.code.noise.fill(np.uint64(noise % 2**64))
@@ -90,7 +104,7 @@ class Gradient:
         return keep(self._steps, count, step, EXECUTABLES_KEPT)
 
     def _bind(
-        self, step: _Step, x: Array, y: Array, out: Array, shard: int
+        self, step: _Step, x: Array, y: Array, out: Array, shard: int, notice: Notice | None
     ) -> tuple[Call, tuple[Array, ...]]:
         placements = self.network.placements
         for leaf, array in zip(step.leaves, (x, y), strict=False):
@@ -99,9 +113,10 @@ class Gradient:
                 raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
         arrays = [x, y, step.rows, *self._row_weights, *(place.within(self.weights) for place in placements)]
         destinations = self.sums.destinations(step.code.outputs, out, shard)
-        call = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations)
+        notices = list(map(notice, destinations)) if notice else []
+        call = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations, notices)
         # Holding the arrays stops their identities from passing to others.
-        return keep(step.bindings, (id(x), id(y), id(out), shard), (call, (x, y, out)), BINDINGS_KEPT)
+        return keep(step.bindings, (id(x), id(y), id(out), shard, notice), (call, (x, y, out)), BINDINGS_KEPT)
 
 
 class Forward:

@@ -1,14 +1,4 @@
-"""How many shards a batch has, which worker takes which, and the one tree in which they are added.
-
-Float addition isn't associative, so the tree is fixed by the number of shards alone. A worker adds up the
-subtrees that lie wholly in its range, and its ancestors add the rest.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from itertools import pairwise
+"""How many shards a batch has, unless the config says."""
 
 from tidemill.graph.network import Network
 from tidemill.graph.sums import Sums
@@ -34,54 +24,3 @@ def default_shards(network: Network, batch: int, device: str) -> int:
     ):
         shards *= 2
     return shards
-
-
-@dataclass(frozen=True)
-class Position:
-    """A rank's shards and its neighbours. Rank 0 is the coordinator, which has no parent.
-
-    A rank's shards, and then its children's spans in their order, must make one unbroken range.
-    """
-
-    rank: int
-    shards: range
-    parent: int | None
-    children: tuple[Position, ...] = ()
-
-    @property
-    def span(self) -> range:
-        """The shards of this rank and of all below it."""
-        return range(self.shards.start, self.children[-1].span.stop) if self.children else self.shards
-
-
-def topology(shards: int, workers: int) -> list[Position]:
-    """A position for each worker that gets any shards: a star, whose coordinator never has more than another."""
-    workers = min(workers, shards)
-    own, *others = (
-        range(*ends) for ends in pairwise(rank * shards // workers for rank in range(workers + 1))
-    )
-    leaves = tuple(Position(rank, each, 0) for rank, each in enumerate(others, 1))
-    return [Position(0, own, None, leaves), *leaves]
-
-
-def halves(node: range) -> tuple[range, range]:
-    middle = 1 << (len(node) - 1).bit_length() - 1
-    return node[:middle], node[middle:]
-
-
-def subtrees(node: range, owned: range) -> Iterator[range]:
-    """The largest subtrees of `node` that lie in `owned`, from left to right."""
-    if owned.start <= node.start and node.stop <= owned.stop:
-        yield node
-    elif owned.start < node.stop and node.start < owned.stop:
-        for half in halves(node):
-            yield from subtrees(half, owned)
-
-
-def additions(node: range, known: Collection[range]) -> Iterator[tuple[int, int]]:
-    """The steps `sum[a] += sum[b]` that make a node's sum from `known` ones, named by their first shards."""
-    if node not in known:
-        left, right = halves(node)
-        yield from additions(left, known)
-        yield from additions(right, known)
-        yield left.start, right.start

@@ -41,14 +41,14 @@ class Synchronous:
 
     def shard_steps(self, trainer: Trainer) -> list[ShardStep]:
         """One for each of a trainer's shards. None holds the trainer, or its buffers would wait for a collection."""
-        plan, feed = trainer.plan, trainer.feed
+        plan, feed, notices = trainer.plan, trainer.feed, trainer.notices
         gradient = Gradient(
             plan.network, plan.loss, trainer.backend, trainer.weights, plan.sums, feed.row_weights
         )
 
         def step(shard: int, rows: Array, noise: int, rate: float, age: int, out: Array) -> None:
             if len(rows):
-                gradient(feed.x, feed.y, rows, noise, out, shard)
+                gradient(feed.x, feed.y, rows, noise, out, shard, notices.get(shard))
             else:
                 out.fill(0)
 

@@ -7,16 +7,20 @@ leg overwrites all that it reads.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 
 from tidemill.graph.network import Floats
+from tidemill.graph.objective import Notice
 from tidemill.nn.optimisers import Update, apply_touched
 from tidemill.training.device_check import compare_with_cpu
 from tidemill.training.feed import Feed
+from tidemill.training.overlap import Overlap
 from tidemill.training.plan import Leg, Plan, State
-from tidemill.training.rank import Rank
+from tidemill.training.rank import PIECE_FLOATS, Link, Rank
+from tidemill.training.tree import Position
 
 _NOISE = 2
 _WORD = 2**64
@@ -38,17 +42,40 @@ class Trainer:
         self._apply_touched = apply_touched(backend, sums, touched, self.weights) if sums.tables else None
         others = {name: backend.empty((size,), np.float32) for name in plan.collections[1:]}
         self._state, self._lag = {"weights": self.weights, **others}, others.get("lag")
-        self.rank = Rank(backend, sums.size, range(plan.sampling.shards), shards)
+        self.rank = Rank(backend, sums, range(plan.sampling.shards), shards)
+        self._overlap: Overlap | None = None
+        self.notices: dict[int, Notice] = {}
+        """While the exchange overlaps the backward pass, what the last shard tells of its results."""
+        # The coordinator's says whether its weights have been set since the others last got them.
+        self._is_rewritten = backend.upload(np.zeros(1, np.float32))
         self._noise = int(
             np.random.SeedSequence(plan.sampling.seed, spawn_key=[_NOISE]).generate_state(1, "u8")[0]
         )
         rule, slots = plan.outer_optimiser, [others[name] for name in plan.outer_optimiser.slots]
         self._update = Update(rule, backend, sums, self.weights, slots, self.rank.total, self._lag, touched)
         self._shard_steps = plan.strategy.shard_steps(self)
+        self.connect(Position(0, shards, None), None, [])
+
+    def connect(
+        self, position: Position, parent: Link | None, children: Sequence[Link], across_hosts: bool = False
+    ) -> None:
+        """Take a place in a process group. `children` are in the order of `position.children`."""
+        rank, plan = self.rank, self.plan
+        rank.connect(position, parent, children)
+        self._share_flag, self._share_weights, self._share_step = map(
+            rank.broadcasting, (self._is_rewritten, self.weights, self._message)
+        )
+        self._is_rewritten.fill(1)
+        self.notices.clear()
+        has_stages = plan.sums.dense > PIECE_FLOATS and not plan.strategy.replicas
+        if across_hosts and has_stages and self.backend.device == "cpu":
+            self._overlap = self._overlap or Overlap(rank, self.backend)
+            self.notices[self.shards[-1]] = self._overlap.notice
 
     def write(self, name: str, span: slice, values: Floats) -> None:
         """Set a stretch of one of the state's vectors."""
         self.backend.fill(self._state[name][span], values)
+        self._is_rewritten.fill(1)
 
     def read(self, name: str, span: slice = slice(None)) -> Floats:
         return self.backend.download(self._state[name][span])
@@ -61,7 +88,7 @@ class Trainer:
         """Compile the kernels that a round needs, leaving the state alone, and check a GPU against the CPU."""
         plan, backend, total = self.plan, self.backend, self.rank.total
         with backend.session():
-            self.rank.broadcast(self.weights)
+            self._catch_up()
             start = step - step % plan.strategy.steps
             for _ in self._rounds(Leg(start, start + 1)):
                 backend.add(total, total, total)
@@ -82,38 +109,52 @@ class Trainer:
 
     def advance(self, leg: Leg) -> Floats | None:
         """Compute a leg from the state that the coordinator holds. That one returns each round's summed loss."""
-        backend, rank, earlier = self.backend, self.rank, self.plan.earlier_steps
+        backend, total, earlier = self.backend, self.rank.total, self.plan.earlier_steps
         starts = range(leg.start, leg.stop, self.plan.strategy.steps)
         losses = backend.empty((len(starts),), np.float32)
-        with backend.session():
-            rank.broadcast(self.weights)
+        reducing = (
+            self._overlap.session() if self._overlap and self.notices else nullcontext(self.rank.reduce)
+        )
+        with backend.session(), reducing as reduce:
+            self._catch_up()
             for index, (rows, rate) in enumerate(self._rounds(leg)):
-                rank.reduce()
                 if self._coordinates:
+                    # Whatever can be is done before the others' sums come, or after they have their weights.
                     step = starts[index]
                     gain = (
                         0.0 if self._lag is None else self._lag_gain(step, min(step + starts.step, leg.stop))
                     )
+                    reduce()
                     self._update(rows, rate, earlier + step, gain)
-                    losses[index] = rank.total[-1]
-                rank.broadcast(self._message)
-                if self._apply_touched and not self._coordinates:
-                    self._apply_touched()
+                    self._share_step()
+                    losses[index] = total[-1]
+                else:
+                    reduce()
+                    self._share_step()
+                    if self._apply_touched:
+                        self._apply_touched()
             return backend.download(losses) if self._coordinates else None
+
+    def _catch_up(self) -> None:
+        """Give every rank the coordinator's weights, unless it has them: a table may be far more than a leg touches."""
+        self._share_flag()
+        if self._is_rewritten[0]:
+            self._share_weights()
+        self._is_rewritten.fill(0)
 
     def _rounds(self, leg: Leg) -> Iterator[tuple[int, float]]:
         """Fill the sums of this worker's shards for each round, and yield the update's divisor and rate."""
-        plan, add, shards = self.plan, self.backend.add, self.plan.sampling.shards
+        plan, shards = self.plan, self.plan.sampling.shards
         work, every = list(zip(self._shard_steps, self.rank.outputs, strict=True)), plan.strategy.steps
         rate_at, outer_step = plan.schedule.rate, plan.strategy.outer_step
         for step, (size, batches) in enumerate(self.feed.batches(leg.start, leg.stop), leg.start):
             noise, rate, age = self._noise + step * shards, leg.scale * rate_at(step), step % every
             ends_round = age + 1 == every or step + 1 == leg.stop
             # `strict` would cost a small step a few percent.
-            for (shard_step, (shard, out, pairs)), rows in zip(work, batches):  # noqa: B905
+            for (shard_step, (shard, out, following)), rows in zip(work, batches):  # noqa: B905
                 shard_step(rows, (noise + shard) % _WORD, rate, age, out if ends_round else None)
-                for left, right in pairs if ends_round else ():
-                    add(left, right, left)
+                for call in following if ends_round else ():
+                    call()
             if ends_round:
                 yield outer_step(size, shards, rate)
 

@@ -61,7 +61,7 @@ def test_fetching_gives_a_result_an_exception_or_a_loss(client):
 
 def describe():
     task = internals.CurrentTask()
-    internals.raise_if_cancelled()
+    task.raise_if_cancelled()
     contexts = [type(task.tls(serving)) for serving in (True, False)]
     return task.address, task.host, task.threads, task.is_held(), contexts, task.seconds_queued()
 
@@ -84,7 +84,7 @@ def wait_for_cancel(folder):
     task = internals.CurrentTask()
     (folder / "started").touch()
     try:
-        wait_until(internals.raise_if_cancelled, 60)
+        wait_until(task.raise_if_cancelled, 60)
     except LinkError:
         (folder / "cancelled").touch()
     internals.LAST_TASK = task

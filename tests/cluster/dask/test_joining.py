@@ -78,15 +78,13 @@ def call_a_closed_port(port):
 
 
 @pytest.mark.slow
-def test_a_worker_that_cant_reach_the_coordinator_is_named(fleet, guest):
+def test_a_worker_that_cant_reach_its_parent_is_named(fleet, guest):
     fleet.scheduler()
     workers = "|".join(map(address_of, [fleet.worker(), fleet.worker()]))
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         fleet.client().run(call_a_closed_port, closed.getsockname()[1])
-        with pytest.raises(
-            TidemillError, match=f"Worker ({workers}) can't reach the coordinator on ({workers})"
-        ):
+        with pytest.raises(TidemillError, match=f"Worker ({workers}) can't reach worker ({workers})"):
             guest.train(on(fleet))
 
 

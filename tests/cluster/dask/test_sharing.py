@@ -8,13 +8,13 @@ import pytest
 
 from tests.cluster.faults import JOB, MIDDLE, ROWS, wait_until
 from tests.project import Listener, blobs, held_out
-from tidemill.cluster.dask import worker
+from tidemill.cluster.dask import holdings
 from tidemill.training import loop
 
 
 def leftovers(client):
     tasks = client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
-    held = client.run(lambda dask_worker: len(worker._members) + dask_worker.state.executing_count)
+    held = client.run(lambda dask_worker: len(holdings._held) + dask_worker.state.executing_count)
     return tasks + sum(held.values())
 
 

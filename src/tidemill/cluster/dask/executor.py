@@ -13,11 +13,11 @@ from distributed import Client
 
 from tidemill.cluster.dask.internals import WorkerLostError
 from tidemill.cluster.dask.membership import Membership
+from tidemill.cluster.dask.pieces import Upload
 from tidemill.cluster.dask.preflight import Capabilities, build, fault, preflight
 from tidemill.cluster.dask.process_group import DaskProcessGroup
 from tidemill.cluster.dask.recovery import MOST_ATTEMPTS, Recovery, first_sentence, kills_workers
 from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall, task_keys
-from tidemill.cluster.dask.uploads import Upload
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError, TidemillError
 from tidemill.executor import Item, Result

@@ -96,10 +96,8 @@ class CurrentTask:
         """Whether Dask still keeps the task or its result. Any thread may ask."""
         return self._key in self._worker.state.tasks
 
-
-def raise_if_cancelled() -> None:
-    """A cancelled task keeps its thread until it returns, so a task that waits has to ask."""
-    worker = get_worker()
-    task = worker.state.tasks.get(worker.get_current_task())
-    if task is None or task.state != "executing" or worker.status.name in ("closing", "closed"):
-        raise LinkError("the leg was cancelled")
+    def raise_if_cancelled(self) -> None:
+        """A cancelled task keeps its thread until it returns, so a task that waits has to ask. Any thread may."""
+        task = self._worker.state.tasks.get(self._key)
+        if task is None or task.state != "executing" or self._worker.status.name in ("closing", "closed"):
+            raise LinkError("the leg was cancelled")

@@ -16,16 +16,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tidemill.cluster.dask.internals import WorkerLostError
+from tidemill.cluster.dask.pieces import cut, fill, pieces_of
 from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall
-from tidemill.cluster.dask.uploads import PIECE_BYTES
-from tidemill.cluster.dask.worker import GroupId, Piece, join, read, run, set_up, write
+from tidemill.cluster.dask.worker import GroupId, join, read, run, set_up, write
 from tidemill.cluster.transport.sockets import TOKEN_BYTES, UnreachableError
 from tidemill.errors import TidemillError
-from tidemill.graph.network import Floats
 from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.rank import LinkError
-from tidemill.training.shards import topology
+from tidemill.training.tree import Position, suspects, topology
 
 if TYPE_CHECKING:
     from tidemill.cluster.dask.executor import DaskExecutor
@@ -46,6 +45,7 @@ class DaskProcessGroup:
         self._id = GroupId(secrets.token_hex(8), b"")
         self._names, self._size = plan.collections, plan.network.size
         self._members: list[str] = []
+        self._positions: list[Position] = []
         self._held = ExitStack()
         # What the coordinator holds, or None if the group can't go on.
         self._state: State | None = None
@@ -74,13 +74,14 @@ class DaskProcessGroup:
         if state is not held or workers[: self._shards] != self._members:
             self._form(workers[: self._shards], state)
             started = time.perf_counter()
-        first, *others = self._pieces()
+        arrays = [np.empty(self._size, np.float32) for _ in self._names]
+        first, *others = pieces_of(arrays)
         reports = self._all("train", dict.fromkeys(self._members, RemoteCall(run, self._id, leg, first)))
         head = self._members[0]
-        state = State.of(leg.stop, {name: np.empty(self._size, np.float32) for name in self._names})
-        _fill(state, first, reports[head].piece)
+        state = State.of(leg.stop, dict(zip(self._names, arrays, strict=True)))
+        fill(arrays, first, reports[head].piece)
         for piece in others:
-            _fill(state, piece, self._all("fetch", {head: RemoteCall(read, self._id, piece)})[head])
+            fill(arrays, piece, self._all("fetch", {head: RemoteCall(read, self._id, piece)})[head])
         self.rows_read |= {worker: each.rows_read for worker, each in reports.items()}
         seconds, losses = time.perf_counter() - started, reports[head].losses
         self._state, self._slowest = state, max(self._slowest, seconds)
@@ -92,32 +93,27 @@ class DaskProcessGroup:
 
     def _form(self, members: list[str], state: State) -> None:
         self._members, self._id = members, GroupId(self._id.run, secrets.token_bytes(TOKEN_BYTES))
-        positions = dict(zip(members, topology(self._shards, len(members)), strict=True))
+        self._positions = topology(self._shards, len(members))
+        positions = dict(zip(members, self._positions, strict=True))
         calls = {worker: RemoteCall(set_up, self._id, self._plan, each) for worker, each in positions.items()}
         # The old group is released only now, so that a worker whose shards stay the same keeps its samples.
         with self._held.pop_all():
             pending = self._held.enter_context(closing(self._executor.pending("setup", keep=True)))
             addresses = self._await(pending, calls)
-        *others, last = self._pieces()
+        arrays = [state.collections[name] for name in self._names]
+        *others, last = pieces_of(arrays)
         for piece in others:
-            self._all("send", {members[0]: RemoteCall(write, self._id, piece, _cut(state, piece))})
+            self._all("send", {members[0]: RemoteCall(write, self._id, piece, cut(arrays, piece))})
+        across_hosts = len({host for host, _ in addresses.values()}) > 1
         for worker, each in positions.items():
             parent = None if each.parent is None else addresses[members[each.parent]]
-            given = (None, last, _cut(state, last)) if each.parent is None else (parent, [], [])
-            calls[worker] = RemoteCall(join, self._id, state.step, *given)
+            given = (None, last, cut(arrays, last)) if each.parent is None else (parent, [], [])
+            calls[worker] = RemoteCall(join, self._id, state.step, across_hosts, *given)
         self.machines |= self._all("compile", calls)
         kinds = {description: worker for worker, description in self.machines.items()}
         if len(kinds) > 1:
             listed = "; ".join(f"{worker} has {description}" for description, worker in kinds.items())
             self._say_once("kinds", f"The workers differ, so a rerun may give other weights: {listed}.")
-
-    def _pieces(self) -> list[Piece]:
-        """The state in parts, since Dask makes several copies of whatever a task carries. Most states are one."""
-        length = PIECE_BYTES // 4 // len(self._names)
-        return [
-            [(name, slice(start, start + length)) for name in self._names]
-            for start in range(0, self._size, length)
-        ]
 
     def _all(self, name: str, calls: dict[str, RemoteCall]) -> dict[str, Any]:
         with closing(self._executor.pending(name)) as pending:
@@ -147,24 +143,29 @@ class DaskProcessGroup:
         return results
 
     def _cause(self, failures: dict[str, Exception]) -> tuple[str, Exception]:
-        membership, (head, *followers) = self._executor.membership, self._members
+        membership, members = self._executor.membership, self._members
         alive = membership.alive()
-        for worker in self._members:
+        for worker in members:
             if worker not in alive or isinstance(failures.get(worker), WorkerLostError):
                 return worker, WorkerLostError()
         for worker, failure in failures.items():
             if not isinstance(failure, LinkError):
                 return worker, failure
-        cut_off = [worker for worker, failure in failures.items() if isinstance(failure, UnreachableError)]
+        cut_off = {
+            each.rank: each.parent
+            for each in self._positions
+            if each.parent is not None and isinstance(failures.get(members[each.rank]), UnreachableError)
+        }
         if not cut_off:
-            return head, LinkError(f"a link to the coordinator on {head} broke")
-        reason = f"{cut_off[0]} can't reach the coordinator on {head}: {failures[cut_off[0]]}"
+            worker, failure = next(iter(failures.items()))
+            return worker, LinkError(f"worker {worker} lost a link to another: {failure}")
+        child, parent = (members[rank] for rank in min(cut_off.items()))
+        reason = f"{child} can't reach worker {parent}: {failures[child]}"
         if not self.rows_read:
             raise TidemillError(f"Worker {reason}. Let the workers connect to each other on any port.")
-        # If nobody reaches the coordinator, the fault is more likely its own.
-        for worker in [head] if 1 < len(cut_off) == len(followers) else cut_off:
-            membership.avoid(worker)
-        return cut_off[0], LinkError(f"worker {reason}")
+        for rank in suspects(self._positions, cut_off.keys()):
+            membership.avoid(members[rank])
+        return child, LinkError(f"worker {reason}")
 
     def _report_idle(self, workers: list[str]) -> None:
         if len(workers) > self._shards:
@@ -187,12 +188,3 @@ class DaskProcessGroup:
         if topic not in self._said:
             self._said.add(topic)
             self._executor.progress.say(message)
-
-
-def _cut(state: State, piece: Piece) -> list[Floats]:
-    return [state.collections[name][span] for name, span in piece]
-
-
-def _fill(state: State, piece: Piece, values: list[Floats]) -> None:
-    for target, each in zip(_cut(state, piece), values, strict=True):
-        target[...] = each

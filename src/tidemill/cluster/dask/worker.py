@@ -1,7 +1,7 @@
 """The tasks that a worker runs as a rank of a process group: set up, join, and then run leg after leg.
 
 The worker keeps its trainer, which on the coordinator has the state, and its links, so a leg's tasks carry little.
-It keeps them as long as Dask holds the result of `set_up`, and so they never outlive their driver.
+It keeps them as long as Dask holds the result of `set_up`.
 """
 
 from __future__ import annotations
@@ -13,22 +13,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
-from tidemill.cluster.dask.internals import CurrentTask, raise_if_cancelled
+from tidemill.cluster.dask.holdings import held, hold
+from tidemill.cluster.dask.internals import CurrentTask
+from tidemill.cluster.dask.pieces import Arrays, Piece
 from tidemill.cluster.transport.shared_memory import accept_offer, make_offer
 from tidemill.cluster.transport.sockets import Address, Listener, connect
 from tidemill.graph.network import Floats
 from tidemill.training.plan import Leg
 from tidemill.training.rank import LinkError
-from tidemill.training.shards import Position, subtrees
 from tidemill.training.trainer import Trainer
-
-_HOLD_SECONDS = 0.5
-
-
-Piece = list[tuple[str, slice]]
-"""Stretches of the state's vectors that travel in one task."""
+from tidemill.training.tree import Position
 
 
 class GroupId(NamedTuple):
@@ -42,10 +37,20 @@ class LegReport(NamedTuple):
     """A rank's account of a leg. `queued` is how long the task waited for a thread, and `seconds` how long it ran."""
 
     losses: Floats | None
-    piece: list[Floats]
+    piece: Arrays
     rows_read: int
     queued: float
     seconds: float
+
+
+@dataclass
+class _Watch:
+    """What the links call while they wait, on any thread. `task` is the one that is using them."""
+
+    task: CurrentTask
+
+    def __call__(self) -> None:
+        self.task.raise_if_cancelled()
 
 
 @dataclass
@@ -56,55 +61,51 @@ class _Member:
     position: Position
     trainer: Trainer
     lock: threading.Lock
+    watch: _Watch
     sockets: ExitStack = field(default_factory=ExitStack)
     listener: Listener = field(init=False)
 
+    def leave(self) -> None:
+        with self.lock:
+            self.sockets.close()
 
-# By worker and run, since several workers may share a process.
-_members: WeakValueDictionary[tuple[str, str], _Member] = WeakValueDictionary()
+    def read(self, piece: Piece) -> Arrays:
+        return [self.trainer.read(self.trainer.plan.collections[number], span) for number, span in piece]
 
 
-def set_up(group: GroupId, plan: bytes, position: Position) -> Address | None:
-    """Make the trainer, unless the shards are the same as before. A rank with children says where it listens."""
-    task = CurrentTask()
-    earlier = _members.get((task.address, group.run))
-    if earlier and earlier.trainer.shards == position.shards:
-        member = _Member(group, position, earlier.trainer, earlier.lock)
+def set_up(group: GroupId, plan: bytes, position: Position) -> Address:
+    """Make the trainer, unless the shards are the same as before. Returns the host, and any port for children."""
+    task, earlier = CurrentTask(), held(group.run)
+    if isinstance(earlier, _Member) and earlier.trainer.shards == position.shards:
+        trainer, lock = earlier.trainer, earlier.lock
     else:
-        member = _Member(group, position, Trainer(pickle.loads(plan), position.shards), threading.Lock())
-    _members[task.address, group.run] = member
-    threading.Thread(target=_hold, args=(task, member), daemon=True).start()
+        trainer, lock = Trainer(pickle.loads(plan), position.shards), threading.Lock()
+    member = _Member(group, position, trainer, lock, _Watch(task))
+    hold(group.run, member, member.leave)
     if not position.children:
-        return None
+        return task.host, 0
     member.listener = member.sockets.enter_context(closing(Listener(task.host, task.tls(serving=True))))
     return task.host, member.listener.port
 
 
-def join(group: GroupId, step: int, parent: Address | None, piece: Piece, values: list[Floats]) -> str:
+def join(
+    group: GroupId, step: int, across_hosts: bool, parent: Address | None, piece: Piece, values: Arrays
+) -> str:
     """Link up with the parent and the children, compile the kernels, and describe the processor and libraries.
 
     The coordinator is also given the last piece of the state.
     """
     write(group, piece, values)
     with _member_of(group) as member:
-        position, plan, up, down = member.position, member.trainer.plan, None, []
-
-        def room(child: Position) -> tuple[int, int]:
-            size = max(plan.network.size, plan.sums.size - 1)
-            return size, len(list(subtrees(range(plan.sampling.shards), child.span)))
-
+        position, watch, up, down = member.position, member.watch, None, []
         if parent:
-            link = connect(
-                parent, group.token, position.rank, CurrentTask().tls(serving=False), raise_if_cancelled
-            )
-            up = make_offer(member.sockets.enter_context(closing(link)), *room(position))
+            link = connect(parent, group.token, position.rank, watch.task.tls(serving=False), watch)
+            up = make_offer(member.sockets.enter_context(closing(link)))
         if position.children:
-            links = member.listener.admit(group.token, len(position.children), raise_if_cancelled)
+            links = member.listener.admit(group.token, len(position.children), watch)
             links = [member.sockets.enter_context(closing(link)) for link in links]
-            down = [
-                accept_offer(link, *room(each)) for link, each in zip(links, position.children, strict=True)
-            ]
-        member.trainer.rank.connect(position, up, down)
+            down = [accept_offer(link) for link in links]
+        member.trainer.connect(position, up, down, across_hosts)
         member.trainer.warm_up(step)
         return member.trainer.backend.description
 
@@ -114,34 +115,29 @@ def run(group: GroupId, leg: Leg, piece: Piece) -> LegReport:
     queued, started = CurrentTask().seconds_queued(), time.perf_counter()
     with _member_of(group) as member:
         losses = member.trainer.advance(leg)
-        values = [] if losses is None else [member.trainer.read(*span) for span in piece]
+        values = [] if losses is None else member.read(piece)
         return LegReport(losses, values, member.trainer.feed.rows_read, queued, time.perf_counter() - started)
 
 
-def write(group: GroupId, piece: Piece, values: list[Floats]) -> None:
+def write(group: GroupId, piece: Piece, values: Arrays) -> None:
+    """A piece of the state, whose arrays are the plan's collections."""
     with _member_of(group) as member:
-        for span, each in zip(piece, values, strict=True):
-            member.trainer.write(*span, each)
+        for (number, span), each in zip(piece, values, strict=True):
+            member.trainer.write(member.trainer.plan.collections[number], span, each)
 
 
-def read(group: GroupId, piece: Piece) -> list[Floats]:
+def read(group: GroupId, piece: Piece) -> Arrays:
     with _member_of(group) as member:
-        return [member.trainer.read(*span) for span in piece]
-
-
-def _hold(task: CurrentTask, member: _Member) -> None:
-    while task.is_held():
-        time.sleep(_HOLD_SECONDS)
-    with member.lock:
-        member.sockets.close()
+        return member.read(piece)
 
 
 @contextmanager
 def _member_of(group: GroupId) -> Iterator[_Member]:
-    member = _members.get((CurrentTask().address, group.run))
-    if member is None or member.group != group:
+    member = held(group.run)
+    if not isinstance(member, _Member) or member.group != group:
         raise LinkError("the worker has left the process group")
     with member.lock:
+        member.watch.task = CurrentTask()
         try:
             yield member
         except BaseException:

@@ -2,7 +2,7 @@
 
 The child offers an anonymous file, which vanishes with the processes that hold it. The parent can
 open it only from the same host and as the same user; otherwise both stay on their socket. Each side copies
-an array in and then raises a counter that the other watches. That needs stores to be seen in order, which
+a piece in and then raises a counter that the other watches. That needs stores to be seen in order, which
 x86 guarantees and Python can't ask of other processors. The socket stays open to tell of a death.
 """
 
@@ -22,20 +22,21 @@ from pathlib import Path
 import numpy as np
 
 from tidemill.cluster.transport.sockets import SocketLink
-from tidemill.training.rank import Link, LinkError
+from tidemill.training.rank import PIECE_FLOATS, Link, LinkError
 from tidemill.versions.snapshot import Floats
 
 _OFFER = struct.Struct("<Ii16s")
 _AVAILABLE = sys.platform == "linux" and platform.machine() == "x86_64"
-# The counters lie on cache lines of their own. Beside each that counts what was sent, one counts what was read.
+_SLOTS = 6
+# Each way has a cache line with the count of pieces sent and then the slots of the last few, and another line
+# with the count of pieces read.
 _HEADER_BYTES, _TO_PARENT, _TO_CHILD, _READ = 256, 0, 16, 8
-_MOST_WHOLE_FLOATS, _PIECE_FLOATS, _PIECES = 2**21, 2**18, 4
 _SPINS = range(500)
 _YIELD_SECONDS = 0.002
 _LONGEST_NAP = 0.005
 
 
-def make_offer(socket: SocketLink, size: int, sums: int) -> Link:
+def make_offer(socket: SocketLink) -> Link:
     """The child's link: through shared memory if the parent accepts, and else the socket itself."""
     nonce, accepted = secrets.token_bytes(16), bytearray(1)
     with ExitStack() as stack:
@@ -44,10 +45,10 @@ def make_offer(socket: SocketLink, size: int, sums: int) -> Link:
             stack.callback(os.close, descriptor)
         socket.send(_OFFER.pack(os.getpid(), descriptor, nonce))
         socket.receive(accepted)
-        return _link(descriptor, size, sums, socket, is_parent=False) if accepted[0] else socket
+        return MemoryLink(descriptor, socket, is_parent=False) if accepted[0] else socket
 
 
-def accept_offer(socket: SocketLink, size: int, sums: int) -> Link:
+def accept_offer(socket: SocketLink) -> Link:
     """The parent's side of `make_offer`."""
     socket.receive(offer := bytearray(_OFFER.size))
     process, descriptor, nonce = _OFFER.unpack(offer)
@@ -56,50 +57,59 @@ def accept_offer(socket: SocketLink, size: int, sums: int) -> Link:
         # On another host, these numbers may well name some other file.
         if str(path.readlink()) == f"/memfd:{nonce.hex()} (deleted)":
             with path.open("r+b") as file:
-                link = _link(file.fileno(), size, sums, socket, is_parent=True)
+                link = MemoryLink(file.fileno(), socket, is_parent=True)
     socket.send(bytes([link is not None]))
     return link or socket
 
 
 class MemoryLink:
-    """It has room for `weights` vectors of `size` and for `sums` sums. A round's are read before the next's come."""
+    """Each way has a ring of slots for pieces. An empty ring starts over, so a small net keeps one slot in cache."""
 
-    def __init__(
-        self, descriptor: int, size: int, sums: int, socket: SocketLink, is_parent: bool, weights: int = 1
-    ) -> None:
-        length = _HEADER_BYTES + 4 * (weights * size + sums * (size + 1))
+    def __init__(self, descriptor: int, socket: SocketLink, is_parent: bool) -> None:
+        length = _HEADER_BYTES + 4 * 2 * _SLOTS * PIECE_FLOATS
         os.ftruncate(descriptor, length)
         memory = mmap.mmap(descriptor, length)
-        floats = np.frombuffer(memory, np.float32, offset=_HEADER_BYTES)
-        down, up = np.split(floats, [weights * size])
-        ways = [
-            (_TO_PARENT, list(up.reshape(sums, size + 1))),
-            (_TO_CHILD, list(down.reshape(weights, size))),
-        ]
-        (self._in, self._inbox), (self._out, self._outbox) = ways if is_parent else reversed(ways)
+        up, down = np.frombuffer(memory, np.float32, offset=_HEADER_BYTES).reshape(2, _SLOTS, -1)
+        self._in, self._out = (_TO_PARENT, _TO_CHILD) if is_parent else (_TO_CHILD, _TO_PARENT)
+        self._inbox: list[Floats] = list(up if is_parent else down)
+        self._outbox: list[Floats] = list(down if is_parent else up)
         self._counters, self._watch = memoryview(memory)[:_HEADER_BYTES].cast("q"), socket.watch
-        self._sent = self._received = 0
+        self._sent = self._received = self._slot = 0
         self._hang_up = select.poll()
         self._hang_up.register(socket.connection, select.POLLIN)
 
-    def send(self, array: Floats) -> None:
-        self._outbox[self._sent % len(self._outbox)][: len(array)] = array
-        self._sent += 1
-        self._counters[self._out] = self._sent
+    def send(self, piece: Floats) -> None:
+        counters, way, sent = self._counters, self._out, self._sent
+        if counters[way + _READ] == sent:
+            self._slot = 0
+        else:
+            self._wait(way + _READ, sent - _SLOTS)
+            self._slot = (self._slot + 1) % _SLOTS
+        self._outbox[self._slot][: len(piece)] = piece
+        counters[way + 1 + sent % _SLOTS] = self._slot
+        counters[way] = self._sent = sent + 1
 
     def receive(self, into: Floats) -> None:
-        counters, counter, received = self._counters, self._in, self._received
-        for _ in _SPINS:
-            if counters[counter] > received:
-                break
-        else:
-            self._wait(counter, received)
-        into[:] = self._inbox[received % len(self._inbox)][: len(into)]
-        self._received += 1
+        into[:] = self._next(len(into))
+        self._counters[self._in + _READ] = self._received
+
+    def add_to(self, total: Floats) -> None:
+        np.add(total, self._next(len(total)), total)
+        self._counters[self._in + _READ] = self._received
+
+    def _next(self, length: int) -> Floats:
+        received = self._received
+        self._wait(self._in, received)
+        self._received = received + 1
+        return self._inbox[self._counters[self._in + 1 + received % _SLOTS]][:length]
 
     def _wait(self, counter: int, beyond: int) -> None:
+        counters = self._counters
+        for _ in _SPINS:
+            if counters[counter] > beyond:
+                return
         started = time.perf_counter()
-        while self._counters[counter] <= beyond:
+        while counters[counter] <= beyond:
             waited = time.perf_counter() - started
             if waited < _YIELD_SECONDS:
                 # The other worker may be waiting for this very core.
@@ -108,25 +118,5 @@ class MemoryLink:
                 time.sleep(min(waited / 50, _LONGEST_NAP))
                 self._watch()
             # Polling also lets go of the GIL, for which the thread that reads samples may be waiting.
-            if self._hang_up.poll(0) and self._counters[counter] <= beyond:
+            if self._hang_up.poll(0) and counters[counter] <= beyond:
                 raise LinkError("the other end closed the link")
-
-
-class StreamingLink(MemoryLink):
-    """Passes arrays through a ring of pieces, since room for a large net's would cost each end twice its size."""
-
-    def send(self, array: Floats) -> None:
-        for start in range(0, len(array), _PIECE_FLOATS):
-            self._wait(self._out + _READ, self._sent - _PIECES)
-            super().send(array[start : start + _PIECE_FLOATS])
-
-    def receive(self, into: Floats) -> None:
-        for start in range(0, len(into), _PIECE_FLOATS):
-            super().receive(into[start : start + _PIECE_FLOATS])
-            self._counters[self._in + _READ] = self._received
-
-
-def _link(descriptor: int, size: int, sums: int, socket: SocketLink, is_parent: bool) -> MemoryLink:
-    if size <= _MOST_WHOLE_FLOATS:
-        return MemoryLink(descriptor, size, sums, socket, is_parent)
-    return StreamingLink(descriptor, _PIECE_FLOATS, _PIECES, socket, is_parent, _PIECES)

@@ -16,7 +16,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from tidemill.training.rank import LinkError
+import numpy as np
+
+from tidemill.training.rank import PIECE_FLOATS, LinkError
 
 TOKEN_BYTES = 32
 # The token and the child's rank.
@@ -41,6 +43,7 @@ class UnreachableError(LinkError):
 class SocketLink:
     def __init__(self, connection: socket.socket, watch: Watch) -> None:
         self.connection, self.watch = connection, watch
+        self._room = np.empty(PIECE_FLOATS, np.float32)
         connection.settimeout(_POLL_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # A link that went down sends nothing, so the kernel has to probe for it.
@@ -54,6 +57,10 @@ class SocketLink:
 
     def receive(self, into: Any) -> None:
         self._move(self.connection.recv_into, memoryview(into))
+
+    def add_to(self, total: Any) -> None:
+        self.receive(piece := self._room[: len(total)])
+        total += piece
 
     def close(self) -> None:
         self.connection.close()

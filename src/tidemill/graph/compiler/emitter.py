@@ -56,11 +56,13 @@ class Emitter:
         *,
         adding: Collection[Symbol] = (),
         tiles: Tiles | None = None,
+        notices: Mapping[Symbol, Call] = {},
     ) -> tuple[list[Call], list[Array]]:
         """The calls that compute the outputs from `leaves`, and the arrays that hold the outputs after them.
 
         Those are `destinations`, if given: at every binding or at none. One that is a leaf's very array gets its
         new value once the old has been read. Outputs in `adding` are added to what their destinations hold.
+        An output's call in `notices` follows the step that writes it to its destination, unless a later one reads it.
         """
         self._calls: list[Call] = []
         self._reusable: Iterator[Array] = iter(self._owned.copy())
@@ -77,6 +79,9 @@ class Emitter:
         for step in order:
             if step.results[0] not in leaves:
                 self._emit(step, tiles)
+                for node in step.results:
+                    if node in notices and unread[node] == 1 and self._arrays[node] is wanted[node]:
+                        self.add(notices[node])
             for node in step.results:
                 behind[node] = {node} if node in self._lent else set().union(*(behind[n] for n in step.reads))
                 holders.update(behind[node])

@@ -53,18 +53,23 @@ class Executable:
                 outputs = self._tiled.remaining
         self._last = Emitter(outputs, backend, by_columns=by_columns)
 
-    def bind(self, leaves: Mapping[Symbol, Array], destinations: Sequence[Array]) -> Call:
+    def bind(
+        self, leaves: Mapping[Symbol, Array], destinations: Sequence[Array], notices: Sequence[Call] = ()
+    ) -> Call:
         """The call that computes the outputs from `leaves` into `destinations`, one contiguous array for each.
 
         A destination may be the very array of a leaf, if it is at every binding. All are computed from old values.
+        `notices` has a call for each output, which is made if the output is done with before the end, and then at once.
         """
         leaves = {**leaves, self._seed: self.noise}
         homes = {
             node: array if array.shape == node.shape else array.reshape(node.lengths)
             for node, array in zip(self._outputs, destinations, strict=True)
         }
-        calls = [] if self._tiled is None else list(self._tiled.bind(leaves, homes))
-        return self.backend.capture(calls + self._last.bind(leaves, list(homes.values()))[0])
+        told = dict(zip(self._outputs, notices, strict=False))
+        calls = [] if self._tiled is None else list(self._tiled.bind(leaves, homes, told))
+        last = dict(zip(self._last.outputs, notices, strict=False))
+        return self.backend.capture(calls + self._last.bind(leaves, list(homes.values()), notices=last)[0])
 
 
 class _Tiled:
@@ -96,7 +101,9 @@ class _Tiled:
             self._emitters[count] = graph, Emitter(graph.outputs, backend, steady=steady, by_columns=columns)
         self._first = Emitter(list(dict.fromkeys(cut.node for cut in graph.leaves.values())), backend)
 
-    def bind(self, leaves: dict[Symbol, Array], homes: Mapping[Symbol, Array]) -> Iterator[Call]:
+    def bind(
+        self, leaves: dict[Symbol, Array], homes: Mapping[Symbol, Array], notices: Mapping[Symbol, Call]
+    ) -> Iterator[Call]:
         """The calls. The arrays that they leave their results in join `leaves`."""
         calls, known = self._first.bind(leaves)
         yield from calls
@@ -109,6 +116,12 @@ class _Tiled:
                     self._buffers[node] = self._backend.empty(node.lengths, node.dtype)
                 leaves[leaf] = self._buffers[node]
 
+        read_later = {source for node in ordered(self.remaining) for source in node.inputs}
+        final = [
+            node
+            for node, leaf in self._results.items()
+            if node in notices and leaves[leaf] is homes[node] and leaf not in read_later
+        ]
         self._tiles.prepared.clear()
         for span in self._spans:
             graph, emitter = self._emitters[len(span)]
@@ -117,7 +130,8 @@ class _Tiled:
             adding = {
                 graph.nodes[node] for node in self._results if span.start and self._axes[node] == SUMMED
             }
-            yield from emitter.bind(given, wanted, adding=adding, tiles=self._tiles)[0]
+            told = {graph.nodes[node]: notices[node] for node in final if span is self._spans[-1]}
+            yield from emitter.bind(given, wanted, adding=adding, tiles=self._tiles, notices=told)[0]
 
     def _cut(self, array: Array, axis: RowAxis | None, span: range) -> Array:
         if not isinstance(axis, int):
