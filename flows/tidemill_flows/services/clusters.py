@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Sequence
 
@@ -9,10 +10,13 @@ from tidemill.cluster.access import Access
 from tidemill.cluster.dask.connection import connect
 from tidemill.cluster.dask.membership import Membership
 from tidemill.config.cluster import ClusterConfig
-from tidemill.errors import PassingError
+from tidemill.errors import InputError, PassingError
 from tidemill_flows.services.addresses import Cluster
+from tidemill_flows.services.home import Home
 
 _RESIZE_SECONDS = 300
+# Each worker is a process with its own memory, so a slip of the finger could take the machine down.
+_MOST_PER_CORE = 4
 
 
 def shared_settings(requested: Sequence[ClusterConfig]) -> ClusterConfig:
@@ -30,7 +34,27 @@ def find(settings: ClusterConfig) -> Cluster:
         return Cluster(None, client.dashboard_link)
 
 
-def wait_for_workers(access: Access, count: int) -> None:
+def resize(home: Home, count: int) -> str:
+    """Give the embedded cluster of a running `up` so many workers. Returns what the command or the flow says."""
+    endpoints, cores = home.endpoints(), os.cpu_count() or 1
+    if endpoints is None:
+        raise InputError(
+            f"No `tidemill up` is running in {home.path}. For one run, use `train --workers {count}`."
+        )
+    if endpoints.cluster.access is None:
+        raise InputError(
+            "`tidemill up` has no cluster of its own. Add workers to the one at cluster.address."
+        )
+    if count > _MOST_PER_CORE * cores:
+        raise InputError(
+            f"{count} workers are too many for {cores} cores. The most is {_MOST_PER_CORE * cores}."
+        )
+    home.request_workers(count)
+    _wait_for_workers(endpoints.cluster.access, count)
+    return f"The cluster has {count} worker{'s' * (count != 1)}."
+
+
+def _wait_for_workers(access: Access, count: int) -> None:
     deadline = time.monotonic() + _RESIZE_SECONDS
     with connect(ClusterConfig(), access) as client:
         membership = Membership(client)
