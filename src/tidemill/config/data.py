@@ -42,9 +42,12 @@ class DataConfig(Section):
         None,
         min_length=1,
         max_length=3,
-        description="[channels, height, width] of images stored as flat rows.",
+        description="[channels, height, width] of images stored as flat rows, or to scale pictures to.",
     )
-    grey: bool = Field(False, description="Turn the colour images of CIFAR, IDX and NumPy files to grey.")
+    grey: bool = Field(False, description="Turn colour pictures, and the images of array files, to grey.")
+    class_depth: PositiveInt | None = Field(
+        None, description="How many folders down a folder of pictures has its classes. Default: guessed."
+    )
 
     numbers: ColumnList = Field((), description="Columns to read as numbers, whatever the guess.")
     categories: ColumnList = Field((), description="Columns to read as categories, whatever the guess.")

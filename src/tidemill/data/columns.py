@@ -68,7 +68,7 @@ class Columns:
     def hints(self) -> Hints:
         names = tuple(self.names[each] for each in (*self.inputs, *self.targets)) if self.named else ()
         widths = (len(self.names), len(self.names) - len(self.targets))
-        return Hints(names, widths, not self.named, self.date_order, self.decimal)
+        return Hints(names, widths, not self.named, self.date_order, self.decimal, shape=self.shape)
 
     def with_kinds(self, kinds: Mapping[int, Kind]) -> Columns:
         return replace(self, kinds=tuple(kinds.get(each, kind) for each, kind in enumerate(self.kinds)))

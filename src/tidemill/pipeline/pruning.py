@@ -18,7 +18,7 @@ from tidemill.store.names import own_groups, own_objects, time_in
 from tidemill.training.checkpoints import folder_of
 from tidemill.versions.ledger import Ledger
 
-_FOLDERS = ("segments", "overlaps", "cache", "snapshots", "checkpoints", "bad-rows", "drafts")
+_FOLDERS = ("segments", "overlaps", "listings", "cache", "snapshots", "checkpoints", "bad-rows", "drafts")
 # Stores give times to the second, and not all from one clock.
 _CLOCK_SECONDS = 5
 

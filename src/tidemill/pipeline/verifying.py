@@ -130,7 +130,7 @@ class _Check:
         self, ledger: Ledger, name: str, delivery: Delivery, errors: list[DamageError]
     ) -> Iterator[Damage]:
         rows = sum(segment.rows for segment in delivery.segments if segment.name == name)
-        drops = self.drop_lost or (self.repair and name == delivery.bad_rows_key)
+        drops = self.drop_lost or (self.repair and name in delivery.lists)
         if drops:
             ledger.commit(lambda: {"drop": [name]})
         what = f"{rows:,} rows of" if rows else "the list of rows repeated or corrected by"
@@ -147,8 +147,9 @@ class _Check:
             )
             command = self._command("ingest", self._config, "--replace", delivery.location)
         for error in errors:
-            if name == delivery.bad_rows_key:
-                fault = self._repairable(error, "It only lists bad rows, so the store can do without it.")
+            if name in delivery.lists:
+                listed = "files" if name == delivery.listing else "bad rows"
+                fault = self._repairable(error, f"It only lists {listed}, so the store can do without it.")
             else:
                 fault = replace(self._fault(error, advice, command), mended=drops)
             yield replace(fault, source=delivery.location)

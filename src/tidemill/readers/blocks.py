@@ -36,6 +36,7 @@ class Hints:
     date_order: DateOrder | None = None
     decimal: str | None = None
     start: int = 0  # the bytes before this offset have been read before
+    shape: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,7 @@ class Layout:
     labelled: bool = False  # the format's targets are classes
     shape: tuple[int, ...] | None = None
     sparse: bool = False  # columns that the file doesn't mention are zero
+    row_name: str | None = None  # what its rows are known by, which each block has as a last `copied` column
 
 
 def positions(count: int) -> tuple[str, ...]:

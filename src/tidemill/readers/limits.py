@@ -5,6 +5,7 @@ from tidemill.errors import InputError
 MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 200_000
 MAX_CLASSES = 10_000
+MAX_PICTURE_PIXELS, MAX_PICTURE_BYTES = 80_000_000, 256 << 20
 # Any file may unpack to this much. Beyond it, `data.max_expansion` bounds the ratio.
 FREE_EXPANSION_BYTES = 1 << 30
 

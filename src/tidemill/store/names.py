@@ -15,7 +15,8 @@ from tidemill.store.objects import Listed, Store
 
 _TIME = "%Y%m%dT%H%M%S"
 _UNIQUE = r"\d{8}T\d{6}-[0-9a-f]{12}"
-_GROUP = rf"(?:segments|overlaps|snapshots|checkpoints/\d+/[0-9a-f]{{16}})/{_UNIQUE}|cache/{_UNIQUE}-[0-9a-f]{{16}}"
+_FOLDER = r"segments|overlaps|listings|snapshots|checkpoints/\d+/[0-9a-f]{16}"
+_GROUP = rf"(?:{_FOLDER})/{_UNIQUE}|cache/{_UNIQUE}-[0-9a-f]{{16}}"
 _MEMBER = r"zarr\.json|[^/]+/(?:zarr\.json|c(?:\.0)*)"
 _OWN = re.compile(rf"({_GROUP})/(?:{_MEMBER})|(bad-rows/{_UNIQUE}\.csv|(?:runs|drafts)/{_UNIQUE})")
 

@@ -55,6 +55,7 @@ class FileStream:
             copied[position] = layout.names[position]
         self._copied = () if targets else tuple(sorted(copied))
         self.copied_names = [copied[position] for position in self._copied]
+        self.copied_names += [layout.row_name] if layout.row_name else []
 
     def __iter__(self) -> Iterator[Encoded]:
         parts, rows, bad = self._reader.parts(), 0, list[BadRow]()

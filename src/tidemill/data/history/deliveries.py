@@ -51,6 +51,8 @@ class Delivery:
     """If it mends an earlier delivery, that one's place. The corrections that came since then win over its rows."""
     is_incomplete: bool = False
     """Whether a damaged segment or overlap of it was given up."""
+    listing: str | None = None
+    """For a folder of pictures, the group that says which of its files were read."""
 
     @property
     def rows(self) -> int:
@@ -67,9 +69,13 @@ class Delivery:
         names = (
             *(segment.name for segment in self.segments),
             self.overlap and self.overlap.name,
-            self.bad_rows_key,
         )
-        return {name for name in names if name}
+        return {name for name in names if name} | self.lists
+
+    @property
+    def lists(self) -> set[str]:
+        """Those of its groups that it can do without."""
+        return {name for name in (self.bad_rows_key, self.listing) if name}
 
     def without(self, groups: Collection[str]) -> Delivery:
         if self.groups.isdisjoint(groups):
@@ -79,8 +85,8 @@ class Delivery:
             segments=tuple(each for each in self.segments if each.name not in groups),
             overlap=None if self.overlap and self.overlap.name in groups else self.overlap,
             bad_rows_key=None if self.bad_rows_key in groups else self.bad_rows_key,
-            is_incomplete=self.is_incomplete
-            or any(name in groups for name in self.groups - {self.bad_rows_key}),
+            listing=None if self.listing in groups else self.listing,
+            is_incomplete=self.is_incomplete or any(name in groups for name in self.groups - self.lists),
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -93,6 +99,7 @@ class Delivery:
             "repeated_rows": self.repeated_rows,
             "bad_rows_checksum": self.bad_rows_checksum,
             "overlap": self.overlap and self.overlap.to_json(),
+            **({"listing": self.listing} if self.listing else {}),
         }
 
     @classmethod
@@ -107,6 +114,7 @@ class Delivery:
             repeated_rows=record.get("repeated_rows", 0),
             bad_rows_checksum=record.get("bad_rows_checksum"),
             overlap=Overlap.from_json(record["overlap"]) if record.get("overlap") else None,
+            listing=record.get("listing"),
         )
 
 
@@ -146,7 +154,9 @@ class History:
         return [delivery for number, delivery in self.deliveries.items() if number not in self.retired]
 
     def is_overwritten(self, delivery: Delivery) -> bool:
-        """Whether its file has since been seen with other bytes in place of its own."""
+        """Whether its file has since been seen with other bytes in place of its own. A folder only grows."""
+        if delivery.listing:
+            return False
         last = max(number for number, each in self.deliveries.items() if each.location == delivery.location)
         return all(self.deliveries[part].digest != delivery.digest for part in self.parts_of(last))
 

@@ -43,6 +43,8 @@ class Precedents:
     """The earlier parts of the same file, whose repeats are real samples."""
     mended: Collection[int] = ()
     """Withdrawn in favour of this file, which takes their place in the order of deliveries."""
+    are_distinct: bool = False
+    """Whether the file's rows, like pictures, never equal earlier ones by chance."""
 
     @property
     def place(self) -> int | None:
@@ -127,7 +129,9 @@ def deduplicate(
 
 def _decided(join: Join, precedents: Precedents, is_dated: bool, run: Mapper) -> Join:
     """The join with only the deliveries that the file repeats or corrects, each flagged with which."""
-    repeated, seen = _search(join, is_dated, run) if join.earlier else (Repeated(set(), set()), {})
+    repeated, seen = (
+        _search(join, precedents, is_dated, run) if join.earlier else (Repeated(set(), set()), {})
+    )
     mended, deliveries = set(precedents.mended) & seen.keys(), precedents.history.deliveries
     corrected, place = repeated.corrects | mended, precedents.place
     with_older_states = {
@@ -150,8 +154,10 @@ def _decided(join: Join, precedents: Precedents, is_dated: bool, run: Mapper) ->
     return replace(join, earlier=tuple(flagged(each) for each in join.earlier if each.number in wanted))
 
 
-def _search(join: Join, is_dated: bool, run: Mapper) -> tuple[Repeated, dict[int, Sighting]]:
-    if is_keyed(join.basis):
+def _search(
+    join: Join, precedents: Precedents, is_dated: bool, run: Mapper
+) -> tuple[Repeated, dict[int, Sighting]]:
+    if is_keyed(join.basis) or precedents.are_distinct:
         _, seen = join.count(run)
         return Repeated(set(seen), {number for number, each in seen.items() if each.changed}), seen
     new, seen = replace(join, earlier=tuple(_sampled(join))).count(run)

@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from tidemill.config.locations import is_url, public
 from tidemill.errors import AbsentError, InputError
@@ -25,9 +26,18 @@ def training_files(
             name = public(pattern).rstrip("/")
             if not any(each == name or each.startswith(f"{name}/") for each in known):
                 raise
-    tests = {source.name for source in find(test)} - set(train)
+    tested = [source for source in find(test) if source.name not in train]
+    found = {name: _without_pictures_of(tested, source) for name, source in found.items()}
+    tests = {source.name for source in tested}
     inside = store.rstrip("/") + "/"
     return [found[name] for name in sorted(found.keys() - tests, key=_natural) if not name.startswith(inside)]
+
+
+def _without_pictures_of(tested: Sequence[Source], source: Source) -> Source:
+    for each in tested:
+        if source.members and each.members:
+            source = replace(source, members=source.members.without(each.members))
+    return source
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

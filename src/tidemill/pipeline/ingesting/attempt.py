@@ -32,7 +32,7 @@ from tidemill.store.names import delete_own
 from tidemill.versions.ledger import Ledger
 
 # A file that runs this far apart have both found being written is a log that never rests.
-_LOG_SECONDS = 600
+LOG_SECONDS = 600
 
 
 class StillWrittenError(Exception):
@@ -63,6 +63,8 @@ def stamp(source: Source) -> str:
 class Attempt:
     """It holds for the history that it began with. InputError refuses the file."""
 
+    _ARE_DISTINCT = False
+
     def __init__(self, arrival: Arrival, data: DataConfig, ledger: Ledger, context: RunContext) -> None:
         self._arrival, self._source, self._data = arrival, arrival.source, data
         self._ledger, self._history, self._context = ledger, ledger.history, context
@@ -76,7 +78,7 @@ class Attempt:
             known = []
         earlier = [each for each in known if each.number in history.whole]
         if arrival.written_for is not None:
-            is_log = earlier or arrival.written_for > _LOG_SECONDS
+            is_log = earlier or arrival.written_for > LOG_SECONDS
             if not is_log or content.whole_lines is None or arrival.is_replacement:
                 raise StillWrittenError
         # Bytes whose rows were given up are read again, or an export that begins with them would bring none back.
@@ -98,7 +100,11 @@ class Attempt:
         read, own = self._read(wanted), history.parts_of(wanted.extends)
         mended = wanted.retires if wanted.mends else ()
         precedents = Precedents(
-            history.after(wanted.retires, self._arrival.damaged), ledger.held(), own, mended
+            history.after(wanted.retires, self._arrival.damaged),
+            ledger.held(),
+            own,
+            mended,
+            self._ARE_DISTINCT,
         )
         split = Split.asked(self._data, read.columns)
         kept = deduplicate(store, read.segments, read.columns, split, precedents, self._context.executor.map)
@@ -136,9 +142,6 @@ class Attempt:
     def _read(self, wanted: Claim) -> Ingested:
         ledger, is_written = self._ledger, self._arrival.is_written
         columns = Columns.from_json(ledger.columns) if ledger.columns else None
-        labels = {
-            label for each in ledger.usable() if each.number not in wanted.retires for label in each.labels
-        }
 
         def has_only_grown() -> bool:
             is_log = is_written or wanted.extends is not None
@@ -154,7 +157,7 @@ class Attempt:
                 run,
                 wanted.start,
                 wanted.stop,
-                sorted(labels),
+                self._labels(wanted),
             )
         except InputError:
             # A fault in a log's whole lines won't be mended by waiting for its writer.
@@ -164,6 +167,10 @@ class Attempt:
         if self._has_changed() and not has_only_grown():
             raise StillWrittenError
         return read
+
+    def _labels(self, wanted: Claim) -> list[str]:
+        staying = [each for each in self._ledger.usable() if each.number not in wanted.retires]
+        return sorted({label for each in staying for label in each.labels})
 
     def _entry(self, delivery: Delivery, wanted: Claim, columns: Columns) -> Entry | None:
         ledger = self._ledger

@@ -14,6 +14,7 @@ from tidemill.data.ingest.arrivals import has_changed, still_written
 from tidemill.errors import InputError
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.ingesting.attempt import Arrival, Attempt, StillWrittenError, stamp
+from tidemill.pipeline.ingesting.folders import FolderAttempt
 from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.progress import Progress
 from tidemill.readers.sources.files import Source
@@ -68,7 +69,9 @@ class Ingester:
     def _attempt(self, arrival: Arrival) -> bool:
         source = arrival.source
         try:
-            attempt = Attempt(arrival, self._config.data, self._ledger, self._context)
+            attempt = (Attempt if source.members is None else FolderAttempt)(
+                arrival, self._config.data, self._ledger, self._context
+            )
         except InputError:
             if arrival.is_written or self._context.near_files("settle", has_changed, [source])[0]:
                 raise StillWrittenError from None
@@ -90,7 +93,7 @@ class Ingester:
     def _find_damage(self) -> set[str]:
         """A file may be replaced because its rows are damaged, and other damage must not stand in the way."""
         store = self._ledger.store
-        names = [name for each in self._ledger.active() for name in each.groups - {each.bad_rows_key}]
+        names = [name for each in self._ledger.active() for name in each.groups - each.lists]
         found = store.map(partial(damage_in, store), names)
         return {name for name, errors in zip(names, found, strict=True) if errors}
 

@@ -10,6 +10,7 @@ from tidemill.readers.formats.idx import IdxReader, is_idx
 from tidemill.readers.formats.numpy_files import NpyReader, NpzReader
 from tidemill.readers.formats.parquet import open_parquet
 from tidemill.readers.sources.files import Source
+from tidemill.readers.sources.members import is_picture
 from tidemill.readers.sources.streams import compression, unpacked
 from tidemill.readers.text.delimited import open_delimited
 from tidemill.readers.text.libsvm import is_libsvm, open_libsvm
@@ -30,6 +31,11 @@ _UNREAD = {
 
 
 def open_file(source: Source, data: DataConfig, hints: Hints) -> Layout:
+    if source.members is not None or is_picture(source.name):
+        # Imported here, so that commands on tables don't wait for Pillow.
+        from tidemill.readers.formats.pictures import open_pictures
+
+        return open_pictures(source, data, hints)
     with unpacked(source, data) as stream:
         head = stream.read(_HEAD_BYTES)
     if not head:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import hashlib
 import io
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from stat import S_ISREG
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from tidemill.config.locations import is_url, public
 from tidemill.errors import AbsentError, InputError
 from tidemill.readers.sources import remote
 from tidemill.readers.sources.globs import fits, is_passed_over
+from tidemill.readers.sources.members import Listed, Members, are_the_data, is_picture
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -33,13 +35,17 @@ _IDX_LABELS = re.compile(r"labels[-._]idx\d[^/]*$")
 
 @dataclass(frozen=True)
 class Source:
-    """A file as it was when it was found. Bytes that were appended since are never read."""
+    """A file as it was when it was found. Bytes that were appended since are never read.
+
+    A folder or a glob of pictures is one source, with its `members` and no bytes of its own.
+    """
 
     location: str
     size: int
     modified: float
     fingerprint: str
     companions: tuple[Source, ...] = ()
+    members: Members | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
@@ -60,7 +66,7 @@ class Source:
             content = remote.read(self.location, self.fingerprint, start, stop)
         else:
             try:
-                with Path(self.location).open("rb") as file:
+                with open(self.location, "rb") as file:  # noqa: PTH123
                     file.seek(start)
                     content = file.read(stop - start)
             except OSError as error:
@@ -106,7 +112,10 @@ def find(patterns: Iterable[str]) -> list[Source]:
         if matches is None:
             found[pattern] = stat(pattern)
             continue
-        for source in matches:
+        if folder := _pictures(pattern, matches):
+            found[folder.location] = folder
+            continue
+        for source in (Source(location, *description) for location, description in matches):
             name = source.location.rpartition("/")[2]
             if _UNFINISHED.search(name) or _SIDECARS.fullmatch(name) or _IDX_LABELS.search(name):
                 continue
@@ -117,7 +126,10 @@ def find(patterns: Iterable[str]) -> list[Source]:
 
 
 def stat(location: str) -> Source:
-    source = _described(location)
+    """A file, or a folder or glob of pictures."""
+    is_folder = location.endswith("/") or os.path.isdir(location)  # noqa: PTH112
+    source = (None if is_folder else _described(location)) or _pictures(location, _matches(location) or [])
+    source = source or (_described(location) if is_folder else None)
     if source is None:
         shown = Source(location, 0, 0, "").name
         raise AbsentError(f"{shown} does not exist. Check the path; in a config it is relative to that file.")
@@ -140,8 +152,30 @@ def _described(location: str) -> Source | None:
         raise InputError(f"Could not read {location}: {error.strerror}.") from error
     if not S_ISREG(status.st_mode):
         raise InputError(f"{location} is a folder, a pipe or a device. Name a regular file here.")
+    return Source(location, *_description(status))
+
+
+def _description(status: os.stat_result) -> remote.Description:
     fingerprint = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
-    return Source(location, status.st_size, status.st_mtime, fingerprint)
+    return remote.Description(status.st_size, status.st_mtime, fingerprint)
+
+
+def _pictures(pattern: str, matches: list[Listed]) -> Source | None:
+    """The one source that these files make if they are a folder of pictures."""
+    pictures, others = [], []
+    for each in matches:
+        name = each[0].rpartition("/")[2]
+        if is_picture(name) and not name.startswith("."):
+            pictures.append(each)
+        elif not (_UNFINISHED.search(name) or _SIDECARS.fullmatch(name)):
+            others.append(each[0])
+    if not are_the_data([location for location, _ in pictures], len(others)):
+        return None
+    # The part of the pattern that all of them begin with, up to a slash.
+    root = os.path.commonprefix([f"{pattern}/", pictures[0][0]]).rpartition("/")[0] + "/"  # noqa: RUF071
+    members = Members.of(root, pictures, others)
+    size, modified = int(members.sizes.sum()), float(members.times.max())
+    return Source(pattern, size, modified, members.fingerprint(), members=members)
 
 
 def _with_labels(source: Source) -> Source:
@@ -150,13 +184,12 @@ def _with_labels(source: Source) -> Source:
     return replace(source, companions=(labels,)) if labels else source
 
 
-def _matches(pattern: str) -> list[Source] | None:
+def _matches(pattern: str) -> list[Listed] | None:
     """What a folder or a glob holds, or None if the pattern names a single file."""
     if remote.is_web(pattern):
         return None
     if is_url(pattern):
-        listed = remote.matches(pattern)
-        return None if listed is None else [Source(url, *description) for url, description in listed]
+        return remote.matches(pattern)
     # Whatever exists is taken literally, so a project may live in "runs [2024]".
     root = next(each for each in (Path(pattern), *Path(pattern).parents) if os.path.exists(each))  # noqa: PTH110
     rest = str(Path(pattern).relative_to(root))
@@ -166,7 +199,20 @@ def _matches(pattern: str) -> list[Source] | None:
         paths = _expand(root, rest)
     else:
         return None
-    return [source for path in paths if Path(path).is_file() and (source := _described(path))]
+    return list(_regular(paths))
+
+
+def _regular(paths: Iterable[str]) -> Iterator[Listed]:
+    """Without `Path`, which would take most of the time of listing a folder of pictures."""
+    for path in paths:
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                continue
+            raise InputError(f"Could not read {path}: {error.strerror}.") from error
+        if S_ISREG(status.st_mode):
+            yield path, _description(status)
 
 
 def _expand(root: Path, pattern: str) -> Iterator[str]:
@@ -187,4 +233,5 @@ def _walk(folder: str) -> Iterator[str]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not is_passed_over(name))
-        yield from (str(Path(parent, name)) for name in files)
+        prefix = str(Path(parent, "_"))[:-1]
+        yield from (prefix + name for name in files)
