@@ -33,7 +33,7 @@ def test_the_dependencies_are_what_the_source_imports():
                 )
                 modules |= {name.partition(".")[0] for name in names}
     extras, only_types = (
-        {"cupy", "cupyx", "nvmath", "onnx"},
+        {"cupy", "cupyx", "joblib", "nvmath", "onnx", "sklearn"},
         {"_typeshed", "pydantic_core", "typing_extensions"},
     )
     modules -= sys.stdlib_module_names | extras | only_types

@@ -6,9 +6,9 @@ from dataclasses import asdict
 from tidemill.config.loading import find_store
 from tidemill.errors import DamageError
 from tidemill.pipeline import lifecycle, pruning, verifying
+from tidemill.pipeline.overview import open_ledger
 from tidemill.store import open_store
 from tidemill.terminal import TerminalProgress, show, show_json, show_table
-from tidemill_flows.cli.inputs import open_ledger
 
 
 def promote(arguments: Namespace) -> int:

@@ -7,9 +7,9 @@ from typing import Any
 
 from tidemill.errors import InputError
 from tidemill.pipeline import overview
+from tidemill.pipeline.overview import open_ledger
 from tidemill.terminal import show, show_json, show_table
 from tidemill.wording import files_of, main_score, net_of, outcome_of, score, scores
-from tidemill_flows.cli.inputs import open_ledger
 
 _LONGEST_NET = 40
 

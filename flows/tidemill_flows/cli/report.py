@@ -4,8 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from tidemill.outputs import whole_or_absent
+from tidemill.pipeline.overview import open_ledger
 from tidemill.terminal import show
-from tidemill_flows.cli.inputs import open_ledger
 from tidemill_flows.report.rendering import as_page
 
 

@@ -23,15 +23,20 @@ if TYPE_CHECKING:
 _MOST_BYTES = 16 * 2**20
 
 
-def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """Read a config. Its paths are relative to it; those in `overrides` (by dotted key), to the working folder."""
-    tables = _tables(Path(path), overrides or {})
+def load_config(path: str | Path | None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Read a config. Its paths are relative to it; those in `overrides` (by dotted key), to the working folder.
+
+    Without a file, the overrides are all that there is.
+    """
+    tables = _tables(None if path is None else Path(path), overrides or {})
     if isinstance(data := tables.setdefault("data", {}), dict) and not data.get("train"):
+        if path is None:
+            raise InputError("There is nothing to train on. Give a config, or a frame or files as data.")
         raise InputError(f"{path}: data.train is missing. Name the sample files there, or with --data.")
     try:
         return Config.model_validate(tables)
     except ValidationError as error:
-        raise InputError(f"{path}: {_explain(error.errors(), tables)}") from None
+        raise InputError(f"{path}: " * bool(path) + _explain(error.errors(), tables)) from None
 
 
 def find_store(where: str | Path) -> str:
@@ -54,8 +59,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
         return key.strip(), text
 
 
-def _tables(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    tables, folder = _parse(path), path.absolute().parent
+def _tables(path: Path | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    tables, folder = (_parse(path), path.absolute().parent) if path else ({}, Path.cwd())
     for key in ("store", "data.train", "data.test", "model.factory"):
         section, _, name = key.rpartition(".")
         table = tables.get(section) if section else tables
@@ -69,7 +74,7 @@ def _tables(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
             if not isinstance(table, dict):
                 raise InputError(f"Can't set {key}: {section} is not a table.")
         table[name] = _anchored(key, value, Path.cwd())
-    tables.setdefault("name", path.stem)
+    tables.setdefault("name", (path or Path(str(tables.get("store", "")))).stem or "tidemill")
     tables.setdefault("store", absolute(f"{tables['name']}.store", folder))
     return tables
 

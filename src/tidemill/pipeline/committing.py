@@ -25,7 +25,7 @@ def commit_version(config: Config, ledger: Ledger, candidate: Candidate) -> Vers
     """`ledger` is as the run was planned on. If another run has moved on from there, this one makes no version."""
     planned, evaluation = candidate.planned, candidate.evaluation
     store, live, number = ledger.store, ledger.live, len(ledger.versions) + 1
-    name = write_snapshot(store, _snapshot(config, candidate))
+    name = write_snapshot(store, snapshot_of(config, candidate))
     learned = [delivery.number for delivery in planned.deliveries]
     details, reason = details_of(config, candidate), evaluation.verdict.reason
     outcome = "rejected" if reason else "promoted"
@@ -93,13 +93,13 @@ def details_of(config: Config, candidate: Candidate) -> dict[str, Any]:
         "reason": evaluation.verdict.reason,
         "drift": evaluation.findings.drift,
         "giveaways": evaluation.findings.giveaways,
-        "weights_sha256": _snapshot(config, candidate).weights_sha256(),
+        "weights_sha256": snapshot_of(config, candidate).weights_sha256(),
         "config": config.for_the_record(),
         "libraries": {"python": platform.python_version(), **{each: installed(each) for each in _LIBRARIES}},
     }
 
 
-def _snapshot(config: Config, candidate: Candidate) -> Snapshot:
+def snapshot_of(config: Config, candidate: Candidate) -> Snapshot:
     planned, fitted, evaluation = candidate.planned, candidate.fitted, candidate.evaluation
     plan, state = planned.plan, fitted.state
     report = {

@@ -18,6 +18,7 @@ from tidemill.errors import InputError, TidemillError
 from tidemill.executor import Executor, Item, Result
 from tidemill.progress import Progress
 from tidemill.readers.sources.files import Source
+from tidemill.readers.sources.frames import Frame
 from tidemill.store import open_store
 from tidemill.store.markers import marked
 
@@ -29,8 +30,12 @@ _CACHE_MB = {"cpu": 256, "cuda": 2048}
 
 
 class RunContext(ExitStack):
-    def __init__(self, config: Config, progress: Progress, workers: Workers = None) -> None:
+    def __init__(
+        self, config: Config, progress: Progress, workers: Workers = None, frames: Sequence[Frame] = ()
+    ) -> None:
+        """The config names `frames` as it would files."""
         super().__init__()
+        self.frames = {frame.name: frame for frame in frames}
         self._config, self._progress, self._workers = config, progress, workers
 
     @cached_property
@@ -74,7 +79,10 @@ class RunContext(ExitStack):
 
     def sources(self, patterns: Iterable[str], known: Iterable[str] = ()) -> list[Source]:
         """The training files among `patterns`. On a configured cluster, every worker must find them all."""
-        arguments = list(patterns), self._config.data.test, set(known), self._config.store
+        patterns, tests = list(patterns), [each for each in self._config.data.test if each not in self.frames]
+        if self.frames.keys() & patterns:
+            return [self.frames[each] for each in patterns]
+        arguments = patterns, tests, set(known), self._config.store
         if not self._config.cluster.address:
             return training_files(*arguments)
         first = self._dask.everywhere("find", training_files, *arguments)

@@ -4,16 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
+from tidemill.config.loading import find_store
 from tidemill.data.history.deliveries import Delivery
 from tidemill.data.history.rows import CountedRows
 from tidemill.data.segments.portions import count_rows
+from tidemill.errors import InputError
+from tidemill.store import open_store
 from tidemill.store.markers import is_running
 from tidemill.store.names import own_objects
 from tidemill.store.notices import read_notices
 from tidemill.training.checkpoints import interrupted
 from tidemill.versions.ledger import Ledger, Version
+
+
+def open_ledger(where: str | Path) -> Ledger:
+    """The ledger that a config or a store's path names. Only a config's store may not exist yet."""
+    ledger = Ledger(open_store(find_store(where)))
+    if not ledger.length and not Path(where).is_file():
+        raise InputError(f"{where} is neither a config nor a store. Check the path.")
+    return ledger
 
 
 def describe(ledger: Ledger, version: Version) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.pipeline.ingesting.stage import Ingester
 from tidemill.pipeline.planning import plan_run
 from tidemill.progress import Progress
+from tidemill.readers.sources.frames import Frame
 from tidemill.store import open_store
 from tidemill.store.notices import read_notices, write_notices
 from tidemill.versions.ledger import Ledger
@@ -73,10 +74,16 @@ def ingest(
         return _ingest(config, ledger, context, progress, replacing)
 
 
-def train(config: Config, progress: Progress, fresh: bool = False, workers: Workers = None) -> Outcome:
+def train(
+    config: Config,
+    progress: Progress,
+    fresh: bool = False,
+    workers: Workers = None,
+    frames: Sequence[Frame] = (),
+) -> Outcome:
     """Ingest what is new, and train on it: from the live version, unless there is none or `fresh` is set."""
     ledger = Ledger(open_store(config.store))
-    with RunContext(config, progress, workers) as context:
+    with RunContext(config, progress, workers, frames) as context:
         ingested = _ingest(config, ledger, context, progress)
         ledger.refresh()
         outcome = replace(_learn(config, ledger, context, progress, fresh), refused=ingested.refused)
@@ -85,13 +92,19 @@ def train(config: Config, progress: Progress, fresh: bool = False, workers: Work
     return outcome
 
 
-def trial(config: Config, progress: Progress, fresh: bool = False, workers: Workers = None) -> Outcome:
+def trial(
+    config: Config,
+    progress: Progress,
+    fresh: bool = False,
+    workers: Workers = None,
+    frames: Sequence[Frame] = (),
+) -> Outcome:
     """Train and judge a candidate as `train` would, and leave the store as it was.
 
     It starts from scratch if there is nothing new, or the live version's weights don't fit the config.
     """
     with (
-        RunContext(config, progress, workers) as context,
+        RunContext(config, progress, workers, frames) as context,
         closing(TrialLedger(open_store(config.store))) as ledger,
     ):
         ingested = _ingest(config, ledger, context, progress)

@@ -103,7 +103,7 @@ class Selection:
     @property
     def novelty(self) -> float:
         """The share of the training rows that the parent has not seen."""
-        return count_rows(self.trained_on) / (self.new_rows + self.old_rows)
+        return count_rows(self.trained_on) / (self.new_rows + self.old_rows + self._ledger.unstored_rows)
 
     @property
     def is_unseen(self) -> bool:

@@ -22,7 +22,7 @@ _SMALL_FILE_BYTES = 8 * 2**20
 
 
 def evaluate(
-    where: str, file: str, version: int | None, progress: Progress, device: Device = "auto"
+    where: str, file: str | Source, version: int | None, progress: Progress, device: Device = "auto"
 ) -> dict[str, Any]:
     source, model = _open(where, file, version, device)
 
@@ -47,8 +47,8 @@ def predict(
     return {"version": model.version, "rows": write_predictions(model, source, output), "output": str(output)}
 
 
-def _open(where: str, file: str, version: int | None, device: Device) -> tuple[Source, Model]:
-    source = stat(absolute(file, Path.cwd()))
+def _open(where: str, file: str | Source, version: int | None, device: Device) -> tuple[Source, Model]:
+    source = file if isinstance(file, Source) else stat(absolute(file, Path.cwd()))
     large = source.size > _SMALL_FILE_BYTES
     if device == "auto":
         device = "cuda" if large and tidemill_kernels.gpu_count() else "cpu"

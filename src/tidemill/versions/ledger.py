@@ -49,6 +49,10 @@ class Ledger:
     """The state of a store. Opening one whose log has lost an entry raises DamageError."""
 
     is_durable = True
+    is_scratch = False
+    """Whether it serves one training, whose result is wanted whatever it is like."""
+    unstored_rows = 0
+    """Rows that the live version has learned and that were never in this store."""
 
     def __init__(self, store: Store, *, trusting: bool = False) -> None:
         """A `trusting` ledger takes a log of format 1 as it finds it, whatever its snapshots suggest."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 from tidemill.config.locations import is_url, public
 from tidemill.errors import AbsentError, InputError
 from tidemill.readers.sources.files import Source, find, stat
+from tidemill.readers.sources.frames import Frame
 
 
 def training_files(
@@ -61,7 +62,7 @@ def still_written(task: tuple[Sequence[Source], float]) -> set[str]:
 
 def has_changed(source: Source) -> bool:
     try:
-        return stat(source.location).fingerprint != source.fingerprint
+        return not isinstance(source, Frame) and stat(source.location).fingerprint != source.fingerprint
     except InputError:
         return True
 

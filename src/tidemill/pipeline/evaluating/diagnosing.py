@@ -39,6 +39,8 @@ class _Request:
 
 
 def diagnose(ledger: Ledger, planned: PlannedRun, candidate: Scorer, run: Mapper) -> Findings:
+    if ledger.is_scratch:
+        return Findings([], [], [])
     schema, inherited = candidate.schema, ledger.learned(planned.parent)
     earlier = [each for each in ledger.usable() if each.rows and each.number in inherited]
     selection = planned.selection

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,7 +22,7 @@ from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating.diagnosing import Findings, diagnose
 from tidemill.pipeline.evaluating.sets import evaluation_sets
 from tidemill.pipeline.planning import PlannedRun
-from tidemill.readers.sources.files import find
+from tidemill.readers.sources.files import Source, find
 from tidemill.tasks import task_of
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
@@ -63,7 +63,9 @@ class Evaluator:
         metrics["on"] = "holdout" if sets.is_unseen else "training rows"
         if self._config.data.test:
             (metrics["test"],) = pool(
-                "evaluate", partial(_score_tests, self._scorer(weights)), [self._config.data]
+                "evaluate",
+                partial(_score_tests, self._scorer(weights), self._context.frames),
+                [self._config.data],
             )
         findings, residuals = diagnose(self._ledger, self._planned, self._scorer(weights), pool), []
         if plan.schema.task == "regression":
@@ -118,7 +120,7 @@ def _refuse_unfit(config: Config, ledger: Ledger, planned: PlannedRun) -> None:
             "rmse or mae" if schema.task == "regression" else "log_loss, auc, average_precision or accuracy"
         )
         raise InputError(f"gate.metric is {metric!r}, but the task is a {schema.task}. Use {fitting}.")
-    if planned.parent:
+    if planned.parent or ledger.is_scratch:
         return
     values: Sequence[object] = [
         name for name, count in zip(schema.classes, schema.class_counts, strict=True) if count
@@ -135,12 +137,11 @@ def _refuse_unfit(config: Config, ledger: Ledger, planned: PlannedRun) -> None:
         )
 
 
-def _score_tests(scorer: Scorer, data: DataConfig) -> dict[str, Any]:
+def _score_tests(scorer: Scorer, frames: Mapping[str, Source], data: DataConfig) -> dict[str, Any]:
     """Test files never steer a run, so one that can't be read costs only its score."""
     try:
-        batches = (
-            batch for source in find(data.test) for batch in FileStream(source, data, scorer.schema, True)
-        )
+        sources = [frames[each] for each in data.test if each in frames] or find(data.test)
+        batches = (batch for source in sources for batch in FileStream(source, data, scorer.schema, True))
         return summarise(
             scorer.schema,
             (Scored(scorer.schema, scorer.outputs(each.x), each.y, each.row_weights) for each in batches),

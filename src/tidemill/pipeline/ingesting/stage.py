@@ -18,6 +18,7 @@ from tidemill.pipeline.ingesting.folders import FolderAttempt
 from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.progress import Progress
 from tidemill.readers.sources.files import Source
+from tidemill.readers.sources.frames import Frame
 from tidemill.store.integrity import damage_in
 from tidemill.store.notices import read_notices, write_notices
 from tidemill.versions.ledger import Ledger
@@ -36,7 +37,7 @@ class Ingester:
         ledger, ingested = self._ledger, self._ingested
         known = () if replacing else ledger.fingerprints
         sources = self._context.sources(replacing or self._config.data.train, known)
-        ingested.files_found = len(sources)
+        ingested.files_found, are_frames = len(sources), any(isinstance(each, Frame) for each in sources)
         changed = [each for each in sources if replacing or ledger.fingerprints.get(each.name) != stamp(each)]
         for source in changed:
             refusal = self._notices.refused.get(source.name)
@@ -44,7 +45,7 @@ class Ingester:
                 self._refuse(source, refusal["message"])
         if unread := [source for source in changed if source.name not in ingested.refused]:
             settle = (unread, self._config.retrain.settle_seconds)
-            (written,) = self._context.near_files("settle", still_written, [settle])
+            written = () if are_frames else self._context.near_files("settle", still_written, [settle])[0]
             damaged = self._find_damage() if replacing else ()
             for source in unread:
                 waited = time.time() - self._notices.waiting.get(source.name, time.time())
@@ -52,7 +53,7 @@ class Ingester:
                     Arrival(source, waited if source.name in written else None, bool(replacing), damaged)
                 )
         ledger.commit(lambda: {"fingerprints": self._unremarkable} if self._unremarkable else None)
-        self._leave_notices(sources, whole_view=not replacing)
+        self._leave_notices(sources, whole_view=not (replacing or are_frames))
         return ingested
 
     def _receive(self, arrival: Arrival) -> None:
@@ -63,6 +64,9 @@ class Ingester:
         except StillWrittenError:
             self._wait_for(source)
         except InputError as error:
+            # A frame is there for this run alone, so its refusal is the caller's error and not the store's state.
+            if isinstance(source, Frame):
+                raise
             self._refuse(source, str(error))
         self._ingested.ingest_seconds += time.perf_counter() - started
 

@@ -10,6 +10,7 @@ from tidemill.readers.formats.idx import IdxReader, is_idx
 from tidemill.readers.formats.numpy_files import NpyReader, NpzReader
 from tidemill.readers.formats.parquet import open_parquet
 from tidemill.readers.sources.files import Source
+from tidemill.readers.sources.frames import Frame
 from tidemill.readers.sources.members import is_picture
 from tidemill.readers.sources.streams import compression, unpacked
 from tidemill.readers.text.delimited import open_delimited
@@ -36,6 +37,9 @@ def open_file(source: Source, data: DataConfig, hints: Hints) -> Layout:
         from tidemill.readers.formats.pictures import open_pictures
 
         return open_pictures(source, data, hints)
+    if isinstance(source, Frame):
+        # That key describes the user's files.
+        data = data.model_copy(update={"format": None})
     with unpacked(source, data) as stream:
         head = stream.read(_HEAD_BYTES)
     if not head:
