@@ -8,13 +8,15 @@ which includes a digest of all the kernels' sources and of the processor.
 import hashlib
 import inspect
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Annotated, Any, TypeAlias, get_args
+from typing import Annotated, Any, TypeAlias, cast, get_args
 
 import numba
 from numba import types
+from numba.core.caching import FunctionCache, NullCache
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from tidemill_kernels.cpu.native import host
@@ -26,6 +28,9 @@ FlatArray: TypeAlias = Annotated[Any, types.float32[::1]]
 Float: TypeAlias = Annotated[Any, types.float32]
 
 Function: TypeAlias = Callable[..., Any]
+
+# Kernels allocate nothing. Without Numba's runtime, their cached code needs none of the compiler.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 primitive: Callable[[Function], Function] = intrinsic(prefer_literal=True)
 """Marks a function that takes Numba types and returns a signature and the emitter of its LLVM code."""
@@ -48,23 +53,41 @@ def parameter_types(function: Function) -> tuple[Any, ...]:
 @cache
 def for_programs(function: Function) -> Any:
     """Compile to a C function, whose `.address` a program calls."""
-    return _compile(function, partial(numba.cfunc, types.void(*parameter_types(function))))
+    compiled = CFunc(_named(function), (parameter_types(function), types.void), {}, dict(_OPTIONS))
+    _compile(compiled, function)
+    return compiled
 
 
 @cache
 def for_python(function: Function) -> Function:
     """Compile to a function that Python calls, and that lets go of the GIL."""
-    return _compile(function, partial(numba.njit, parameter_types(function), nogil=True))
+    compiled = numba.njit(nogil=True, **_OPTIONS)(_named(function))
+    _compile(compiled, function, parameter_types(function))
+    compiled.disable_compile()
+    return cast(Function, compiled)
 
 
-def _compile(function: Function, compiler: Callable[..., Callable[[Function], Function]]) -> Function:
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own imports the whole compiler before it reads an entry, which takes longer than a small training."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return self._load_overload(signature, context)
+
+
+def _named(function: Function) -> Function:
     constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]
     function.__qualname__ = "_".join([function.__name__, *constants, digest()])
+    return function
+
+
+def _compile(compiled: Any, function: Function, *signature: Any) -> None:
     try:
-        return compiler(error_model="numpy", cache=True)(function)
+        compiled._cache = _Cache(function)
+        compiled.compile(*signature)
     except (RuntimeError, OSError, EOFError, UnpicklingError):
         # No cache folder is writable, the disk is full, or a crash cut an entry short: no reason not to train.
-        return compiler(error_model="numpy")(function)
+        compiled._cache = NullCache()
+        compiled.compile(*signature)
 
 
 @cache
