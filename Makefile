@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# pip compiles none for an editable install, and a Python that may write none would compile at every start.
+BYTECODE := $(BIN)/python -m compileall -q src flows kernels
 
 .PHONY: install demo test test-slow test-oldest lint bench
 
@@ -41,9 +43,11 @@ $(BIN)/python:
 $(VENV)/has-run: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Tidemill into $(VENV), which takes a few minutes the first time."
 	$(INSTALL) --constraint constraints.txt --editable .
+	$(BYTECODE)
 	@touch $@
 
 $(VENV)/has-%: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Tidemill with its $* tools into $(VENV), which takes a few minutes the first time."
 	$(INSTALL) --constraint constraints.txt --editable ".[$*]"
+	$(BYTECODE)
 	@touch $@
