@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from io import TextIOWrapper
+from types import ModuleType
 from typing import cast
 
 from tidemill.errors import TidemillError
@@ -25,24 +28,41 @@ _MODULES = {
 
 def main(words: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(words)
-    from tidemill_kernels import DeviceError
-
     # As stderr does. A name that the terminal can't show must not fail a run that has committed.
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     # So that a stopped run closes its cluster and cancels its tasks, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        module = import_module(f"{__name__}.{_MODULES.get(arguments.command, arguments.command)}")
+        name = f"{__name__}.{_MODULES.get(arguments.command, arguments.command)}"
+        module = _first_import(name) if words is None else import_module(name)
         status = int(getattr(module, arguments.command)(arguments))
         sys.stdout.flush()
         return status
+    except KeyboardInterrupt:
+        print("tidemill: Interrupted. Nothing committed is lost.", file=sys.stderr)
+        return _INTERRUPTED
     except BrokenPipeError:
         # As in `tidemill versions | head`. Python would flush again at its exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (TidemillError, DeviceError) as error:
+    except (TidemillError, import_module("tidemill_kernels").DeviceError) as error:
         print(f"tidemill: {error}", file=sys.stderr)
         return getattr(error, "exit_status", 1)
-    except KeyboardInterrupt:
-        print("tidemill: Interrupted. Nothing committed is lost.", file=sys.stderr)
-        return _INTERRUPTED
+    finally:
+        if words is None:
+            # Python would search all that the libraries have made for garbage, several times, on its way out.
+            gc.freeze()
+
+
+def _first_import(name: str) -> ModuleType:
+    """A command's module, in a process that has done nothing else."""
+    from tidemill.cluster.dask.forks import shared_imports
+
+    # Imports make little garbage, and a fifth of their time would go to looking for it.
+    gc.disable()
+    try:
+        with shared_imports() if name.endswith(".runs") else nullcontext():
+            return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()

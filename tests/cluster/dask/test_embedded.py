@@ -2,6 +2,8 @@
 
 import http.client
 import json
+import os
+import signal
 import socket
 import stat
 import subprocess
@@ -15,7 +17,7 @@ import pytest
 from cryptography import x509
 from distributed import Client, Security
 
-from tests.cluster.faults import JOB, wait_until
+from tests.cluster.faults import JOB, resize, wait_until
 from tests.project import ROOT, Listener
 from tidemill.cluster.dask.connection import connect
 from tidemill.cluster.dask.embedded import EmbeddedCluster
@@ -29,6 +31,21 @@ from tidemill.config.cluster import ClusterConfig
 cluster = EmbeddedCluster(ClusterConfig(workers=2, device="cpu"))
 print(json.dumps([child.pid for child in psutil.Process().children(recursive=True)]), flush=True)
 sys.stdin.read()
+"""
+UNGUARDED = """
+import sys
+from tidemill.cluster.dask.connection import connect
+from tidemill.config.cluster import ClusterConfig
+
+def work():
+    import pyarrow, tidemill_kernels
+    with tidemill_kernels.load().session():
+        pyarrow.array([1.5]).to_numpy()
+    return sorted({"pandas", "scipy.linalg", "numba.np.arraymath"} & sys.modules.keys())
+
+print("started")
+with connect(ClusterConfig(workers=1, device="cpu")) as client:
+    print(client.submit(work).result())
 """
 UPGRADE = {
     "Connection": "Upgrade",
@@ -69,7 +86,7 @@ def test_nothing_listens_beyond_loopback_during_a_run(job):
         local.update(each.laddr for each in sockets("unix") if each.laddr)
 
     job.train(JOB | {"training.epochs": 1}, progress=Listener(look))
-    assert len(listening) >= 1 + 2 * 3
+    assert len(listening) >= 2 + 2 * 3
     assert {address.ip for address in listening} == {"127.0.0.1"}
     assert all(map(is_private, local))
 
@@ -93,12 +110,8 @@ def test_nobody_connects_without_the_clusters_own_key(cluster):
 
 
 def test_every_port_of_a_worker_wants_the_key_or_serves_nothing(cluster, client):
-    ports = client.run(
-        lambda dask_worker: (dask_worker.address, dask_worker.nanny, dask_worker.http_server.port)
-    )
-    for worker, nanny, web in ports.values():
+    for worker, web in client.run(lambda dask_worker: dask_worker.http_server.port).items():
         assert worker.startswith("tls://")
-        assert nanny.startswith("tls://")
         assert status(web, "/metrics") == 404
     assert status(cluster.scheduler.http_server.port, "/json/identity.json") == 404
 
@@ -147,6 +160,35 @@ def test_the_workers_end_with_a_driver_that_is_killed(tmp_path):
 def test_the_certificate_outlasts_any_cluster(shared_cluster):
     certificate = x509.load_pem_x509_certificate(shared_cluster.access.certificate.encode())
     assert (certificate.not_valid_before_utc.year, certificate.not_valid_after_utc.year) == (1970, 9999)
+
+
+def test_a_frozen_worker_that_the_scheduler_gives_up_on_is_killed_and_replaced(cluster, client):
+    worker, process = min(client.run(os.getpid).items())
+    os.kill(process, signal.SIGSTOP)
+    cluster.sync(cluster.scheduler.remove_worker, worker, stimulus_id="silent")
+    wait_until(lambda: not is_alive(process) and len(cluster.scheduler.running) == 3)
+
+
+@pytest.mark.slow
+def test_workers_still_start_after_the_fork_server_was_killed(cluster, client):
+    (server,) = set(client.run(os.getppid).values())
+    os.kill(server, signal.SIGKILL)
+    wait_until(lambda: not is_alive(server))
+    resize(cluster, 0)
+    resize(cluster, 1)
+    assert client.submit(os.getppid, pure=False).result(60) != server
+
+
+@pytest.mark.slow
+def test_workers_run_no_script_again_and_import_only_what_they_use(tmp_path):
+    (tmp_path / "random.py").write_text("raise SystemExit('the current folder was searched')")
+    (script := tmp_path / "scripts" / "unguarded.py").parent.mkdir()
+    script.write_text(UNGUARDED)
+    for _ in range(2):
+        done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+    # The first run may have filled the cache of kernels, which takes the compiler.
+    assert done.stdout == "started\n[]\n"
 
 
 def test_no_connection_keeps_the_messages_that_it_has_sent(shared_cluster):

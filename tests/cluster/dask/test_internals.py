@@ -36,6 +36,8 @@ def test_no_other_module_reaches_into_dask():
                     "Client",
                     "Future",
                     "LocalCluster",
+                    "SchedulerPlugin",
+                    "Worker",
                     "Security",
                 }, path
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) in ("client", "self._client"):

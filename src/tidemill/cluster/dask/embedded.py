@@ -12,15 +12,17 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
-from distributed import LocalCluster
+from distributed import LocalCluster, SchedulerPlugin
 
 from tidemill.cluster.access import Access
 from tidemill.cluster.dask import forks, internals
 from tidemill.cluster.dask.certificates import new_security
 from tidemill.cluster.dask.preflight import build
+from tidemill.cluster.dask.processes import WorkerProcess
 from tidemill.cluster.local import MOST_WORKERS, count_gpus
 from tidemill.cluster.scratch import scratch_folder
 from tidemill.config.cluster import ClusterConfig
+from tidemill.errors import PassingError
 
 # Those that only show things. Dask's default adds a proxy.
 _PAGES = [
@@ -38,9 +40,7 @@ _SETTINGS = {
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "1s",
     "distributed.admin.system-monitor.disk": False,
-    "distributed.worker.multiprocessing-method": forks.METHOD,
     "distributed.worker.http.routes": [],
-    "distributed.nanny.pre-spawn-environ": {} if forks.METHOD == "forkserver" else forks.ENVIRONMENT,
 }
 
 
@@ -61,6 +61,8 @@ class EmbeddedCluster(LocalCluster):
                 # LocalCluster makes its first workers without `new_worker_spec`.
                 n_workers=0,
                 threads_per_worker=1,
+                processes=True,
+                worker_class=WorkerProcess,
                 host="127.0.0.1",
                 protocol="tls://",
                 security=self._keys,
@@ -69,6 +71,7 @@ class EmbeddedCluster(LocalCluster):
                 scheduler_kwargs={
                     "dashboard": dashboard_port is not None,
                     "extensions": internals.SCHEDULER_EXTENSIONS,
+                    "plugins": [_Reaper(self)],
                 },
                 worker_dashboard_address=None,
                 local_directory=self._scratch.name,
@@ -89,22 +92,41 @@ class EmbeddedCluster(LocalCluster):
     def new_worker_spec(self) -> dict[Any, Any]:
         """A new worker has this process's present environment, and one GPU: that with the fewest workers."""
         ((name, spec),) = super().new_worker_spec().items()  # type: ignore[no-untyped-call]
-        environment = {**os.environ, **forks.ENVIRONMENT}
+        environment = {**os.environ, **forks.ONE_THREAD}
         if self._gpus:
-            taken = [each["options"]["env"]["CUDA_VISIBLE_DEVICES"] for each in self.worker_spec.values()]
+            taken = [
+                each["options"]["environment"]["CUDA_VISIBLE_DEVICES"] for each in self.worker_spec.values()
+            ]
             environment["CUDA_VISIBLE_DEVICES"] = min(self._gpus, key=taken.count)
         # A worker's log keeps no arguments, and tells a leg how long it was queued.
-        own = {"env": environment, "config": {_LOG_LENGTH: 1000}}
+        config = {**dask.config.config, _LOG_LENGTH: 1000}
+        own = {"environment": environment, "config": config, "is_wanted": self.worker_spec.__contains__}
         return {name: {**spec, "options": spec["options"] | own}}
 
     async def _started(self) -> None:
         await self
+        if not all(process.address for process in self.workers.values()):
+            raise PassingError(
+                "A worker process ended as it started. If it printed no reason, memory was short."
+            )
 
     def close(self, timeout: float | None = None) -> None:
         super().close(timeout)
         # Once the folder is gone, anybody can make one of that name.
         sys.path[:] = [entry for entry in sys.path if not entry.startswith(self._scratch.name)]
         self._scratch.cleanup()
+
+
+class _Reaper(SchedulerPlugin):
+    """Kills a worker that the scheduler has given up on, such as a frozen one, so that another takes its place."""
+
+    def __init__(self, cluster: EmbeddedCluster) -> None:
+        self._cluster = cluster
+
+    def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
+        for process in self._cluster.workers.values():
+            if process.address == worker:
+                process.kill()
 
 
 def _web_settings(port: int | None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, Future, KilledWorker, get_worker, metrics
+from distributed.deploy.spec import ProcessInterface as ProcessInterface
 from distributed.scheduler import DEFAULT_EXTENSIONS
 from distributed.spans import SpansSchedulerExtension
 from distributed.worker_state_machine import ComputeTaskEvent
