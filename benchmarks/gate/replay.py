@@ -61,7 +61,9 @@ class _Job:
 
     def error(self, file: Path) -> float:
         """The live version's log loss or RMSE."""
-        scores = serving.evaluate(str(self.folder / "job.store"), str(file), None, Progress(), "cpu")
+        scores = serving.evaluate(
+            str(self.folder / "job.store"), str(file), None, Progress(), "cpu", {"data.max_unknown": 1}
+        )
         return scores.get("rmse", scores["loss"])
 
 

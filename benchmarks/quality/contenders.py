@@ -32,7 +32,7 @@ class Problem:
 
 
 def error_of_live(store: Path, test: Path) -> float:
-    scores = serving.evaluate(str(store), str(test), None, Progress(), "cpu")
+    scores = serving.evaluate(str(store), str(test), None, Progress(), "cpu", {"data.max_unknown": 1})
     return scores.get("rmse", scores["loss"])
 
 

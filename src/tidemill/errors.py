@@ -17,6 +17,10 @@ class AbsentError(InputError):
     """A sample file or folder does not exist."""
 
 
+class NoRowsError(InputError):
+    """A sample file is whole and has no rows, as many a part of an export has."""
+
+
 class DamageError(TidemillError):
     """Something in the store is missing or fails its checksum: the object `key` has the `problem`."""
 

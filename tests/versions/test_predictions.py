@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from tests.data.storing import Shelf, table
+from tidemill.data.features.file_stream import FileStream
 from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.tasks import task_of
@@ -21,7 +22,9 @@ def predicted(folder, text, train=TRAIN, **settings):
     model = SimpleNamespace(
         schema=schema, task=task_of(schema), data=shelf.data, outputs=lambda x: x[:, :1] * signs
     )
-    rows = write_predictions(model, shelf.source(text), folder / "out.csv")
+    rows = write_predictions(
+        model, FileStream(shelf.source(text), shelf.data, schema, False), folder / "out.csv"
+    )
     with (folder / "out.csv").open(newline="", encoding="utf-8") as file:
         header, *written = csv.reader(file)
     assert rows == len(written)
@@ -68,9 +71,3 @@ def test_a_bad_row_leaves_the_old_output_alone_or_keeps_its_place(tmp_path):
     assert not list(tmp_path.glob(".*"))
     _, rows = predicted(tmp_path, text, max_bad_rows=2)
     assert [row[:2] for row in rows] == [["1", "-5"], ["2", ""], ["3", ""], ["4", "-5"]]
-
-
-def test_the_input_is_never_overwritten(tmp_path):
-    (tmp_path / "out.csv").write_text("id,x\n1,1\n")
-    with pytest.raises(InputError, match="is the file to predict for"):
-        predicted(tmp_path, tmp_path / "out.csv")

@@ -48,7 +48,16 @@ def parser() -> ArgumentParser:
 
     command("evaluate", "score a version on a file", _where, _file, _version, _json)
     predict = command("predict", "write a version's predictions for a file", _where, _file, _version, _json)
-    predict.add_argument("-o", "--output", required=True, metavar="OUT", help="the CSV file to write")
+    predict.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="a .csv, .tsv, .parquet, .jsonl, .arrow or .xlsx file",
+    )
+    predict.add_argument(
+        "--keep", action="append", default=[], metavar="COLUMN", help="copy this column to the output too"
+    )
     _serving(command("serve", "answer predictions over HTTP, from the live version", _where, _version))
 
     command("status", "show the live version, and the files that are pending, held or refused", _where, _json)
@@ -127,7 +136,14 @@ def _where(command: ArgumentParser) -> None:
 
 
 def _file(command: ArgumentParser) -> None:
-    command.add_argument("file", metavar="FILE", help="a sample file")
+    command.add_argument("file", metavar="FILE", help="a sample file, or a folder or glob of them")
+    command.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="how to read it: --set data.encoding=cp1252",
+    )
     command.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU for a large file"
     )

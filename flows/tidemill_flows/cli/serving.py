@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from tidemill.config.loading import parse_setting
 from tidemill.export import files
 from tidemill.pipeline import serving
 from tidemill.terminal import TerminalProgress, show, show_json, tell
@@ -13,7 +14,12 @@ from tidemill.wording import prediction_line, recalls, scores
 def evaluate(arguments: Namespace) -> int:
     with TerminalProgress() as progress:
         metrics = serving.evaluate(
-            arguments.where, arguments.file, arguments.version, progress, arguments.device
+            arguments.where,
+            arguments.file,
+            arguments.version,
+            progress,
+            arguments.device,
+            dict(map(parse_setting, arguments.set)),
         )
     if arguments.json:
         show_json(metrics)
@@ -26,7 +32,14 @@ def predict(arguments: Namespace) -> int:
     output = Path(arguments.output)
     with TerminalProgress() as progress:
         done = serving.predict(
-            arguments.where, arguments.file, output, arguments.version, progress, arguments.device
+            arguments.where,
+            arguments.file,
+            output,
+            arguments.version,
+            progress,
+            arguments.device,
+            dict(map(parse_setting, arguments.set)),
+            arguments.keep,
         )
     if arguments.json:
         show_json(done)

@@ -13,6 +13,12 @@ from tidemill.config.section import Section
 TaskName = Literal["classification", "regression"]
 DateOrder = Literal["day-first", "month-first"]
 Format = Literal["delimited", "libsvm", "parquet", "idx", "cifar", "npy", "npz"]
+MAX_UNKNOWN = 0.9
+# How a file is written, which may differ between training and predicting.
+READING_KEYS = (
+    *("format", "encoding", "delimiter", "header", "skip_lines", "comment", "decimal", "date_order"),
+    *("missing", "width", "ignore", "aliases", "max_bad_rows", "max_unknown", "max_expansion"),
+)
 
 
 def _listed(value: Any) -> Any:
@@ -60,6 +66,12 @@ class DataConfig(Section):
         description="Labels and the classes that they stand for. A label given as itself is its own class.",
     )
     max_bad_rows: int = Field(0, ge=0, description="Bad rows per file to set aside before it is refused.")
+    max_unknown: float = Field(
+        MAX_UNKNOWN,
+        gt=0,
+        le=1,
+        description="The share of a column's values that may be unknown categories when predicting. 1 checks nothing.",
+    )
 
     format: Format | None = Field(None, description="The files' format. Default: known by their first bytes.")
     encoding: str = Field("utf-8", description="The encoding of text files, such as `cp1252` or `utf-16`.")

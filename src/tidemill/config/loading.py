@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import ValidationError
 
+from tidemill.config.data import READING_KEYS, DataConfig
 from tidemill.config.locations import absolute
 from tidemill.config.section import Section
 from tidemill.config.settings import Config
@@ -46,6 +47,35 @@ def find_store(where: str | Path) -> str:
     if not Path(where).is_file():
         return absolute(str(where), Path.cwd())
     return str(_tables(Path(where), {})["store"])
+
+
+def sample_locations(where: str | Path) -> list[str]:
+    """The training and test files of the config at `where`. A store names none."""
+    data = _data_table(where)
+    return [each for key in ("train", "test") if isinstance(data.get(key), list) for each in data[key]]
+
+
+def data_for_reading(trained: DataConfig, where: str | Path, overrides: Mapping[str, Any]) -> DataConfig:
+    """How to read a file for a version: as it was trained, unless the config at `where` or `overrides` now differ."""
+    for key in overrides:
+        if not key.startswith("data.") or key.removeprefix("data.") not in READING_KEYS:
+            raise InputError(
+                f"--set {key} doesn't apply to a trained version. These keys of [data] do: {', '.join(READING_KEYS)}."
+            )
+    table = {
+        **trained.model_dump(exclude_unset=True),
+        **{key: value for key, value in _data_table(where).items() if key in READING_KEYS},
+        **{key.removeprefix("data."): value for key, value in overrides.items()},
+    }
+    try:
+        return DataConfig.model_validate(table)
+    except ValidationError as error:
+        raise InputError(f"data.{_explain(error.errors(), table)}") from None
+
+
+def _data_table(where: str | Path) -> dict[str, Any]:
+    data = _tables(Path(where), {}).get("data") if Path(where).is_file() else None
+    return data if isinstance(data, dict) else {}
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:

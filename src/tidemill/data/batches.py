@@ -162,8 +162,10 @@ def _recast(texts: Sequence[str], column: int, columns: Columns) -> list[float]:
     if columns.kinds[column] == "date":
         order = shown_order(texts) or columns.date_order
         return [seconds(text, order) for text in texts]
-    spelling = Spelling(decimal_marks(texts)[0] or columns.decimal)
-    return [spelling.number(text) for text in texts]
+    spelling = Spelling(decimal_marks(texts)[0] or columns.decimal).of_column(
+        dict(columns.notations).get(column)
+    )
+    return [spelling.amount(text) for text in texts]
 
 
 def _merged(pieces: Sequence[Coded]) -> Coded:

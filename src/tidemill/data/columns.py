@@ -10,7 +10,7 @@ from typing import Any
 
 from tidemill.config.data import DataConfig, DateOrder, TaskName
 from tidemill.errors import InputError
-from tidemill.readers.blocks import Hints, Kind, positions
+from tidemill.readers.blocks import Hints, Kind, Notation, positions
 from tidemill.readers.spelling import listed, name_key
 
 PANDAS_INDEX = "__index_level_0__"
@@ -37,6 +37,8 @@ class Columns:
     resting: tuple[tuple[int, Kind], ...] = ()  # the kinds that the config's ignored columns would have
     key: tuple[int, ...] = ()  # ignored too
     weight: int | None = None  # stored like a number, but no input
+    notations: tuple[tuple[int, Notation], ...] = ()
+    partitioned: bool = False  # the first file got columns from its folders' names
 
     @property
     def one_hot(self) -> bool:
@@ -68,7 +70,21 @@ class Columns:
     def hints(self) -> Hints:
         names = tuple(self.names[each] for each in (*self.inputs, *self.targets)) if self.named else ()
         widths = (len(self.names), len(self.names) - len(self.targets))
-        return Hints(names, widths, not self.named, self.date_order, self.decimal, shape=self.shape)
+        optional = tuple(self.names[each] for each, notation in self.notations if notation.optional)
+        return Hints(
+            names,
+            widths,
+            not self.named,
+            self.date_order,
+            self.decimal,
+            shape=self.shape,
+            optional=optional,
+            partitioned=self.partitioned,
+        )
+
+    def with_notations(self, notations: Mapping[int, Notation]) -> Columns:
+        merged = dict(self.notations) | dict(notations)
+        return replace(self, notations=tuple(each for each in sorted(merged.items()) if any(each[1])))
 
     def with_kinds(self, kinds: Mapping[int, Kind]) -> Columns:
         return replace(self, kinds=tuple(kinds.get(each, kind) for each, kind in enumerate(self.kinds)))
@@ -130,6 +146,8 @@ class Columns:
             "targets": list(self.targets),
             "shape": self.shape and list(self.shape),
             "resting": [list(each) for each in self.resting],
+            "notations": [[each, _set_fields(notation)] for each, notation in self.notations],
+            "partitioned": self.partitioned,
         }
 
     @classmethod
@@ -141,8 +159,21 @@ class Columns:
             "targets": tuple(record["targets"]),
             "shape": record["shape"] and tuple(record["shape"]),
             "resting": tuple(map(tuple, record.get("resting", ()))),
+            "notations": tuple((each, _notation(fields)) for each, fields in record.get("notations", ())),
         }
         return cls(**record | tuples)
+
+
+def _set_fields(notation: Notation) -> dict[str, Any]:
+    fields = notation._asdict().items()
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in fields if value}
+
+
+def _notation(fields: Mapping[str, Any]) -> Notation:
+    values: dict[str, Any] = {
+        key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()
+    }
+    return Notation(**values)
 
 
 def to_runs(numbers: Iterable[int]) -> list[list[int]]:

@@ -24,8 +24,9 @@ def aliases_of(data: DataConfig) -> dict[str, str]:
 
 def likeness(label: str) -> str | float:
     """Equal for labels that differ only by case, spacing or final punctuation, or are the same number."""
-    if math.isfinite(number := _AS_WRITTEN.number(label.rstrip("."))):
-        return number
+    if math.isfinite(number := _AS_WRITTEN.number(digits := label.rstrip("."))):
+        # Whole, since long codes that differ would be one float.
+        return int(digits) if digits.removeprefix("-").isdecimal() else number
     word = "".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".,;:!?\u3002") or label
     return _TRUTHS.get(word, word)
 

@@ -47,6 +47,7 @@ class Match:
             key=frozenset(places[each] for each in columns.key if each in self.hashed),
             weight=places.get(columns.weight) if self.with_targets and columns.weight is not None else None,
             to_learn_from=self.with_targets,
+            notations={places[each]: notation for each, notation in columns.notations if each in places},
         )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tidemill.config.data import DateOrder
@@ -26,6 +27,20 @@ class Coded(NamedTuple):
     values: Sequence[str]
 
 
+class Notation(NamedTuple):
+    """How one column is written. The file that first shows it decides, so a value means the same in every file."""
+
+    unit: str = ""  # a currency, % or a word, which its numbers may have beside them
+    fractions: bool = False  # its numbers lay between -1 and 1, so 12% can only be 0.12
+    truths: tuple[str, ...] = ()  # how false and true are stored, if it has nothing else
+    values: tuple[str, ...] = ()  # marks such as NA that are categories of it
+    gaps: tuple[str, ...] = ()  # marks that mean missing in it, even in a format that has nulls
+    optional: bool = False  # records leave out its key where it is missing
+
+
+PLAIN = Notation()
+
+
 @dataclass(frozen=True)
 class Hints:
     """What the config and earlier files lead a reader to expect."""
@@ -37,6 +52,8 @@ class Hints:
     decimal: str | None = None
     start: int = 0  # the bytes before this offset have been read before
     shape: tuple[int, ...] | None = None
+    optional: tuple[str, ...] = ()  # the keys that earlier records left out now and then
+    partitioned: bool = False  # the first file got columns from its folders' names
 
 
 @dataclass(frozen=True)
@@ -52,7 +69,17 @@ class Request:
     hashed: tuple[tuple[int, Kind], ...] = ()  # wanted only to tell rows apart, each with how it is read
     key: frozenset[int] = frozenset()  # those of `hashed` that a row can't do without
     weight: int | None = None  # the one of `numbers` that must be 0 or more in every row with a target
-    to_learn_from: bool = False  # so a last row that merely seems cut off, or seems a total, is bad
+    to_learn_from: bool = False  # so a last row that merely seems cut off is bad
+    notations: Mapping[int, Notation] = field(default_factory=dict)
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        """The columns that must hold one value in each row."""
+        return (*self.numbers, *self.targets, *self.texts)
+
+    @property
+    def positions(self) -> list[int]:
+        return sorted({*self.values, *self.copied, *dict(self.hashed)})
 
 
 @dataclass(frozen=True)
@@ -76,7 +103,7 @@ class Block:
     numbers: Matrix
     targets: NDArray[Any]
     texts: Sequence[Coded] = ()
-    copied: Sequence[Sequence[str]] = ()
+    copied: Sequence[pa.ChunkedArray] = ()
     bad: Mapping[int, BadRow] = field(default_factory=dict)  # by row of the block
     stop: int | None = None  # in text, the offset after the last row
     remainders: Mapping[int, NDArray[np.int16]] = field(default_factory=dict)
@@ -128,6 +155,10 @@ class Layout:
     shape: tuple[int, ...] | None = None
     sparse: bool = False  # columns that the file doesn't mention are zero
     row_name: str | None = None  # what its rows are known by, which each block has as a last `copied` column
+    typed: bool = False  # the format has nulls, so its text is never a mark for a missing category
+    empty: bool = False  # it is whole, and has no rows
+    folder_keys: int = 0  # how many of the columns, the last, come from the names of its folders
+    optional: frozenset[int] = frozenset()  # the keys that some of its records leave out
 
 
 def positions(count: int) -> tuple[str, ...]:

@@ -7,30 +7,32 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tidemill.config.data import DateOrder
 from tidemill.errors import InputError
-from tidemill.readers.blocks import Kind
+from tidemill.readers.amounts import is_currency, split_amount
+from tidemill.readers.blocks import PLAIN, Kind, Notation
 from tidemill.readers.dates import looks_like_date
+from tidemill.readers.truths import truth_among
 
-_MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NULL", "null", "\\N")
+MISSING_MARKS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "?", "NaN", "nan", "NULL", "null", "\\N")
 # These could be the name of a class, but never a number. They match in any case.
 _NO_NUMBER = frozenset(
     {"na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil", "nat", "missing", "-", "--", "."}
 )
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+{lakhs})"
+        rf"(?:[{mark}]\d*)?|[{mark}]\d+)"
         r"(?:[eE][+-]?\d+)?",
         re.ASCII,
     )
-    for mark, group in (".,", ",.")
+    for mark, group, lakhs in ((".", ",", r"|[1-9]\d?(?:,\d\d)+,\d{3}"), (",", ".", ""))
 }
 _GROUPING = {".": str.maketrans("", "", ", '\u2019"), ",": str.maketrans(",", ".", ". '\u2019")}
-# An amount with a currency, a unit or an accountant's sign: meant as a number, though it can't be read as one.
-_AMOUNT = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d.,]*(?:[-)%]| ?[$€£¥%]| [^\W\d]{1,4}|kg|[cmk]m)?")
+_WORDS_FOR_NUMBERS = {"false": 0.0, "true": 1.0, "nan": math.nan, "-nan": math.nan, "+nan": math.nan}
 _WHOLE = re.compile(r"[+-]?(?:0|[1-9]\d*)(?:[.,]0+)?|[+-]?\d(?:\.\d+)?[eE][+-](?:0\d|1[0-4])", re.ASCII)
 _FEW_VALUES = 12
 
@@ -40,10 +42,27 @@ class Spelling:
     decimal: str | None = None  # None while no value has shown it
     date_order: DateOrder | None = None
     missing: tuple[str, ...] | None = None
+    typed: bool = False  # the format has nulls, so text such as NA is a category like any other
+    alone: bool = False  # the rows are no file, so each value shows its own decimal mark and order of dates
+    notation: Notation = PLAIN
+
+    def of_column(self, notation: Notation | None) -> Spelling:
+        return self if notation is None else replace(self, notation=notation)
 
     @cached_property
     def marks(self) -> frozenset[str]:
-        return frozenset(("", *(_MISSING if self.missing is None else self.missing)))
+        return frozenset(("", *(MISSING_MARKS if self.missing is None else self.missing)))
+
+    @cached_property
+    def text_marks(self) -> frozenset[str]:
+        """Those that stand for a missing category or label."""
+        if self.missing is not None:
+            return self.marks
+        return (
+            frozenset(("", *self.notation.gaps))
+            if self.typed
+            else self.marks.difference(self.notation.values)
+        )
 
     @cached_property
     def missing_numbers(self) -> list[float]:
@@ -59,20 +78,37 @@ class Spelling:
         text, mark = _plain(text), self.decimal or "."
         if self.is_missing(text):
             return math.nan
+        if self.alone and not _NUMBER[mark].fullmatch(text):
+            mark = "," if mark == "." else "."
+        elif self.alone and mark == "," and "." in text and _NUMBER["."].fullmatch(text):
+            return math.inf  # 1.500 is what a program makes of 1,5, and also a spelling of 1500
         return float(text.translate(_GROUPING[mark])) if _NUMBER[mark].fullmatch(text) else math.inf
+
+    def amount(self, text: str) -> float:
+        """As `number`, for a cell of a column of numbers: it may be true or false, or have the column's unit."""
+        if (number := self.number(text)) != math.inf:
+            return number
+        text = _plain(text)
+        if (found := split_amount(text)) is None:
+            return _WORDS_FOR_NUMBERS.get(text.lower(), math.inf)
+        own = self.notation.unit
+        is_implied = self.notation.fractions if found.unit == "%" else is_currency(found.unit)
+        if found.unit not in ("", own) and (own or not is_implied):
+            return math.inf
+        return self.number(found.number + "e-2" * (found.unit == "%"))
 
     def text(self, text: str) -> str:
         """A label or a category as it is stored: 1, +1 and 1.0 are one value, and a missing one is empty."""
         text = unicodedata.normalize("NFC", text.strip())
-        if text in self.marks:
+        if text in self.text_marks:
             return ""
         may_be_thousands = text.endswith(".000" if self.decimal == "," else ",000")
         if _WHOLE.fullmatch(text) and not may_be_thousands:
             if "e" not in text.lower():
-                return re.split("[.,]", text)[0].lstrip("+") if text.strip("+-0.,") else "0"
-            if float(text).is_integer():
-                return str(int(float(text)))
-        return text
+                text = re.split("[.,]", text)[0].lstrip("+") if text.strip("+-0.,") else "0"
+            elif float(text).is_integer():
+                text = str(int(float(text)))
+        return (truth_among(text, self.notation.truths) or text) if self.notation.truths else text
 
     def kind(self, values: Iterable[str]) -> Kind:
         """A few odd values don't turn numbers into categories: they are bad rows, for the user to see."""
@@ -89,8 +125,10 @@ class Spelling:
             return "number"
         if sum(n for text, n in counts.items() if looks_like_date(text)) >= 0.8 * total:
             return "date"
-        amounts = sum(is_number(text) or bool(_AMOUNT.fullmatch(_plain(text))) for text in counts)
-        return "number" if amounts > max(_FEW_VALUES, 0.8 * len(counts)) else "category"
+        units = [unit for text in counts if (unit := unit_of(text)) is not None]
+        # A few amounts that come again and again are tiers or sizes.
+        is_varied = len(units) > _FEW_VALUES or (2 * len(units) > total > 2 and all(map(_is_sign, units)))
+        return "number" if is_varied and len(units) > 0.8 * len(counts) else "category"
 
 
 def is_number(text: str) -> bool:
@@ -99,8 +137,21 @@ def is_number(text: str) -> bool:
     return bool(_NUMBER["."].fullmatch(text) or _NUMBER[","].fullmatch(text))
 
 
+def unit_of(text: str) -> str | None:
+    """What stands beside a number, which may be nothing; or None if the text is no amount."""
+    if is_number(text):
+        return ""
+    found = split_amount(_plain(text))
+    return found.unit if found and is_number(found.number) else None
+
+
 def is_value(text: str) -> bool:
-    return is_number(text) or looks_like_date(text)
+    unit = unit_of(text)
+    return looks_like_date(text) if unit is None else not unit or _is_sign(unit)
+
+
+def _is_sign(unit: str) -> bool:
+    return unit == "%" or is_currency(unit)
 
 
 def decimal_marks(values: Iterable[str]) -> tuple[str | None, str | None]:
@@ -109,12 +160,18 @@ def decimal_marks(values: Iterable[str]) -> tuple[str | None, str | None]:
     doubtful = None
     for text in values:
         if "," in text or "." in text:
-            fitting = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(_plain(text))]
+            fitting = _fitting_marks(_plain(text))
+            if not fitting and (found := split_amount(_plain(text))):
+                fitting = _fitting_marks(found.number)
             if len(fitting) == 1:
                 votes[fitting[0]] += 1
             elif fitting and (doubtful is None or "," in text):
                 doubtful = text.strip()
     return max(".,", key=votes.__getitem__) if votes else None, doubtful
+
+
+def _fitting_marks(text: str) -> list[str]:
+    return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
 
 
 def mark_of(name: str, values: Iterable[str], earlier: str | None) -> str | None:

@@ -1,6 +1,6 @@
-"""Predictions for a file, written as a table with one row for each of its rows."""
+"""Predictions for files, as a table with one row for each of their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,48 +8,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidemill.data.features.file_stream import Encoded, FileStream
-from tidemill.errors import InputError
-from tidemill.outputs import whole_or_absent
-from tidemill.readers.sources.files import Source
-from tidemill.readers.spelling import spreadsheet_text
 from tidemill.versions.model import Model
+from tidemill.versions.writers import write_table
 
 
-def write_predictions(model: Model, source: Source, output: Path) -> int:
-    """Write CSV: the ignored columns, `prediction`, and `p_<class>` for each class. Returns the number of rows.
+def write_predictions(model: Model, stream: FileStream, output: Path) -> int:
+    """Write the table in the format that the output's ending names, and return the number of rows."""
+    rows = 0
 
-    A row that `data.max_bad_rows` lets pass keeps its place, with empty predictions.
-    """
-    if output.exists() and Path(source.location).exists() and output.samefile(source.location):
-        raise InputError(f"{output} is the file to predict for. Give the output another name.")
-    schema, predicted, rows = model.schema, model.task.columns, 0
-    stream = FileStream(source, model.data, schema, targets=False)
-    copied = [f"{name}_input" if name in predicted else name for name in stream.copied_names]
-    classes = _fields(schema.classes)
-    with whole_or_absent(output) as file:
-        file.write(",".join(_fields(copied + predicted).to_pylist()).encode() + b"\n")
+    def tables() -> Iterator[pa.Table]:
+        nonlocal rows
         for batch in stream:
-            columns = [*map(_fields, batch.copied), *_predictions(model, classes, batch)]
-            lines = pc.binary_join_element_wise(*columns, ",")
-            # An empty line would be no row to whoever reads the file.
-            file.write("\n".join([line or '""' for line in lines.to_pylist()]).encode() + b"\n")
             rows += len(batch.x)
+            yield prediction_table(model, stream.copied_names, batch)
+        if not rows:
+            yield empty_table(model, stream.copied_names)
+
+    write_table(tables(), output)
     return rows
 
 
-def _predictions(model: Model, classes: pa.Array, batch: Encoded) -> list[pa.Array]:
+def prediction_table(model: Model, copied_names: Sequence[str], batch: Encoded) -> pa.Table:
+    """The copied columns, `prediction`, and `p_<class>` for each class.
+
+    A row that `data.max_bad_rows` lets pass keeps its place, with empty predictions.
+    """
     decoded = model.task.decode(model.outputs(batch.x))
-    if len(classes):
+    if model.schema.classes:
+        classes = pa.array(model.schema.decode_classes(np.arange(len(model.schema.classes))).tolist())
         chances = decoded["probabilities"].astype(np.float32)
         columns = [classes.take(decoded["prediction"]), *map(pa.array, chances.T)]
     else:
         columns = [pa.array(values) for values in np.atleast_2d(decoded["prediction"].T)]
-    unreadable = np.isin(np.arange(len(batch.x)), batch.unreadable)
-    return [pc.if_else(unreadable, "", column.cast(pa.string())) for column in columns]
+    if batch.unreadable:
+        unreadable = np.isin(np.arange(len(batch.x)), batch.unreadable)
+        columns = [pc.if_else(unreadable, None, column) for column in columns]
+    predicted = model.task.columns
+    names = [f"{name}_input" if name in predicted else name for name in copied_names]
+    return pa.table([*batch.copied, *columns], names + predicted)
 
 
-def _fields(texts: Sequence[str]) -> pa.Array:
-    """Quoted wherever some spreadsheet would split the field, since its second half could begin a formula."""
-    fields = pa.array([spreadsheet_text(text) for text in texts], pa.string())
-    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(fields, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(fields, r'[",;\t\r\n]'), in_quotes, fields)
+def empty_table(model: Model, copied_names: Sequence[str]) -> pa.Table:
+    """The names and types of predictions, for a file without rows."""
+    blank = [pa.chunked_array([[""]])] * len(copied_names)
+    row = Encoded(np.zeros((1, model.schema.features), np.float32), None, None, blank, ())
+    return prediction_table(model, copied_names, row).slice(0, 0)

@@ -233,7 +233,7 @@ def test_text_in_memory_has_the_stores_decimal_mark(tmp_path):
     _, schema = fitted(tmp_path, "x;y\n0,5;a\n2,25;b\n")
     for rows, values in [(["1,500"], [1.5]), (["1,5", 1.234], [1.5, 1.234]), (["1.5", 1.234], [1.5, 1.234])]:
         assert schema.expand_rows({"x": rows})[:, 0].tolist() == values
-    with pytest.raises(InputError, match="decimals or thousands"):
+    with pytest.raises(InputError, match="is not a finite number"):
         schema.encode_rows({"x": ["1.500"]})
 
 

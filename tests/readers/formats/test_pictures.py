@@ -140,7 +140,11 @@ def test_the_parts_hold_every_picture_once_with_its_channels_first(tmp_path, mon
     reader, request = opened(tmp_path).reader, Request(tuple(range(432)), texts=(432,))
     blocks = [block for part in reader.parts() for block in reader.read(part, request)]
     assert len(blocks) == 3
-    rows = {path: row for block in blocks for path, row in zip(block.copied[0], block.numbers, strict=True)}
+    rows = {
+        path: row
+        for block in blocks
+        for path, row in zip(block.copied[0].to_pylist(), block.numbers, strict=True)
+    }
     found = [rows.pop(str(path.relative_to(tmp_path))) for path in paths]
     np.testing.assert_array_equal(found, pictures.images(10, 0)[0].transpose(0, 3, 1, 2).reshape(10, -1))
     assert not rows

@@ -178,11 +178,6 @@ def test_a_bad_first_row_is_not_taken_for_a_title_or_a_header(first, tmp_path):
     assert "line 1" in Shelf(tmp_path).refusal(f"{first}\n{BODY}")
 
 
-def test_amounts_with_a_currency_do_not_become_categories(tmp_path):
-    text = "price,y\n" + table(*((f"${n}.50", "ab"[n % 2]) for n in range(30)))
-    assert "'$0.50' is not a finite number" in Shelf(tmp_path).refusal(text)
-
-
 def test_a_total_below_the_table_is_no_sample(tmp_path):
     text = "name,x,y\n" + table(*((f"n{n}", n, n * 1.5) for n in range(9))) + "Total,36,54\n"
     assert "line 11: this row looks like a total" in Shelf(tmp_path, ignore="name").refusal(text)

@@ -1,29 +1,36 @@
-"""A file's rows as a net takes them, for predicting and scoring without storing anything."""
+"""Files' rows as a net takes them, for predicting and scoring without storing anything."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tidemill.config.data import DataConfig
 from tidemill.data.batches import batch_of
-from tidemill.data.columns import find_columns
+from tidemill.data.columns import find_columns, places_by_name
 from tidemill.data.features.schema import Schema
+from tidemill.data.features.screening import Screening
 from tidemill.data.ingest import bad_rows
+from tidemill.data.ingest.guesses import why_to_ignore
 from tidemill.data.ingest.reading import check_dates
 from tidemill.data.labels import aliases_of
-from tidemill.data.matches import match
-from tidemill.errors import InputError
+from tidemill.data.matches import Match, match
+from tidemill.errors import InputError, NoRowsError
 from tidemill.readers import limits
-from tidemill.readers.blocks import BadRow, Block, Coded, Part
+from tidemill.readers.blocks import BadRow, Block, Coded, Layout, Part, Reader
 from tidemill.readers.formats.detection import open_file
 from tidemill.readers.sources.files import Source
+from tidemill.readers.spelling import listed
 
 _MOST_STREAMED_ROWS = 1 << 14
+_LIKE_AN_ID = re.compile(r"(?i:(.*[\s_.-])?(id|uuid|guid))|.*[a-z](Id|ID)")
 
 
 @dataclass(frozen=True)
@@ -31,53 +38,30 @@ class Encoded:
     x: NDArray[np.float32]
     y: NDArray[Any] | None
     row_weights: NDArray[np.float32] | None  # None also where the file lacks them
-    copied: Sequence[Sequence[str]]  # the ignored columns, as the file has them
+    copied: Sequence[pa.ChunkedArray]  # the stream's `copied_names`, as the file has them
     unreadable: Sequence[int]  # the rows that `data.max_bad_rows` lets pass, whose inputs mean nothing
 
 
-class FileStream:
-    """A file in encoded batches. With targets, only the rows that can be scored; without, every row."""
+@dataclass(frozen=True)
+class OpenFile:
+    """All that is needed to encode any part of one file. It is picklable."""
 
-    def __init__(self, source: Source, data: DataConfig, schema: Schema, targets: bool) -> None:
-        if data.width and not targets:
-            data = data.model_copy(update={"width": None, "header": bool(data.header)})
-        columns = schema.columns
-        self._name, self._data, self._schema = source.name, data, schema
-        layout = open_file(source, data, columns.hints)
-        self._reader, self._match = layout.reader, match(source.name, layout, columns, with_targets=targets)
-        check_dates(source.name, layout, self._match)
-        places = self._match.places
-        copied = {places[each]: columns.names[each] for each in columns.of_kind("ignored") if each in places}
-        named = [each for each in data.ignore if isinstance(each, str) and layout.named]
-        for position in set(find_columns("ignore", named, layout.names, optional=True)) - set(
-            places.values()
-        ):
-            copied[position] = layout.names[position]
-        self._copied = () if targets else tuple(sorted(copied))
-        self.copied_names = [copied[position] for position in self._copied]
-        self.copied_names += [layout.row_name] if layout.row_name else []
+    name: str
+    reader: Reader
+    match: Match
+    copied: tuple[int | None, ...]  # None for a column that only the first file has
+    data: DataConfig
+    schema: Schema
 
-    def __iter__(self) -> Iterator[Encoded]:
-        parts, rows, bad = self._reader.parts(), 0, list[BadRow]()
-        whole = Part(parts[0].start, parts[-1].stop) if parts else None
-        for block in self._reader.read(whole, self._match.request(self._copied)) if whole else ():
-            bad += block.bad.values()
-            if whole and bad_rows.too_many(bad, self._data):
-                (lines,) = self._reader.lines_before([whole.start])
-                numbered = [replace(row, line=row.line + lines) for row in bad]
-                raise bad_rows.refusal(self._name, self._reader.unit, numbered, self._data)
-            for encoded in self._encoded(block):
-                rows += len(encoded.x)
-                yield encoded
-        if self._match.with_targets and not rows:
-            raise InputError(f"{self._name} has no rows with a target.")
+    def blocks(self, part: Part) -> Iterator[Block]:
+        return self.reader.read(part, self.match.request(tuple(at for at in self.copied if at is not None)))
 
-    def _encoded(self, block: Block) -> Iterator[Encoded]:
-        schema, batch = self._schema, batch_of(block, self._match, aliases_of(self._data))
+    def encoded(self, block: Block, screening: Screening) -> Iterator[Encoded]:
+        schema, batch = self.schema, batch_of(block, self.match, aliases_of(self.data))
         readable = np.ones(len(batch), bool)
         readable[list(block.bad)] = False
         y: NDArray[Any] | None = None
-        if self._match.with_targets:
+        if self.match.with_targets:
             batch = batch.take(np.flatnonzero(readable & batch.labelled()))
             readable = readable[:0]
         if isinstance(batch.targets, Coded):
@@ -86,6 +70,12 @@ class FileStream:
             y = schema.encode_targets(batch.targets, clipped=False)
         weights = schema.encode_weights(batch) if schema.columns.weight in batch.number_columns else None
         lookups = schema.encoder.lookups({column: coded.values for column, coded in batch.categories.items()})
+        screening.add(schema, batch if readable.all() else batch.take(np.flatnonzero(readable)), lookups)
+        found = iter(block.copied)
+        copied = [
+            pa.chunked_array([pa.nulls(len(block))]) if at is None else next(found) for at in self.copied
+        ]
+        copied += found
         step = min(_MOST_STREAMED_ROWS, limits.block_rows(max(schema.features, schema.outputs)))
         for start in range(0, len(batch), step):
             rows = slice(start, start + step)
@@ -93,6 +83,88 @@ class FileStream:
                 schema.encoder(batch.take(rows), lookups),
                 None if y is None else y[rows],
                 None if weights is None else weights[rows],
-                [column[rows] for column in block.copied],
+                [column[rows] for column in copied],
                 np.flatnonzero(~readable[rows]).tolist(),
             )
+
+
+class FileStream:
+    """One file or several in encoded batches. With targets, only the rows that can be scored; without, every row.
+
+    Whether the model knows the values is judged on all rows, so that refusal comes after the last batch.
+    """
+
+    def __init__(
+        self,
+        sources: Source | Sequence[Source],
+        data: DataConfig,
+        schema: Schema,
+        targets: bool,
+        keep: Sequence[str] = (),
+    ) -> None:
+        if data.width and not targets:
+            data = data.model_copy(update={"width": None, "header": bool(data.header)})
+        self._sources = [sources] if isinstance(sources, Source) else sources
+        self._data, self._schema, self._targets, self._keep = data, schema, targets, keep
+        others = len(self._sources) - 1
+        self.name = self._sources[0].name + f" (with {others:,} more)" * bool(others)
+        self.copied_names: list[str] = []
+        """Known once the first file is open."""
+
+    def __iter__(self) -> Iterator[Encoded]:
+        screening = Screening()
+        for file in self.files():
+            parts, bad = file.reader.parts(), list[BadRow]()
+            for block in file.blocks(Part(parts[0].start, parts[-1].stop)) if parts else ():
+                bad += block.bad.values()
+                if bad_rows.too_many(bad, self._data):
+                    (lines,) = file.reader.lines_before([parts[0].start])
+                    numbered = [replace(row, line=row.line + lines) for row in bad]
+                    raise bad_rows.refusal(file.name, file.reader.unit, numbered, self._data)
+                yield from file.encoded(block, screening)
+        self.check(screening)
+
+    def check(self, screening: Screening) -> None:
+        """Raises whatever refuses the rows as a whole."""
+        if self._targets and not screening.rows:
+            raise InputError(f"{self.name} has no rows with a target.")
+        screening.check(self.name, self._schema, self._data.max_unknown)
+
+    def files(self) -> Iterator[OpenFile]:
+        columns, is_first, wanted = self._schema.known.columns, True, list[str]()
+        for source in self._sources:
+            with suppress(*[NoRowsError] * (len(self._sources) > 1)):
+                layout = open_file(source, self._data, columns.hints)
+                found = match(source.name, layout, columns, with_targets=self._targets)
+                check_dates(source.name, layout, found)
+                known = {position: columns.names[each] for each, position in found.places.items()}
+                names = [known.get(position, name) for position, name in enumerate(layout.names)]
+                if is_first and not self._targets:
+                    wanted = [names[at] for at in self._copied(source.name, layout, found, names)]
+                    self.copied_names = wanted + ([layout.row_name] if layout.row_name else [])
+                places, is_first = places_by_name(wanted, names), False
+                copied = tuple(map(places.get, range(len(wanted))))
+                yield OpenFile(source.name, layout.reader, found, copied, self._data, self._schema)
+
+    def _copied(self, name: str, layout: Layout, found: Match, names: Sequence[str]) -> list[int]:
+        """The ignored columns, the key, identifiers, and those that were asked for."""
+        columns, places = found.columns, found.places
+        copied = {places[each] for each in columns.of_kind("ignored") if each in places}
+        for wanted in self._keep:
+            if not (kept := find_columns("keep", [wanted], names, optional=True)):
+                raise InputError(f"--keep names the column {wanted!r}, but {name} has {listed(names, 30)}.")
+            copied.update(kept)
+        if layout.named:
+            ignored = [each for each in self._data.ignore if isinstance(each, str)]
+            extra = set(range(len(names))).difference(places.values())
+            copied |= extra.intersection(find_columns("ignore", ignored, names, optional=True))
+            copied |= {
+                at
+                for at in extra
+                if why_to_ignore(names[at], layout.kind(at), layout.sample(at)) == "an identifier"
+            }
+            answers = {places.get(each) for each in columns.targets}
+            copied |= {
+                at for at, each in enumerate(names) if _LIKE_AN_ID.fullmatch(each) and at not in answers
+            }
+        return sorted(copied)

@@ -78,6 +78,8 @@ def build_schema(
         vocabulary=vocabulary,
         seen_once=seen_once,
         mean_weight=previous.mean_weight if previous else _mean_weight(columns, found),
+        pixel_range=_pixel_range(found, previous) if columns.shape else None,
+        max_unknown=data.max_unknown,
     )
     if columns.task == "regression":
         return replace(
@@ -93,6 +95,11 @@ def build_schema(
     return replace(
         schema, classes=classes, class_counts=tuple(counts[each] for each in classes), aliases=aliases
     )
+
+
+def _pixel_range(found: Survey, previous: Schema | None) -> tuple[float, float] | None:
+    bounds = np.concatenate([found.low, found.high, previous.pixel_range or () if previous else ()])
+    return None if np.isnan(bounds).all() else (float(np.nanmin(bounds)), float(np.nanmax(bounds)))
 
 
 def _mean_weight(columns: Columns, found: Survey) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from tidemill.data.batches import Batch
 from tidemill.data.columns import Columns
+from tidemill.readers.truths import truth_among
 
 # A scaled input stops at this many deviations, so that no outlier can throw training or a prediction.
 LIMIT = 10.0
 CYCLE_SECONDS = {"year": 365.2425 * 86400, "week": 7 * 86400.0, "day": 86400.0}
 _WAVES = {"sine": np.sin, "cosine": np.cos}
 _TILE_ROWS = 64
+_LONGEST_PADDED = 14
 
 Lookups = dict[int, NDArray[np.int32]]
 
@@ -58,10 +60,19 @@ def unpadded(value: str) -> str:
     return (value.lstrip("0") or "0") if value.isdecimal() else value
 
 
-def key_among(value: str, keys: Container[str]) -> str | None:
-    """Which of these categories a value is, if any. A code that is unknown with its leading zeros goes without."""
+def key_among(value: str, keys: Collection[str]) -> str | None:
+    """Which of these categories a value is, if any: also 1 for True, and a code that has lost or gained zeros."""
     key = category_key(value)
-    return key if key in keys else unpadded(key) if unpadded(key) in keys else None
+    if key in keys:
+        return key
+    if key.isdecimal():
+        digits = unpadded(key)
+        spellings = [digits, *map(digits.zfill, range(len(digits) + 1, _LONGEST_PADDED + 1))]
+    elif "." in key and key.lstrip("-").replace(".", "", 1).isdecimal():
+        spellings = [key + "0" * zeros for zeros in range(1, 7)]
+    else:
+        return truth_among(key, keys)
+    return next(filter(keys.__contains__, spellings), None) or truth_among(key, keys)
 
 
 class Encoder:

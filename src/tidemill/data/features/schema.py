@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill.config.data import TaskName
+from tidemill.config.data import MAX_UNKNOWN, TaskName
 from tidemill.data.batches import Batch, batch_of
 from tidemill.data.columns import Columns
 from tidemill.data.features.inputs import LIMIT, Encoder, Input
+from tidemill.data.features.screening import FEWEST_ROWS, Screening, Vocabulary
 from tidemill.data.labels import likeness
 from tidemill.data.matches import match
 from tidemill.errors import InputError
@@ -58,6 +59,8 @@ class Schema:
     mean_weight: float = (
         1.0  # of the first rows. Weights count in this unit, so that they don't change the rate.
     )
+    pixel_range: tuple[float, float] | None = None  # of the images that were trained on
+    max_unknown: float = MAX_UNKNOWN
 
     @property
     def task(self) -> TaskName:
@@ -106,13 +109,23 @@ class Schema:
     def encoder(self) -> Encoder:
         return Encoder(self.inputs, self.columns, self.vocabulary)
 
+    @cached_property
+    def known(self) -> Vocabulary:
+        return Vocabulary(self)
+
     def encode_rows(self, rows: Any) -> NDArray[np.float32]:
         """The inputs, (rows, features), of an array, a list of lists or dicts, a dict of columns or a data frame.
 
         Columns with names are matched by name. Others stand as in the first file; the target, or the target and
         the ignored columns, may be left out.
         """
-        return self.encoder(self._batch(rows))
+        batch = self._batch(rows)
+        lookups = self.encoder.lookups({column: coded.values for column, coded in batch.categories.items()})
+        if len(batch) >= FEWEST_ROWS or self.columns.shape:
+            screening = Screening()
+            screening.add(self, batch, lookups)
+            screening.check("The input", self, self.max_unknown)
+        return self.encoder(batch, lookups)
 
     def expand_rows(self, rows: Any) -> NDArray[np.float64]:
         """The inputs before `scaling` is applied."""
@@ -164,6 +177,8 @@ class Schema:
             "vocabulary": [[each.column, each.detail] for each in self.vocabulary],
             "seen_once": [list(each) for each in self.seen_once],
             "mean_weight": self.mean_weight,
+            "pixel_range": self.pixel_range and list(self.pixel_range),
+            "max_unknown": self.max_unknown,
         }
 
     @classmethod
@@ -179,6 +194,8 @@ class Schema:
             tuple(Input(column, "is", value) for column, value in record.get("vocabulary", ())),
             tuple((column, key) for column, key in record.get("seen_once", ())),
             record.get("mean_weight", 1.0),
+            pixel_range=tuple(record["pixel_range"]) if record.get("pixel_range") else None,
+            max_unknown=record.get("max_unknown", MAX_UNKNOWN),
         )
 
     @cached_property
@@ -190,8 +207,8 @@ class Schema:
 
     def _batch(self, rows: Any) -> Batch:
         spelling = Spelling(self.columns.decimal, self.columns.date_order, self.missing)
-        layout = open_rows(rows, spelling, len(self.columns.inputs), self.columns.shape)
-        found = match("The input", layout, self.columns, with_targets=False)
+        layout = open_rows(rows, spelling, len(self.columns.inputs), self.columns.shape, self.columns.names)
+        found = match("The input", layout, self.known.columns, with_targets=False)
         (block,) = layout.reader.read(layout.reader.parts()[0], found.request())
         for bad in block.bad.values():
             raise InputError(f"Row {bad.line - 1} of the input, column {bad.column!r}: {bad.problem}.")

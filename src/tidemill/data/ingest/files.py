@@ -18,7 +18,7 @@ from tidemill.data.ingest.reading import plan_reading
 from tidemill.data.labels import check_labels, in_order
 from tidemill.data.segments.segment import Segment
 from tidemill.data.targets import amounts_of, why_no_classes
-from tidemill.errors import InputError
+from tidemill.errors import InputError, NoRowsError
 from tidemill.executor import Mapper
 from tidemill.readers.blocks import BadRow, Kind, Part
 from tidemill.readers.sources.files import Source
@@ -82,7 +82,7 @@ def ingest_file(
         bad = _bad_rows(assignment, results, run)
         if not rows and not start:
             lacking = " that can be read" if bad else " with a target" if unlabelled else ""
-            raise InputError(f"{assignment.name} has no rows{lacking}.")
+            raise (InputError if lacking else NoRowsError)(f"{assignment.name} has no rows{lacking}.")
         if not assignment.match.columns.one_hot:
             check_labels(assignment.name, labels, known_labels, data)
     except InputError:

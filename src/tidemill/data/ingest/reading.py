@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import NO_NAME, Columns, find_columns
 from tidemill.data.ingest.guesses import guess_columns
+from tidemill.data.ingest.notations import notations_in
 from tidemill.data.matches import Match, match
-from tidemill.errors import InputError
+from tidemill.errors import InputError, NoRowsError
 from tidemill.readers.blocks import Hints, Kind, Layout, quoted
 from tidemill.readers.dates import needs_order
 from tidemill.readers.formats.detection import open_file
@@ -40,8 +42,12 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
             *data.dates,
         )
         layout = open_file(source, data, Hints(tuple(each for each in named if isinstance(each, str))))
+        if layout.empty:
+            raise NoRowsError(f"{source.name} has no rows.")
         columns, notes = guess_columns(source.name, layout, data)
+        columns, new = replace(columns, partitioned=bool(layout.folder_keys)), set(range(len(columns.names)))
     else:
+        new = set(columns.of_kind("empty"))
         columns = columns.under(data)
         layout, notes = open_file(source, data, replace(columns.hints, start=start)), []
         if layout.sparse and columns.sparse and not columns.shape:
@@ -58,15 +64,27 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
     columns = columns.with_kinds({each: layout.kind(found.places[each]) for each in empty})
     shown = {key: getattr(columns, key) or layout.guesses.get(key) for key in ("date_order", "decimal")}
     columns = replace(columns, date_order=shown["date_order"], decimal=shown["decimal"])
+    columns = columns.with_notations(notations_in(layout, replace(found, columns=columns), data, new))
     found = replace(found, columns=columns)
     found = replace(found, hashed=_hashed(source.name, layout, found))
     check_dates(source.name, layout, found)
+    notes += _on_marks(source.name, layout, found, new)
     if layout.named and not columns.named:
         notes.append(f"{source.name}: matched its columns by position, since the first file had no header.")
     expected = {*found.places.values(), *find_columns("ignore", data.ignore, layout.names, optional=True)}
     if extra := [name for position, name in enumerate(layout.names) if position not in expected and name]:
         notes.append(f"{source.name}: left out {listed(extra)}, which the first file didn't have.")
     return Reading(layout, found, tuple(notes))
+
+
+def _on_marks(name: str, layout: Layout, found: Match, new: Collection[int]) -> Iterator[str]:
+    """A mark in the target decides whether its rows are learned, so the user hears what was made of it."""
+    target = found.columns.targets[0]
+    notation = dict(found.columns.notations).get(target)
+    if notation and target in new and notation.values:
+        yield f"{name}: took the label {listed(notation.values)} for a class. If it isn't, list it in data.missing."
+    if notation and (gaps := sorted(set(notation.gaps).intersection(layout.sample(found.places[target])))):
+        yield f"{name}: took the label {listed(gaps)} for missing. If it is a class, set data.missing = []."
 
 
 def _hashed(name: str, layout: Layout, found: Match) -> dict[int, Kind]:

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from tidemill.config.settings import Config
 from tidemill.data.ingest.arrivals import has_changed, still_written
-from tidemill.errors import InputError
+from tidemill.errors import InputError, NoRowsError
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.ingesting.attempt import Arrival, Attempt, StillWrittenError, stamp
 from tidemill.pipeline.ingesting.folders import FolderAttempt
@@ -67,7 +67,11 @@ class Ingester:
             # A frame is there for this run alone, so its refusal is the caller's error and not the store's state.
             if isinstance(source, Frame):
                 raise
-            self._refuse(source, str(error))
+            if isinstance(error, NoRowsError) and not arrival.is_replacement:
+                self._unremarkable[source.name] = stamp(source)
+                self._progress.say(f"Passed over {source.name}, which has no rows.")
+            else:
+                self._refuse(source, str(error))
         self._ingested.ingest_seconds += time.perf_counter() - started
 
     def _attempt(self, arrival: Arrival) -> bool:

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from tidemill.config.data import DataConfig
-from tidemill.errors import InputError
+from tidemill.errors import InputError, NoRowsError
 from tidemill.readers import limits
+from tidemill.readers.arrow_columns import arrow_column, cell_text
 from tidemill.readers.blocks import (
     BadRow,
     Block,
@@ -30,7 +30,7 @@ from tidemill.readers.blocks import (
 )
 from tidemill.readers.cells import is_rounded, to_block
 from tidemill.readers.sources.files import Source
-from tidemill.readers.spelling import Spelling, number_text
+from tidemill.readers.spelling import Spelling
 
 Pair = tuple[NDArray[Any], NDArray[Any] | None]
 
@@ -54,7 +54,7 @@ class ArrayReader(Reader):
         """A `plain` matrix may hold its target in any column, as a table without a header does."""
         samples, targets = next(iter(self.pairs()), (np.empty(0), None))
         if not samples.size:
-            raise InputError(f"{self.source.name} has no rows.")
+            raise NoRowsError(f"{self.source.name} has no rows.")
         samples = self._arranged(samples)
         matrices = _matrices(samples, targets)
         inputs, width = matrices[0].shape[1], sum(matrix.shape[1] for matrix in matrices)
@@ -68,6 +68,7 @@ class ArrayReader(Reader):
             guesses={"format": name},
             targets=None if plain and samples.ndim == 2 else tuple(range(inputs, width)),
             labelled=labelled,
+            typed=True,
             shape=samples.shape[1:] if samples.ndim > 2 else None,
         )
 
@@ -75,7 +76,11 @@ class ArrayReader(Reader):
         rows = 0
         for samples, targets in self.pairs():
             yield matrix_block(
-                self._arranged(samples), targets, request, Spelling(missing=self.data.missing), rows
+                self._arranged(samples),
+                targets,
+                request,
+                Spelling(missing=self.data.missing, typed=True),
+                rows,
             )
             rows += len(samples)
 
@@ -113,10 +118,11 @@ def matrix_block(
 
     def coded(position: int) -> Coded:
         values, codes = np.unique(_column(matrices, position), return_inverse=True)
-        return Coded(codes, [spelling.text(_text(value)) for value in values])
+        own = spelling.of_column(request.notations.get(position))
+        return Coded(codes, [own.text(_text(value)) for value in values])
 
     def as_cells(request: Request) -> Block:
-        return to_block(lambda at: pa.chunked_array([_column(matrices, at)]), len(samples), request, spelling)
+        return to_block(lambda at: arrow_column(_column(matrices, at)), len(samples), request, spelling)
 
     numbers = _numbers(matrices, request.numbers, spelling)
     is_long = samples.dtype in (np.int64, np.uint64) and is_rounded(numbers).any()
@@ -124,7 +130,7 @@ def matrix_block(
         numbers,
         _numbers(matrices, request.targets, spelling),
         [coded(position) for position in request.texts],
-        [[_text(value) for value in _column(matrices, position)] for position in request.copied],
+        [arrow_column(_column(matrices, position)) for position in request.copied],
         remainders=as_cells(Request(request.numbers)).remainders if is_long else {},
         hashes=as_cells(Request(hashed=request.hashed, key=request.key)).hashes if request.hashed else (),
     )
@@ -189,6 +195,4 @@ def _numbers(matrices: list[NDArray[Any]], wanted: tuple[int, ...], spelling: Sp
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return number_text(value) if isinstance(value, float | np.floating) else str(value)  # type: ignore[arg-type]
+    return cell_text(value) or ""

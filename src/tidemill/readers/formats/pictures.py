@@ -17,6 +17,7 @@ from tidemill.config.data import DataConfig
 from tidemill.config.locations import is_url
 from tidemill.errors import InputError
 from tidemill.readers import limits
+from tidemill.readers.arrow_columns import arrow_column
 from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Part, Reader, Request, positions
 from tidemill.readers.formats.arrays import matrix_block
 from tidemill.readers.formats.decoding import PictureError, decode, shape_of
@@ -66,6 +67,7 @@ def open_pictures(source: Source, data: DataConfig, hints: Hints) -> Layout:
         guesses={"class_depth": depth or None},
         targets=(pixels,),
         labelled=True,
+        typed=True,
         shape=shape,
         row_name="path",
     )
@@ -134,7 +136,7 @@ class PictureReader(Reader):
             row: BadRow(rows_before + row + 1, f"{paths[row]!r} {problems[row]}", text=paths[row])
             for row in sorted(problems)
         }
-        return replace(block, bad=bad, copied=[*block.copied, paths])
+        return replace(block, bad=bad, copied=[*block.copied, arrow_column(paths)])
 
 
 def _labels(members: Members, depth: int) -> list[bytes]:

@@ -117,12 +117,39 @@ def find(patterns: Iterable[str]) -> list[Source]:
             continue
         for source in (Source(location, *description) for location, description in matches):
             name = source.location.rpartition("/")[2]
-            if _UNFINISHED.search(name) or _SIDECARS.fullmatch(name) or _IDX_LABELS.search(name):
+            if _is_no_sample(name):
                 continue
             paired = _with_labels(source)
             if paired.companions or not _IDX_IMAGES.search(name):
                 found[source.location] = paired
     return [found[location] for location in sorted(found)]
+
+
+def would_find(pattern: str, path: Path) -> bool:
+    """Whether a file at this path is among those that the pattern names, or would be once it is written."""
+    if is_url(pattern):
+        return False
+    root, rest = _literal_root(pattern)
+    if not root.is_dir():
+        return path.exists() and path.samefile(root)
+    for each in (path.resolve(), path.parent.resolve() / path.name):
+        if each.is_relative_to(root.resolve()) and each != root.resolve():
+            names = each.relative_to(root.resolve()).parts
+            if names == Path(rest).parts or (
+                fits(names, Path(rest).parts or ["**"]) and not _is_no_sample(each.name)
+            ):
+                return True
+    return False
+
+
+def _is_no_sample(name: str) -> bool:
+    return bool(_UNFINISHED.search(name) or _SIDECARS.fullmatch(name) or _IDX_LABELS.search(name))
+
+
+def _literal_root(pattern: str) -> tuple[Path, str]:
+    """Whatever exists is taken literally, so a project may live in "runs [2024]"."""
+    root = next(each for each in (Path(pattern), *Path(pattern).parents) if os.path.exists(each))  # noqa: PTH110
+    return root, str(Path(pattern).relative_to(root))
 
 
 def stat(location: str) -> Source:
@@ -190,9 +217,7 @@ def _matches(pattern: str) -> list[Listed] | None:
         return None
     if is_url(pattern):
         return remote.matches(pattern)
-    # Whatever exists is taken literally, so a project may live in "runs [2024]".
-    root = next(each for each in (Path(pattern), *Path(pattern).parents) if os.path.exists(each))  # noqa: PTH110
-    rest = str(Path(pattern).relative_to(root))
+    root, rest = _literal_root(pattern)
     if rest == "." and root.is_dir():
         paths: Iterable[str] = _walk(pattern)
     elif glob.has_magic(rest):

@@ -48,6 +48,9 @@ def open_delimited(source: Source, head: Head, data: DataConfig, hints: Hints) -
             "decimal": dialect.spelling.decimal,
             "date_order": dialect.spelling.date_order,
         },
+        empty=not rows
+        and dialect.header is not None
+        and not "".join(head.lines[dialect.body_line :]).strip(),
     )
 
 
@@ -89,9 +92,10 @@ class DelimitedReader(LineReader):
             return None
         names = positions(dialect.width + dialect.spare)
         types = {names[each]: pa.float64() for each in (*request.numbers, *request.targets)}
+        spelled = set(dialect.spelled).intersection((*request.numbers, *request.targets))
         types |= {
             names[each]: pa.string()
-            for each in (*request.dates, *request.copied, *dict(request.hashed), *long)
+            for each in (*request.dates, *request.copied, *dict(request.hashed), *long, *spelled)
         }
         types |= {names[each]: pa.dictionary(pa.int32(), pa.string()) for each in request.texts}
         types |= {name: pa.null() for name in names[dialect.width :]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ class Dialect:
     body_line: int = 0
     begins_with_text: bool = True
     marks: tuple[str, ...] = ()  # the missing marks of the sample, with their padding
+    spelled: tuple[int, ...] = ()  # the columns of the sample that Arrow can't parse as numbers
 
     def is_comment(self, line: str) -> bool:
         """Unless the config says what a comment is, `#FF0000,3,red` and `#N/A,3,red` are rows."""
@@ -93,7 +95,20 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
         body_line=body_line,
         begins_with_text=2 * sum(is_value(fields[0]) for fields in sample) < len(sample),
     )
-    return dialect, sample
+    return replace(dialect, spelled=_spelled(dialect, sample)), sample
+
+
+def _spelled(dialect: Dialect, sample: list[list[str]]) -> tuple[int, ...]:
+    spelling = dialect.spelling
+    if not spelling.decimal and dialect.delimiter != ",":
+        return ()  # the values further on must still show their decimal mark, which they do line by line
+    usual = re.compile(rf" *[-+\d{spelling.decimal or '.'}eE]*\d[.,]? *")
+    rows = (fields[: min(dialect.width, COLUMNS_TO_JUDGE)] for fields in sample[:ROWS_TO_JUDGE])
+    return tuple(
+        position
+        for position, texts in enumerate(zip(*rows, strict=True))
+        if not all(usual.fullmatch(text) or spelling.is_missing(text.strip()) for text in texts)
+    )
 
 
 def infer_spelling(name: str, dialect: Dialect, columns: Sequence[set[str]], hints: Hints) -> Spelling:

@@ -11,13 +11,13 @@ from tidemill.readers.text.lines import CUT_OFF
 from tidemill.readers.text.records import Record
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_LIKE_A_TOTAL = "this row looks like a total, not a sample (if it is a sample, move it up)"
+LIKE_A_TOTAL = "this row looks like a total, not a sample (if it is a sample, move it up)"
 _ROWS_TO_SHOW_A_FORMAT = 30
 
 
 def ends_plainly(text: bytes) -> bool:
     """Whether `bad_ending` could find nothing wrong with the last row."""
-    last_line = text[-4096:].rstrip().rpartition(b"\n")[2].decode(errors="replace")
+    last_line = text[-4096:].rstrip(b",;|\t \r\n").rpartition(b"\n")[2].decode(errors="replace")
     return text.endswith(b"\n") and not _TOTAL.match(last_line.lstrip('",;|\t '))
 
 
@@ -30,8 +30,8 @@ def bad_ending(rows: Sequence[Record], known: BadRow | None, request: Request, w
         mend = f"correct the row ({known.problem})" if known else "end it with a line break"
         problem = f"{CUT_OFF}; if it is whole, {mend}"
         return BadRow(last.line + 1, problem, known.column if known else None, last.text, fatal=True)
-    if request.to_learn_from and _is_total(rows):
-        return BadRow(last.line + 1, _LIKE_A_TOTAL, text=last.text)
+    if is_total([row.fields for row in rows]):
+        return BadRow(last.line + 1, LIKE_A_TOTAL, text=last.text)
     return None
 
 
@@ -51,8 +51,9 @@ def _ends_early(rows: Sequence[Record], width: int) -> bool:
     return 2 * len(set(others)) <= len(others) and any(other.startswith(last) for other in others)
 
 
-def _is_total(rows: Sequence[Record]) -> bool:
-    filled = ((position, text.strip()) for position, text in enumerate(rows[-1].fields) if text.strip())
+def is_total(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether the last of these rows begins with a word such as Total that none above it has."""
+    filled = ((position, text.strip()) for position, text in enumerate(rows[-1]) if text.strip())
     position, text = next(filled, (0, ""))
-    above = (row.fields[position].strip() for row in rows[:-1] if position < len(row.fields))
+    above = (fields[position].strip() for fields in rows[:-1] if position < len(fields))
     return bool(_TOTAL.fullmatch(text)) and len(rows) > 2 and text not in above
