@@ -6,7 +6,6 @@ has routes to the scheduler and to MinIO alone.
 
 import json
 import os
-import subprocess
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -15,25 +14,10 @@ import dask
 
 from tests.cluster.faults import JOB, MIDDLE, ROWS, Trap
 from tests.cluster.fleet import BUCKET, Fleet, address_of
+from tests.cluster.hosts import host, make_switch
 from tests.project import Listener, Project, blobs, csv
 from tidemill.cluster.dask import holdings
 from tidemill.store import open_store
-
-
-def ip(words, inside=()):
-    subprocess.run([*inside, "ip", *words.split()], check=True)
-
-
-def host(number, routed=False):
-    """Its address, and the prefix of a command that runs there."""
-    address, inside = f"10.77.0.{number}", ["ip", "netns", "exec", f"host{number}"]
-    ip(f"netns add host{number}")
-    ip(f"link add port{number} master switch up type veth peer name eth0 netns host{number}")
-    for words in (f"address add {address}/24 dev eth0", "link set eth0 up", "link set lo up"):
-        ip(words, inside)
-    if routed:
-        ip(f"route add {address} dev switch")
-    return {"host": address, "inside": inside}
 
 
 def link_kinds():
@@ -44,13 +28,7 @@ def link_kinds():
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", "/run"], check=True)
-    for words in (
-        "link add switch up type bridge",
-        "address add 10.77.0.254/32 dev switch",
-        "link set lo up",
-    ):
-        ip(words)
+    make_switch()
     with Fleet(folder / "fleet") as fleet:
         fleet.use_tls()
         fleet.environment |= fleet.minio(**host(1, routed=True))

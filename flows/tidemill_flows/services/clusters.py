@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tidemill.cluster.access import Access
 from tidemill.cluster.dask.connection import connect
-from tidemill.cluster.dask.membership import Membership
+from tidemill.cluster.dask.membership import Membership, demands
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import InputError, PassingError
 from tidemill_flows.services.addresses import Cluster
@@ -50,11 +50,11 @@ def resize(home: Home, count: int) -> str:
             f"{count} workers are too many for {cores} cores. The most is {_MOST_PER_CORE * cores}."
         )
     home.request_workers(count)
-    _wait_for_workers(endpoints.cluster.access, count)
-    return f"The cluster has {count} worker{'s' * (count != 1)}."
+    return wait_for_workers(endpoints.cluster.access, count)
 
 
-def _wait_for_workers(access: Access, count: int) -> None:
+def wait_for_workers(access: Access, count: int) -> str:
+    """Returns what to tell the user: the count, and how many of those each running job can use."""
     deadline = time.monotonic() + _RESIZE_SECONDS
     with connect(ClusterConfig(), access) as client:
         membership = Membership(client)
@@ -64,3 +64,8 @@ def _wait_for_workers(access: Access, count: int) -> None:
                     f"There are still {alive} workers, not {count}. See what `tidemill up` prints."
                 )
             time.sleep(0.2)
+        lines = [f"The cluster has {count} worker{'s' * (count != 1)}."]
+        for store, most in sorted(demands(client).items()):
+            advice = " To use more, raise training.shards for the next run." * (most < count)
+            lines.append(f"The running job on {store} can use up to {most}, one for each shard.{advice}")
+    return "\n".join(lines)

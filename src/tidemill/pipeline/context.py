@@ -57,6 +57,7 @@ class RunContext(ExitStack):
         marker = self.enter_context(marked(store))
         client = self.enter_context(connect(self._config.cluster, self._workers))
         executor = DaskExecutor(client, self._config.cluster, store, marker, self._progress)
+        executor.reports_idle = self._config.training.shards is not None
         workers = len(executor.workers())
         self._progress.advance("start workers", workers, workers)
         return executor

@@ -16,7 +16,7 @@ from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError
 from tidemill.training.rank import LinkError
 
-CLIENT = {"submit", "map", "dashboard_link"}
+CLIENT = {"submit", "map", "who_has", "dashboard_link"}
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import pytest
 
 from tests.cluster.faults import JOB, MIDDLE, ROWS, Trap, wait_until
 from tests.cluster.fleet import address_of
+from tests.cluster.hosts import NAMESPACES
 from tests.project import COMMAND, ROOT, Listener, Project, blobs, unshared
 from tidemill.cluster.dask import worker
 from tidemill.cluster.transport import sockets
@@ -128,3 +129,18 @@ def test_hosts_that_share_only_minio_train_over_tls_and_survive_a_link_going_dow
     assert 0 < start <= told["trap"]["step"] < stop < told["steps"]
     assert (told["computing"], told["links"]) == (3, ["SSLSocket"] * 4)
     assert (told["weights_sha256"], told["recoveries"]) == (undisturbed, 1)
+
+
+@pytest.mark.slow
+def test_sixteen_hosts_have_few_links_each_and_survive_the_loss_of_inner_nodes(tmp_path):
+    if not all(map(shutil.which, ("ip", "ss"))):
+        pytest.skip("this needs iproute2 on PATH")
+    command = [*unshared(*NAMESPACES), sys.executable, "-m", "tests.cluster.sixteen", tmp_path]
+    told = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
+    assert (told["weights_sha256"], told["workers"], told["recoveries"]) == (told["alone"], 16, 2)
+    assert [(fault["computing"], fault["links"]) for fault in told["faults"]] == [(16, 4), (15, 3)]
+    links = sorted(map(len, told["bytes"].values()))
+    assert links == [1] * 8 + [2] * 4 + [3] * 2 + [4] * 2
+    # A link carries one vector each way in a step, however many workers are below it.
+    for peers in told["bytes"].values():
+        assert all(1 < count / told["vector_bytes"] < 1.1 for count in peers.values())

@@ -10,6 +10,7 @@ from tests.cluster.faults import JOB, MIDDLE, ROWS, wait_until
 from tests.project import Listener, blobs, held_out
 from tidemill.cluster.dask import holdings
 from tidemill.training import loop
+from tidemill_flows.services.clusters import wait_for_workers
 
 
 def leftovers(client):
@@ -57,3 +58,18 @@ def test_an_interrupted_run_leaves_no_task_behind(job, client):
     with pytest.raises(KeyboardInterrupt):
         job.train(JOB, progress=Listener(interrupt))
     wait_until(lambda: not leftovers(client))
+
+
+def test_scale_says_how_many_workers_the_running_job_can_use(job, cluster, client):
+    told = []
+    listener = Listener(lambda *_: told or told.append(wait_for_workers(cluster.access, 3)))
+    job.train(JOB | {"training.shards": 2}, progress=listener)
+    assert f"job on {job.store.location} can use up to 2" in told[0]
+    assert "raise training.shards" in told[0]
+    assert "1 of 3 workers stay idle" in job.said
+    wait_until(lambda: wait_for_workers(cluster.access, 3) == "The cluster has 3 workers.")
+
+
+def test_a_small_run_that_chose_its_own_shards_says_nothing_of_idle_workers(job):
+    assert job.train({"model.hidden": [16], "training.epochs": 1}).workers < 3
+    assert "idle" not in job.said

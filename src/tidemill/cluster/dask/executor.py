@@ -12,7 +12,7 @@ from typing import Any
 from distributed import Client
 
 from tidemill.cluster.dask.internals import WorkerLostError
-from tidemill.cluster.dask.membership import Membership
+from tidemill.cluster.dask.membership import Membership, announce_demand
 from tidemill.cluster.dask.pieces import Upload
 from tidemill.cluster.dask.preflight import Capabilities, build, fault, preflight
 from tidemill.cluster.dask.process_group import DaskProcessGroup
@@ -38,6 +38,8 @@ class DaskExecutor:
         self.checked: dict[str, Capabilities] = {}
         self.files: list[str] = []
         """Sample files that a worker that joins must see, to be given tasks that may read any."""
+        self.reports_idle = False
+        """Whether even a small run says that it leaves workers idle, as it should if the user chose its shards."""
         self._client, self._settings, self._store, self._marker = client, settings, store, marker
         self._keys = cache(partial(task_keys, client))
         self._refused: set[str] = set()
@@ -73,7 +75,8 @@ class DaskExecutor:
         return bool(self._on_gpus)
 
     def process_group(self, plan: Plan) -> DaskProcessGroup:
-        return DaskProcessGroup(self, plan)
+        demand = announce_demand(self._client, self._store.location, plan.sampling.shards)
+        return DaskProcessGroup(self, plan, demand)
 
     def pending(self, name: str, keep: bool = False) -> PendingTasks:
         return PendingTasks(self._client, self.membership, self._keys(name), keep)

@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from distributed import Future
 
 from tidemill.cluster.dask.internals import WorkerLostError
 from tidemill.cluster.dask.pieces import cut, fill, pieces_of
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 _GRACE_SECONDS = 1.5
 _SHORTEST_DEADLINE = 300
 _DEADLINE_LEGS = 20
+# A shard's step then takes about 10 ms on a core, so more shards would clearly pay.
+_LARGE_SHARD_FLOPS = 1e9
 
 
 class _LegError(Exception):
@@ -40,13 +43,14 @@ class _LegError(Exception):
 
 
 class DaskProcessGroup:
-    def __init__(self, executor: DaskExecutor, plan: Plan) -> None:
+    def __init__(self, executor: DaskExecutor, plan: Plan, demand: Future[int]) -> None:
         self._executor, self._shards, self._plan = executor, plan.sampling.shards, pickle.dumps(plan)
         self._id = GroupId(secrets.token_hex(8), b"")
         self._names, self._size = plan.collections, plan.network.size
         self._members: list[str] = []
         self._positions: list[Position] = []
-        self._held = ExitStack()
+        self._held, self._demand = ExitStack(), demand
+        self._is_large = plan.shard_rows * plan.network.flops_per_row > _LARGE_SHARD_FLOPS
         # What the coordinator holds, or None if the group can't go on.
         self._state: State | None = None
         self._slowest = 0.0
@@ -65,6 +69,7 @@ class DaskProcessGroup:
 
     def close(self) -> None:
         self._held.close()
+        self._demand.release()
 
     def _attempt(self, leg: Leg, state: State) -> LegResult:
         started = time.perf_counter()
@@ -168,7 +173,7 @@ class DaskProcessGroup:
         return child, LinkError(f"worker {reason}")
 
     def _report_idle(self, workers: list[str]) -> None:
-        if len(workers) > self._shards:
+        if len(workers) > self._shards and (self._is_large or self._executor.reports_idle):
             self._say_once(
                 "idle",
                 f"{len(workers) - self._shards} of {len(workers)} workers stay idle, since a batch has "

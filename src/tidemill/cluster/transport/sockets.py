@@ -11,6 +11,7 @@ import selectors
 import socket
 import ssl
 import struct
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -28,7 +29,10 @@ _POLL_SECONDS = 0.25
 _CALL_SECONDS = 3
 # Longer than it takes to notice a frozen worker, so that a lost parent isn't taken for a firewall.
 _CALLING_SECONDS = 17
-_SILENCE_SECONDS = 20
+# A silent link is probed this often, and given up after this many probes without an answer.
+_PROBE_SECONDS, _PROBES = 5, 5
+# Of Linux's tcp_info: how often the oldest data has been sent again, and the milliseconds since any answer.
+_TCP_INFO = struct.Struct("2xB53xI")
 _MOST_STRANGERS = 128
 
 Address = tuple[str, int]
@@ -48,7 +52,8 @@ class SocketLink:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # A link that went down sends nothing, so the kernel has to probe for it.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in {"TCP_KEEPIDLE": _SILENCE_SECONDS, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 5}.items():
+        probing = {"TCP_KEEPIDLE": _PROBE_SECONDS, "TCP_KEEPINTVL": _PROBE_SECONDS, "TCP_KEEPCNT": _PROBES}
+        for option, value in probing.items():
             if hasattr(socket, option):
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
@@ -75,10 +80,22 @@ class SocketLink:
                 if not isinstance(error, TimeoutError) or error.errno:
                     raise LinkError(f"the link broke: {error}") from error
                 self.watch()
+                self._raise_if_unanswered()
                 continue
             if not moved:
                 raise LinkError("the other end closed the link")
             rest = rest[moved:]
+
+    def _raise_if_unanswered(self) -> None:
+        """The kernel sends no probes while data awaits its answer, and would resend that for a quarter of an hour.
+
+        TCP_USER_TIMEOUT would also end the link to a worker that is merely slow to read.
+        """
+        if sys.platform == "linux":
+            info = self.connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            resent, silence = _TCP_INFO.unpack(info)
+            if resent > 1 and silence > 1000 * _PROBE_SECONDS * (1 + _PROBES):
+                raise LinkError(f"the other end hasn't answered for {silence // 1000} s")
 
 
 def connect(

@@ -1,0 +1,1 @@
+"""The tree of workers on hosts that are network namespaces: its exchange over slow links, and a soak with faults."""
