@@ -39,8 +39,8 @@ def state():
     )
 
 threadpoolctl.threadpool_limits(3)
-before = state()
-runs = [tidemill.train(**job, epochs=3, store=each, executor=each, test=customers(50, 1)) for each in ("threads", "dask")]
+before, job["test"] = state(), customers(50, 1)
+runs = [tidemill.train(**job, epochs=3, store=each, executor=each) for each in ("threads", "dask")]
 changed = {key: (before[key], value) for key, value in state().items() if value != before[key]}
 assert not changed, changed
 assert runs[0].weights_sha256 == runs[1].weights_sha256 and runs[1].workers == 2

@@ -40,7 +40,12 @@ def test_the_same_rows_as_a_frame_and_as_a_file_give_the_same_weights():
     ]
     runs = [
         tidemill.train(
-            data=each, target="churned", settle_seconds=0, members=2, width=8, epochs=2, progress=False
+            data=each,
+            target="churned",
+            settle_seconds=0,
+            model={"members": 2, "width": 8},
+            epochs=2,
+            progress=False,
         )
         for each in (*ways, "a.csv", [Path("a.parquet")])
     ]

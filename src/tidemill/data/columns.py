@@ -11,6 +11,7 @@ from typing import Any
 from tidemill.config.data import DataConfig, DateOrder, TaskName
 from tidemill.errors import InputError
 from tidemill.readers.blocks import Hints, Kind, Notation, positions
+from tidemill.readers.sources.frames import ValueType
 from tidemill.readers.spelling import listed, name_key
 
 PANDAS_INDEX = "__index_level_0__"
@@ -39,6 +40,7 @@ class Columns:
     weight: int | None = None  # stored like a number, but no input
     notations: tuple[tuple[int, Notation], ...] = ()
     partitioned: bool = False  # the first file got columns from its folders' names
+    label_type: ValueType | None = None  # of the target in the first frame; a file's labels are guessed
 
     @property
     def one_hot(self) -> bool:
@@ -148,6 +150,7 @@ class Columns:
             "resting": [list(each) for each in self.resting],
             "notations": [[each, _set_fields(notation)] for each, notation in self.notations],
             "partitioned": self.partitioned,
+            "label_type": self.label_type,
         }
 
     @classmethod

@@ -59,7 +59,7 @@ def to_onnx(
 def _result(writer: Writer, name: str, value: g.Symbol, schema: Schema) -> ValueInfoProto:
     if name == "prediction" and schema.classes:
         classes = schema.decode_classes(np.arange(schema.outputs))
-        classes = classes.astype(object if classes.dtype.kind == "U" else np.int64)
+        classes = classes.astype(object) if classes.dtype.kind == "U" else classes
         writer.add("Gather", writer.constant(classes), writer.write(value), output=name)
         return _declared(name, classes.dtype, ())
     writer.add("Identity", writer.write(value), output=name)

@@ -23,15 +23,16 @@ def dotted(arguments: Mapping[str, Any]) -> dict[str, Any]:
         if value is not None:
             if key in settings:
                 raise InputError(f"{key} is given twice. Keep one.")
-            settings[key] = _plain(value)
+            settings[key] = value if holds_rows(key, value) else _plain(value)
     return settings
 
 
-def is_locations(value: Any) -> bool:
-    """Whether it names files, as opposed to holding rows."""
-    if isinstance(value, list | tuple):
-        return bool(value) and all(isinstance(each, str | os.PathLike) for each in value)
-    return isinstance(value, str | os.PathLike)
+def holds_rows(key: str, value: Any) -> bool:
+    """Whether a setting has rows where a config would name files."""
+    locations = value if isinstance(value, list | tuple) else [value]
+    return key in ("data.train", "data.test") and not all(
+        isinstance(each, str | os.PathLike) for each in locations
+    )
 
 
 def is_data_table(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """A run on Dask, driven from a process of its own.
 
-Dask sets up logging and its own config for the whole process, and its workers import the main script again. Apart
-from the user's program, none of that reaches it.
+Importing and starting Dask sets up logging, warnings and Dask's config for a whole process. This way none of that
+reaches the user's program, which may have a cluster of its own.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ def drive(work: Callable[[Progress], Result], progress: Progress) -> Result:
     """`work` must be picklable. If this process is interrupted or killed, the driver stops as on Ctrl-C."""
     ours, theirs = Pipe()
     # The driver must import what this process does, and not a user's random.py from the current folder.
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONSAFEPATH": "1"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))}
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
             stdin=subprocess.DEVNULL,
             env=environment,
             pass_fds=[theirs.fileno()],

@@ -10,17 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+import pyarrow as pa
+
 from tidemill.cluster.access import InProcess
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
-from tidemill.interface.arguments import dotted, is_data_table, is_locations
+from tidemill.interface.arguments import dotted, holds_rows, is_data_table
 from tidemill.interface.display import displayed
 from tidemill.interface.driver import drive
 from tidemill.interface.tables import as_table
 from tidemill.pipeline import runs
 from tidemill.readers.sources.files import find
-from tidemill.readers.sources.frames import Frame, as_parquet, staged
+from tidemill.readers.sources.frames import Frame, staged
 from tidemill.store import open_store
 from tidemill.store.markers import marked
 from tidemill.store.memory import Memory, in_memory
@@ -85,14 +87,13 @@ def train(
     runs on threads of this process and a large one on Dask; the weights are the same. Bad input raises InputError.
     """
     path, given = _arguments(config, data, settings)
-    rows = {key: given.pop(key) for key in ("data.train", "data.test") if _holds_rows(given.get(key))}
-    contents = {key: as_parquet(as_table(each)) for key, each in rows.items()}
+    tables = {key: as_table(value) for key, value in given.items() if holds_rows(key, value)}
     with ExitStack() as stack:
         if not path and not given.keys() & {"store", "name"}:
             given["store"] = stack.enter_context(in_memory()).location
-        job = load_config(path, given | dict.fromkeys(contents, "frame"))
-        on_dask = _wants_dask(job, executor, contents.get("data.train"))
-        job, frames = _with_frames(job, contents, on_dask, stack)
+        job = load_config(path, given | dict.fromkeys(tables, "frame"))
+        on_dask = _wants_dask(job, executor, tables.get("data.train"))
+        job, frames = _with_frames(job, tables, on_dask, stack)
         workers = None if on_dask else InProcess()
         work = partial(runs.trial if trial else runs.train, job, fresh=fresh, workers=workers, frames=frames)
         shown = stack.enter_context(displayed(progress))
@@ -106,8 +107,7 @@ def train(
 def _arguments(config: Any, data: Any, settings: dict[str, Any]) -> tuple[Path | None, dict[str, Any]]:
     """The config's path, and the keys that override it. The first argument may also be the data, or the tables."""
     if isinstance(config, Mapping) and is_data_table(config.get("data")):
-        tables = dotted(config)
-        return None, tables | _arguments(None, data, settings)[1]
+        return None, dotted(config) | _arguments(None, data, settings)[1]
     is_path = isinstance(config, str | os.PathLike)
     if (
         config is not None
@@ -120,16 +120,10 @@ def _arguments(config: Any, data: Any, settings: dict[str, Any]) -> tuple[Path |
             "The rows are given twice: as the first argument, and as data. Name the target with target=."
         )
     given = dotted({"data" if is_data_table(data) else "data.train": data, **settings})
-    if config is None and "data.train" not in given and data is not None:
-        raise InputError("data has no rows. Give a frame, or name files in its key `train`.")
     return config and Path(config), given
 
 
-def _holds_rows(value: Any) -> bool:
-    return value is not None and not is_locations(value) and not (isinstance(value, list) and not value)
-
-
-def _wants_dask(config: Config, executor: Executor, content: memoryview | None) -> bool:
+def _wants_dask(config: Config, executor: Executor, table: pa.Table | None) -> bool:
     if executor not in get_args(Executor):
         raise InputError(f'executor is {executor!r}, but it should be "auto", "threads" or "dask".')
     store, address = open_store(config.store), config.cluster.address
@@ -141,23 +135,23 @@ def _wants_dask(config: Config, executor: Executor, content: memoryview | None) 
         return True
     if executor == "threads" or isinstance(store, Memory):
         return False
-    size = sum(each.size for each in store.list("segments")) + len(content or b"")
+    size = sum(each.size for each in store.list("segments")) + (0 if table is None else table.nbytes)
     # Whether a missing file matters is for the run to say.
-    for pattern in config.data.train if content is None else ():
+    for pattern in config.data.train if table is None else ():
         with suppress(InputError):
             size += sum(each.size for each in find([pattern]))
     return size > _SMALL_BYTES
 
 
 def _with_frames(
-    config: Config, contents: dict[str, memoryview], on_dask: bool, stack: ExitStack
+    config: Config, tables: dict[str, pa.Table], on_dask: bool, stack: ExitStack
 ) -> tuple[Config, list[Frame]]:
     """The config with the frames' names in the place of files, and the frames."""
-    if not contents:
+    if not tables:
         return config, []
     store = open_store(config.store) if on_dask else stack.enter_context(in_memory())
     # It keeps `prune` from the frames.
     stack.enter_context(marked(store))
-    frames = {key: stack.enter_context(staged(contents.pop(key), store)) for key in list(contents)}
+    frames = {key: stack.enter_context(staged(tables.pop(key), store)) for key in list(tables)}
     names = {key.removeprefix("data."): (frame.name,) for key, frame in frames.items()}
     return config.model_copy(update={"data": config.data.model_copy(update=names)}), [*frames.values()]

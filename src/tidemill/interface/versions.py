@@ -14,7 +14,7 @@ from tidemill.interface.display import displayed
 from tidemill.interface.tables import as_table
 from tidemill.pipeline import lifecycle, overview, serving
 from tidemill.pipeline.overview import open_ledger
-from tidemill.readers.sources.frames import as_parquet, staged
+from tidemill.readers.sources.frames import staged
 from tidemill.store.memory import in_memory
 
 Where = str | Path
@@ -37,7 +37,7 @@ def evaluate(
     with displayed(progress) as shown:
         if isinstance(data, str | os.PathLike):
             return serving.evaluate(str(where), os.fspath(data), version, shown)
-        with in_memory() as store, staged(as_parquet(as_table(data)), store) as frame:
+        with in_memory() as store, staged(as_table(data), store) as frame:
             return serving.evaluate(str(where), frame, version, shown)
 
 

@@ -24,6 +24,8 @@ def plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
         stored = pa.chunked_array([chunk.storage for chunk in column.chunks], kind.storage_type)
         if kind.extension_name == "arrow.uuid":
             return _each(stored, lambda value: str(uuid.UUID(bytes=value)))
+        if kind.extension_name == "pandas.interval":
+            return _each(stored, lambda ends: " to ".join(cell_text(each) or "" for each in ends.values()))
         return stored.cast(pa.bool_()) if kind.extension_name == "arrow.bool8" else plain(stored)
     if pa.types.is_dictionary(kind) and kind.value_type != pa.string():
         decoded = [plain(pa.chunked_array([each.dictionary])).take(each.indices) for each in column.chunks]

@@ -20,7 +20,9 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 import tidemill_kernels
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
+from tidemill.data.columns import PANDAS_INDEX
 from tidemill.errors import InputError
+from tidemill.graph.objective import STANDARD_ROWS
 from tidemill.interface.arguments import dotted
 from tidemill.interface.display import displayed
 from tidemill.interface.tables import as_table
@@ -46,6 +48,7 @@ _OWN_KEYS = {
 }
 # The values that `partial_fit` keeps for replay, and those of a sparse matrix that is taken as a plain table.
 _MOST_REPLAYED_VALUES, _MOST_DENSE_VALUES = 2_000_000, 50_000_000
+_BLOCK_ROWS = STANDARD_ROWS[-1]
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -105,6 +108,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _inputs(self, X: Any, reset: bool) -> Inputs:
         """Frames keep their types. Names and widths are checked by scikit-learn's rules."""
+        if isinstance(X, pa.Table) and PANDAS_INDEX in X.column_names:
+            X = X.drop_columns(PANDAS_INDEX)
         is_frame = hasattr(X, "columns") and len(getattr(X, "shape", ())) == 2
         if is_frame and min(X.shape):
             with _as_value_errors():
@@ -197,7 +202,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             "cluster.workers": effective_n_jobs(self.n_jobs),
             "data": {"train": "X", "task": self._task, **samples.columns()},
         }
-        return load_config(None, given | further | dotted(own))
+        # A fold may well have only categories that the others lack.
+        return load_config(None, {"data.max_unknown": 1} | given | further | dotted(own))
 
     def _reservoir(self, earlier: Samples | None, new: Samples, seen: int, seed: int) -> Samples | None:
         """A bounded sample, in which each batch has its share of all rows so far."""
@@ -218,12 +224,25 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             x = named(x, columns.names[: x.shape[1]])
         elif len(columns.inputs) < x.shape[1]:
             x = x[:, [each - columns.sparse for each in columns.inputs]]
-        step = limits.block_rows(x.shape[1]) if sparse.issparse(x) else len(x)
         with _as_value_errors():
-            blocks = (x[start : start + step] for start in range(0, x.shape[0], step))
+            if not sparse.issparse(x):
+                return self._decoded(x)[key]
+            step = limits.block_rows(x.shape[1])
             return np.concatenate(
-                [self._model.answer(each.toarray() if sparse.issparse(x) else each)[key] for each in blocks]
+                [self._decoded(x[at : at + step])[key] for at in range(0, x.shape[0], step)]
             )
+
+    def _decoded(self, rows: Inputs) -> dict[str, NDArray[Any]]:
+        """Kernels differ in their last bits by the size of a block. With one size, a row's answer is its own."""
+        model = self._model
+        x = model.schema.encode_rows(rows)
+        size = len(x) if model.network.mixes_rows else _BLOCK_ROWS
+        blocks = (x[start : start + size] for start in range(0, len(x), size))
+        outputs = [
+            model.outputs(each if len(each) == size else np.resize(each, (size, x.shape[1])))
+            for each in blocks
+        ]
+        return model.task.decode(np.concatenate(outputs)[: len(x)])
 
 
 def _weighted(snapshot: Snapshot) -> Snapshot:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from tidemill.interface.tables import as_table
-from tidemill.readers.sources.frames import as_parquet
 
 Inputs = Any
 """An Arrow table, a NumPy matrix of numbers, or SciPy's `csr_array`."""
@@ -49,7 +48,7 @@ class Samples:
             keys["target"] = [0, *keys["target"][1:]]  # type: ignore[index]
         return keys if self.weights is not None else {"target": keys["target"]}
 
-    def content(self) -> bytes | memoryview:
+    def content(self) -> pa.Table | bytes:
         others = [*self.y.T, *(() if self.weights is None else [self.weights])]
         if sparse.issparse(self.x):
             return _libsvm(others[0], sparse.hstack([self.x, *(each[:, None] for each in others[1:])], "csr"))
@@ -59,11 +58,11 @@ class Samples:
             while name in table.column_names:
                 name += "'"
             table = table.append_column(name, pa.array(np.ascontiguousarray(values)))
-        return as_parquet(table)
+        return table
 
 
 def named(x: Inputs, names: Sequence[str]) -> pa.Table:
-    return as_table(x.toarray() if sparse.issparse(x) else x).rename_columns(list(names))
+    return (x if isinstance(x, pa.Table) else as_table(x)).rename_columns(list(names))
 
 
 def _joined(first: pa.Table, second: pa.Table) -> pa.Table:

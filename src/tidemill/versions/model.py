@@ -25,11 +25,15 @@ class Model:
     """
 
     def __init__(self, snapshot: Snapshot, backend: tidemill_kernels.Backend | None, version: int) -> None:
-        self.version = version
+        self.version, self._snapshot = version, snapshot
         self.schema, self.data = snapshot.schema, snapshot.data
         self.network, self.weights = snapshot.network, snapshot.weights
         self.task = task_of(self.schema)
         self._inference = Inference(self.network, self.weights, backend)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Compiled code stays behind, and so does the choice of a device that the other side may lack.
+        return Model, (self._snapshot, None, self.version)
 
     def __repr__(self) -> str:
         schema = self.schema

@@ -158,8 +158,13 @@ class Schema:
         return np.asarray((weights / self.mean_weight).clip(*_WEIGHTS), np.float32)
 
     def decode_classes(self, indices: NDArray[np.integer[Any]]) -> NDArray[Any]:
-        """The classes at these indices: integers if every class is one, otherwise text."""
-        whole = all(
+        """The classes at these indices: of the type that a frame had, or else integers if all are, or else text."""
+        kind = self.columns.label_type
+        if kind in ("boolean", "float"):
+            values = [likeness(name) for name in self.classes]
+            if all(each in (0, 1) if kind == "boolean" else not isinstance(each, str) for each in values):
+                return np.array(values, bool if kind == "boolean" else float).take(indices)
+        whole = kind != "text" and all(
             name.removeprefix("-").isdecimal() and len(name) < 19 and str(int(name)) == name
             for name in self.classes
         )

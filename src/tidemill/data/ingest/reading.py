@@ -15,6 +15,7 @@ from tidemill.readers.blocks import Hints, Kind, Layout, quoted
 from tidemill.readers.dates import needs_order
 from tidemill.readers.formats.detection import open_file
 from tidemill.readers.sources.files import Source
+from tidemill.readers.sources.frames import Frame
 from tidemill.readers.spelling import listed
 
 _NUMBER: tuple[Kind] = ("number",)
@@ -46,6 +47,8 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
             raise NoRowsError(f"{source.name} has no rows.")
         columns, notes = guess_columns(source.name, layout, data)
         columns, new = replace(columns, partitioned=bool(layout.folder_keys)), set(range(len(columns.names)))
+        if isinstance(source, Frame) and source.types and not columns.one_hot:
+            columns = replace(columns, label_type=source.types[columns.targets[0]])
     else:
         new = set(columns.of_kind("empty"))
         columns = columns.under(data)

@@ -70,13 +70,8 @@ def open_rows(
     A series or a named tuple is a record if it has any of the `expected` names, and otherwise a list of values.
     """
     spelling = replace(spelling, alone=True)
-    if hasattr(type(rows), "collect"):
-        rows = rows.collect()
-    if isinstance(rows, Iterator) and not hasattr(rows, "schema"):
-        rows = list(rows)
+    rows = _at_hand(rows)
     if reader := _named(rows, spelling, expected):
-        if len({len(column) for column in reader.columns}) > 1:
-            raise InputError("The columns of the input differ in length.")
         return _layout(reader, tuple(reader.names), named=reader.names != positions(len(reader.names)))
     matrix = _matrix(rows)
     if shape and matrix.shape in (shape, shape[1:], (*shape[1:], shape[0])) and matrix.size == width:
@@ -91,6 +86,25 @@ def open_rows(
             _Matrix(matrix, rows, spelling), names, shape=matrix.shape[1:] if matrix.ndim > 2 else None
         )
     return _layout(_by_column(matrix, spelling), names)
+
+
+def columns_of(rows: Any) -> list[tuple[str, Any]]:
+    """Each column of a table with its name, or else its position. A record that lacks a key has a gap there."""
+    reader = _named(rows := _at_hand(rows), Spelling(), ())
+    if reader is None:
+        if (matrix := _matrix(rows)).ndim != 2:
+            raise InputError(
+                f"The rows are no table, but of type {type(rows).__name__} and shape {matrix.shape}. Give a pandas, "
+                "Polars or Arrow frame, a dict of columns, a list of dicts or a matrix, or name files."
+            )
+        reader = _by_column(matrix, Spelling())
+    return list(zip(reader.names, reader.columns, strict=True))
+
+
+def _at_hand(rows: Any) -> Any:
+    if hasattr(type(rows), "collect"):
+        return rows.collect()
+    return list(rows) if isinstance(rows, Iterator) and not hasattr(rows, "schema") else rows
 
 
 def _layout(
@@ -120,6 +134,8 @@ def _named(rows: Any, spelling: Spelling, expected: Collection[str]) -> _Columns
         pairs = list(zip(table.column_names, table.columns, strict=True))
     else:
         pairs = [(name, rows[name]) for name in getattr(rows, "columns", ())]
+    if len({len(values) for _, values in pairs}) > 1:
+        raise InputError("The columns of the input differ in length.")
     names = tuple(str(name) for name, _ in pairs)
     return _Columns(names, [values for _, values in pairs], spelling) if pairs else None
 
