@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from tidemill.config.data import DataConfig, DateOrder, TaskName
 from tidemill.errors import InputError
@@ -132,9 +136,9 @@ class Columns:
 
     def to_json(self) -> dict[str, Any]:
         kinds = "".join(_LETTERS[kind] for kind in self.kinds)
-        # A sparse file's columns are its label and a long run of indices.
+        # A sparse file's columns are its label and its indices.
         indices = self.sparse and all(name.isdecimal() and name == str(int(name)) for name in self.names[1:])
-        names = [self.names[0], *to_runs(map(int, self.names[1:]))] if indices else list(self.names)
+        names = [self.names[0], *_packed(self.names[1:])] if indices else list(self.names)
         return {
             "names": names if self.named else None,
             "named": self.named,
@@ -156,7 +160,7 @@ class Columns:
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Columns:
         tuples: dict[str, Any] = {
-            "names": tuple(map(str, from_runs(record["names"] or positions(len(record["kinds"]))))),
+            "names": tuple(map(str, _unpacked(record["names"] or positions(len(record["kinds"]))))),
             "key": tuple(record.get("key", ())),
             "kinds": tuple(_KINDS[letter] for letter in record["kinds"]),
             "targets": tuple(record["targets"]),
@@ -177,6 +181,22 @@ def _notation(fields: Mapping[str, Any]) -> Notation:
         key: tuple(each) if isinstance(each, list) else each for key, each in fields.items()
     }
     return Notation(**values)
+
+
+def _packed(names: Sequence[str]) -> list[Any]:
+    """Indices as one run; or else the steps between them, deflated, since each new one puts all in the log again."""
+    indices = np.array(names, "<i8")
+    if (np.diff(indices) == 1).all():
+        return to_runs(indices.tolist())
+    planes = np.diff(indices, prepend=0).astype("<i8").view(np.uint8).reshape(-1, 8).T
+    return [{"steps": base64.b64encode(zlib.compress(planes.tobytes(), 1)).decode()}]
+
+
+def _unpacked(items: Sequence[Any]) -> tuple[Any, ...]:
+    if not isinstance(items[-1], dict):
+        return from_runs(items)
+    planes = np.frombuffer(zlib.decompress(base64.b64decode(items[-1]["steps"])), np.uint8).reshape(8, -1)
+    return (*items[:-1], *planes.T.copy().view("<i8").cumsum().tolist())
 
 
 def to_runs(numbers: Iterable[int]) -> list[list[int]]:

@@ -38,6 +38,11 @@ def stacked(matrices: Sequence[Matrix]) -> Matrix:
     return vstack(matrices, format="csr")
 
 
+def owners(matrix: Matrix) -> NDArray[np.intp]:
+    """The row of each of a sparse matrix's values."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
 def row_sums(matrix: Matrix, terms: Callable[[NDArray[Any], NDArray[Any]], Hashes]) -> Hashes:
     """For each row, the sum of the terms of the values that aren't zero, given those values and their columns."""
     rows = sparse(matrix)

@@ -16,6 +16,7 @@ from tidemill.data.batches import Batch, value_counts
 from tidemill.data.columns import Columns
 from tidemill.data.features.inputs import category_key
 from tidemill.data.features.survey import spread
+from tidemill.data.sparse import is_sparse
 from tidemill.evaluation.checks.values import Values, empty_share, is_clock, top_share
 from tidemill.readers.blocks import Coded
 
@@ -50,7 +51,7 @@ def drift(new: Batch, periods: Sequence[Batch], columns: Columns) -> list[Drift]
 
 
 def _series(batch: Batch, columns: Columns) -> Iterator[tuple[str, Values, bool]]:
-    """A regression's targets, and then the inputs or an image's channels. Each says if it holds dates."""
+    """A regression's targets, then the inputs, channels or facts of sparse rows. Each says if it holds dates."""
     if isinstance(batch.targets, np.ndarray):
         yield from (
             (name, each, False) for name, each in zip(columns.target_names, batch.targets.T, strict=True)
@@ -58,6 +59,10 @@ def _series(batch: Batch, columns: Columns) -> Iterator[tuple[str, Values, bool]
     if columns.shape:
         channels = np.split(batch.numbers[:200], columns.shape[0] if len(columns.shape) == 3 else 1, axis=1)
         yield from ((f"channel {index}", each.ravel(), False) for index, each in enumerate(channels))
+        return
+    if is_sparse(batch.numbers):
+        yield "(known values in a row)", np.diff(batch.numbers.indptr) * 1.0, False
+        yield "(all values)", batch.numbers.data if batch.numbers.nnz else np.full(1, np.nan), False
         return
     for column, values in zip(batch.number_columns[:_MOST_COLUMNS], batch.numbers.T, strict=False):
         yield columns.names[column], values, columns.kinds[column] == "date"

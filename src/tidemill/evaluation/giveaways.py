@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from tidemill.data.batches import Batch, batch_of, joined
 from tidemill.data.columns import Columns
 from tidemill.data.ingest.reading import Reading
+from tidemill.data.sparse import is_sparse
 from tidemill.readers.blocks import Coded
 
 _MOST_ROWS, _MOST_VALUES = 10_000, 1_000_000
 _MOST_NAMED = 10
+_MOST_SPARSE_COLUMNS = 300
 # Of how much any two rows differ. For numbers, this is a rank correlation of about 0.99.
 _MOST_UNEXPLAINED = 0.02
 _EVIDENCE = 10  # rows off the commonest target
@@ -65,11 +67,19 @@ def warning(name: str) -> str:
 
 
 def _most_rows(columns: Columns) -> int:
-    return min(_MOST_ROWS, _MOST_VALUES // len(columns.inputs))
+    return min(
+        _MOST_ROWS,
+        _MOST_VALUES // min(len(columns.inputs), _MOST_SPARSE_COLUMNS if columns.sparse else _MOST_VALUES),
+    )
 
 
 def _inputs(batch: Batch, columns: Columns) -> Iterator[tuple[int, NDArray[np.float64], bool]]:
     numbers = columns.of_kind("number", "date")
+    if is_sparse(batch.numbers):
+        # A column that gives the target away has a value in all rows of some class, so it is among the commonest.
+        counts = np.bincount(batch.numbers.indices, minlength=len(batch.number_columns))
+        commonest = np.argsort(-counts, kind="stable")[:_MOST_SPARSE_COLUMNS]
+        numbers = tuple(sorted({batch.number_columns[each] for each in commonest}.intersection(numbers)))
     for column, values in zip(numbers, batch.as_numbers(numbers, columns).T, strict=True):
         if np.count_nonzero(values) >= _EVIDENCE:
             yield column, values.astype(np.float64), False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tidemill.data.columns import Columns
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
+from tidemill.models.bag import build_bag
 from tidemill.models.building import build, build_ensemble
 from tidemill.models.factories import Codes
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
@@ -36,30 +37,47 @@ class Net:
 
 
 def wants_ensemble(config: Config, columns: Columns) -> bool:
-    """An optimiser other than Adam, a window and local steps keep the dense net, for which they are tuned."""
-    model, is_table = config.model, not (columns.shape or columns.sparse)
+    model, is_table = config.model, not (columns.shape or _is_wide_and_sparse(columns))
     if model.members or model.width:
         if not is_table:
             raise InputError(
-                "model.members and model.width size the net for a table, not for images or sparse rows."
+                "model.members and model.width size the net for a table, not for images or wide sparse rows."
             )
         return True
+    return is_table and len(columns.inputs) <= MOST_EMBEDDED_COLUMNS and _is_open(config)
+
+
+def wants_bag(config: Config, columns: Columns) -> bool:
+    return _is_wide_and_sparse(columns) and not columns.of_kind("category", "date") and _is_open(config)
+
+
+def _is_wide_and_sparse(columns: Columns) -> bool:
+    return columns.sparse and not columns.shape and len(columns.inputs) > MOST_EMBEDDED_COLUMNS
+
+
+def _is_open(config: Config) -> bool:
+    """An optimiser other than Adam, a window and local steps keep the dense net, for which they are tuned."""
     training = config.training
     names_descent = "optimiser" in training.model_fields_set and not training.optimiser.startswith("adam")
     is_tuned = names_descent or training.window or training.local_steps > 1
-    return is_table and len(columns.inputs) <= MOST_EMBEDDED_COLUMNS and not (model.describes_net or is_tuned)
+    return not (config.model.describes_net or is_tuned)
 
 
 def is_outgrown(config: Config, live: Snapshot, rows: int) -> bool:
     """Whether to try a new default net on all `rows`: the data has doubled, or the net is an older default."""
+    columns = live.schema.columns
     may_choose = (
-        not config.model.describes_net if live.size.members else wants_ensemble(config, live.schema.columns)
+        not config.model.describes_net
+        if live.size.members
+        else wants_ensemble(config, columns) or wants_bag(config, columns)
     )
     return may_choose and live.size.is_outgrown(rows)
 
 
 def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | None) -> Size:
     model = config.model
+    if not parent and wants_bag(config, columns) and not wants_ensemble(config, columns):
+        return replace(dense_size(rows), rows=rows)
     if not parent:
         return ensemble_size(model, rows) if wants_ensemble(config, columns) else dense_size(rows)
     if parent.size.members and not model.describes_net:
@@ -91,6 +109,10 @@ def first_net(config: Config, schema: Schema, size: Size, parent: Snapshot | Non
 
 
 def _build(config: Config, schema: Schema, size: Size) -> tuple[nn.Module, Network]:
+    if bag := schema.bag:
+        if config.model.describes_net:
+            raise InputError(_CHANGED)
+        return build_bag(bag.slots, len(bag.columns), schema.outputs, config.seed)
     logits = schema.task == "classification"
     codes = Codes(schema.codes, len(schema.vocabulary) + 1) if schema.codes else None
     if size.members:

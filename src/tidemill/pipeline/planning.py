@@ -19,7 +19,7 @@ from tidemill.errors import InputError
 from tidemill.executor import Mapper, serially
 from tidemill.models.sizing import Size
 from tidemill.nn.optimisers import Average, Optimiser
-from tidemill.pipeline.nets import Net, carried_slots, first_net, size_for
+from tidemill.pipeline.nets import Net, carried_slots, first_net, size_for, wants_bag
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
 from tidemill.training import defaults
@@ -60,7 +60,6 @@ def plan_run(
     selection = Selection(config, ledger, deliveries, columns, origin, run)
     size = size_for(config, columns, selection.rows, parent)
     is_ensemble = bool(size.members)
-    training = defaults.for_ensemble(config.training, selection.rows) if is_ensemble else config.training
     schema = build_schema(
         columns,
         selection.arrived,
@@ -70,7 +69,12 @@ def plan_run(
         coded=is_ensemble or config.model.takes_codes,
         trained=selection.trained_on,
         binned=is_ensemble,
+        bagged=wants_bag(config, columns),
     )
+    training = defaults.for_ensemble(config.training, selection.rows) if is_ensemble else config.training
+    if schema.bag:
+        # It takes the ensemble's rate and stopping.
+        training, is_ensemble = defaults.for_bag(training, selection.rows), True
     net = first_net(config, schema, size, parent)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
     strategy = _strategy(training)
@@ -93,6 +97,8 @@ def plan_run(
         strategy=strategy,
         average=Average(training.average) if training.average else None,
     )
+    if schema.bag:
+        plan = replace(plan, optimiser=replace(plan.optimiser, epsilon=defaults.BAG_EPSILON / sampling.batch))
     if net.network.takes_statistics and plan.shard_rows < 2:
         raise InputError(
             f"Batch norm needs at least 2 rows in each shard, but {sampling.shards} shards share a batch of "

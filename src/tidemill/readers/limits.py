@@ -4,6 +4,7 @@ from tidemill.errors import InputError
 
 MAX_LINE_BYTES = 8 << 20
 MAX_COLUMNS = 200_000
+MAX_SPARSE_COLUMNS = 2_000_000  # of those that have a value
 MAX_CLASSES = 10_000
 MAX_PICTURE_PIXELS, MAX_PICTURE_BYTES = 80_000_000, 256 << 20
 # Any file may unpack to this much. Beyond it, `data.max_expansion` bounds the ratio.
@@ -21,9 +22,9 @@ def block_rows(columns: int) -> int:
     return max(1, BLOCK_VALUES // max(columns, 8))
 
 
-def check_columns(name: str, count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise InputError(f"{name} has {count:,} columns; the limit is {MAX_COLUMNS:,}.")
+def check_columns(name: str, count: int, most: int = MAX_COLUMNS) -> None:
+    if count > most:
+        raise InputError(f"{name} has {count:,} columns; the limit is {most:,}.")
 
 
 def check_expansion(name: str, packed: int, unpacked: int, max_expansion: int) -> None:

@@ -220,14 +220,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         x, columns = self._inputs(X, reset=False), self._model.schema.columns
         is_numbers = not isinstance(x, pa.Table) and x.dtype.kind in "biuf"
-        if not is_numbers and not columns.sparse:
+        if columns.sparse:
+            x = sparse.csr_array(np.asarray(x) if isinstance(x, pa.Table) else x)
+        elif not is_numbers:
             x = named(x, columns.names[: x.shape[1]])
         elif len(columns.inputs) < x.shape[1]:
-            x = x[:, [each - columns.sparse for each in columns.inputs]]
+            x = x[:, list(columns.inputs)]
         with _as_value_errors():
             if not sparse.issparse(x):
                 return self._decoded(x)[key]
-            step = limits.block_rows(x.shape[1])
+            step = limits.block_rows(self._model.schema.features if columns.sparse else x.shape[1])
             return np.concatenate(
                 [self._decoded(x[at : at + step])[key] for at in range(0, x.shape[0], step)]
             )
@@ -250,7 +252,7 @@ def _weighted(snapshot: Snapshot) -> Snapshot:
     columns = snapshot.schema.columns
     if columns.weight is not None:
         return snapshot
-    name = str(len(columns.names)) if columns.sparse else "sample_weight"
+    name = str(int(columns.names[-1]) + 1) if columns.sparse else "sample_weight"
     while name in columns.names:
         name += "'"
     columns = replace(

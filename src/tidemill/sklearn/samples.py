@@ -44,14 +44,19 @@ class Samples:
         extra = self.y.shape[1] + (self.weights is not None)
         keys = {"target": list(range(-extra, self.y.shape[1] - extra)), "weight": -1}
         if sparse.issparse(self.x):
-            # libsvm begins with the first target.
-            keys["target"] = [0, *keys["target"][1:]]  # type: ignore[index]
+            # libsvm begins with the first target. The others go by index, since later batches add columns.
+            indices = [str(self.x.shape[1] + each) for each in range(1, extra + 1)]
+            keys = {"target": [0, *indices[: self.y.shape[1] - 1]], "weight": indices[extra - 2]}
         return keys if self.weights is not None else {"target": keys["target"]}
 
     def content(self) -> pa.Table | bytes:
         others = [*self.y.T, *(() if self.weights is None else [self.weights])]
         if sparse.issparse(self.x):
-            return _libsvm(others[0], sparse.hstack([self.x, *(each[:, None] for each in others[1:])], "csr"))
+            return _libsvm(
+                others[0],
+                sparse.hstack([self.x, *(each[:, None] for each in others[1:])], "csr"),
+                self.x.shape[1],
+            )
         names = ["y"] if self.y.shape[1] == 1 else [f"y{each}" for each in range(self.y.shape[1])]
         table = self.x
         for name, values in zip([*names, "sample_weight"], others, strict=False):
@@ -82,7 +87,7 @@ def _joined(first: pa.Table, second: pa.Table) -> pa.Table:
     return pa.table(columns, first.column_names)
 
 
-def _libsvm(labels: NDArray[Any], matrix: Any) -> bytes:
+def _libsvm(labels: NDArray[Any], matrix: Any, inputs: int) -> bytes:
     def text(values: NDArray[Any]) -> pa.Array:
         return pa.array(np.ascontiguousarray(values), from_pandas=False).cast(pa.large_string())
 
@@ -95,7 +100,7 @@ def _libsvm(labels: NDArray[Any], matrix: Any) -> bytes:
         matrix.indptr, joined(text(matrix.indices + 1), text(matrix.data), by=":")
     )
     lines = joined(text(labels), pc.binary_join(pairs, pa.scalar(" ", pa.large_string())), by=" ").to_pylist()
-    # Nothing else tells the number of columns.
-    if matrix.shape[1] - 1 not in matrix.indices[: matrix.indptr[1]]:
-        lines[0] += f" {matrix.shape[1]}:0"
+    # Nothing else tells the number of inputs, or of a target that is zero throughout.
+    first = matrix.indices[: matrix.indptr[1]]
+    lines[0] += "".join(f" {each + 1}:0" for each in range(inputs - 1, matrix.shape[1]) if each not in first)
     return "\n".join([*lines, ""]).encode()

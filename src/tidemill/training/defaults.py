@@ -16,6 +16,8 @@ ENSEMBLE_STOPPING = Stopping(patience=5, cuts=1, least_gain=0.001, fewest_steps=
 _ENSEMBLE_BATCHES = ((1_000, 32), (2_000, 64), (8_000, 128), (200_000, 256), (math.inf, 1024))
 _ENSEMBLE_PACE = 2
 _BLIND_EPOCHS, _BLIND_STEPS = 15, 300
+# Over the batch's rows. Adam then moves a rare column by its gradient, where a full step would memorise its rows.
+BAG_EPSILON = 1.25
 _RETRAINING_STEPS = 20_000
 _LEAST_RATE_SCALE = 0.2
 
@@ -31,6 +33,13 @@ def for_ensemble(training: TrainingConfig, rows: int) -> TrainingConfig:
     """The settings, with those of the default net for a table where the config is silent."""
     batch = next(batch for most, batch in _ENSEMBLE_BATCHES if rows < most)
     own = {"optimiser": "adamw", "average": 0.15, "batch_size": None if training.window else batch}
+    return training.model_copy(update={key: own[key] for key in own.keys() - training.model_fields_set})
+
+
+def for_bag(training: TrainingConfig, rows: int) -> TrainingConfig:
+    """Likewise for sparse rows. A column's momentum would lie idle until the next batch that has it."""
+    batch = None if training.window else 32 if rows < 2_000 else 128 if rows < 200_000 else 512
+    own = {"optimiser": "adamw", "momentum": 0.0, "average": 0.15, "batch_size": batch}
     return training.model_copy(update={key: own[key] for key in own.keys() - training.model_fields_set})
 
 

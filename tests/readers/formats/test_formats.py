@@ -137,7 +137,6 @@ def test_the_targets_of_an_npz_file_decide_the_task(y, task, labels, tmp_path):
         (parquet({"x": [1, 2, 3, np.inf], "y": [1] * 4}, row_group_size=2), "row 4, column 'x': 'inf'"),
         (b"1 1:2\n\n0 1:3 2:x\n" + b"1 1:2\n" * 9, "line 3: it is not a label followed by index:value pairs"),
         (b"1 1:2 2:3\n" * 9 + b"0 1:3 2:", "line 10: the file ends in the middle"),
-        (b"1 999999999:1\n", "the limit is 200,000"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
@@ -187,6 +186,14 @@ def test_libsvm_indices_that_appear_later_were_zero_before(tmp_path):
     new = shelf.schema(shelf.ingest("1 3:4\n-1 1:1\n"), old)
     assert (old.features, new.features) == (2, 3)
     np.testing.assert_allclose(shelf.encoded(new, first)[0][:, :2], shelf.encoded(old, first)[0], rtol=1e-6)
+
+
+def test_a_wide_libsvm_file_has_only_the_columns_that_occur(tmp_path):
+    shelf = Shelf(tmp_path)
+    ingested = shelf.ingest("1 7:2 4000000000:1\n0 90000:3\n")
+    assert ingested.columns.names == ("label", "7", "90000", "4000000000")
+    assert shelf.stored(ingested) == in_order([(2, 0, 1, "1"), (0, 3, 0, "0")])
+    assert "the limit is 200,000" in Shelf(tmp_path, shape=[2, 2]).refusal(b"1 999999999:1\n")
 
 
 def test_only_plain_text_can_grow(tmp_path):

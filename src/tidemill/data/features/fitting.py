@@ -12,6 +12,7 @@ import numpy as np
 
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import Columns
+from tidemill.data.features.bags import fit_bag
 from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, Input, category_key, key_among
 from tidemill.data.features.schema import Schema, TargetScale, checked_weights
 from tidemill.data.features.survey import Survey, spread, survey
@@ -42,17 +43,21 @@ def build_schema(
     coded: bool = False,
     trained: Sequence[Portion] | None = None,
     binned: bool = False,
+    bagged: bool = False,
 ) -> Schema:
     """The schema of these rows; or `previous`, with the classes and inputs that they bring added at the end.
 
     If `coded`, a column of categories is one input that holds a code, and not an input for each category.
-    If `binned`, a column of numbers has knots.
+    If `binned`, a column of numbers has knots. If `bagged`, rows that are sparse enough make a bag.
     Scaling is fitted to the rows that are `trained` on, if those are not all.
     """
     columns = columns.under(data)
     if previous:
         _check_continues(previous.columns, columns)
-    found = survey(columns, portions, store, trained)
+    old_bag = previous.bag if previous else None
+    is_bag = old_bag or (bagged and not previous)
+    bag = fit_bag(columns, trained or portions, store, old_bag) if is_bag else None
+    found = survey(columns, portions, store, trained, with_inputs=not bag)
     for column, key in previous.seen_once if previous else ():
         found.categories[column][key] += 1
     inputs = (
@@ -63,7 +68,7 @@ def build_schema(
         inputs = _table_inputs(columns, found, inputs, most)
     elif not inputs:
         inputs = tuple(_image_inputs(columns.shape, found))
-    if not inputs:
+    if not inputs and not bag:
         raise InputError(
             "No column can be an input: each is empty, ignored or has another text in every row."
         )
@@ -80,6 +85,7 @@ def build_schema(
         mean_weight=previous.mean_weight if previous else _mean_weight(columns, found),
         pixel_range=_pixel_range(found, previous) if columns.shape else None,
         max_unknown=data.max_unknown,
+        bag=bag,
     )
     if columns.task == "regression":
         return replace(

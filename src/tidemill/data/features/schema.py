@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from tidemill.config.data import MAX_UNKNOWN, TaskName
 from tidemill.data.batches import Batch, batch_of
 from tidemill.data.columns import Columns
+from tidemill.data.features.bags import Bag, BagEncoder
+from tidemill.data.features.indices import IndexedColumns
 from tidemill.data.features.inputs import LIMIT, Encoder, Input
 from tidemill.data.features.screening import FEWEST_ROWS, Screening, Vocabulary
 from tidemill.data.labels import likeness
@@ -61,6 +63,7 @@ class Schema:
     )
     pixel_range: tuple[float, float] | None = None  # of the images that were trained on
     max_unknown: float = MAX_UNKNOWN
+    bag: Bag | None = None  # for sparse rows, in place of all inputs
 
     @property
     def task(self) -> TaskName:
@@ -68,12 +71,12 @@ class Schema:
 
     @property
     def features(self) -> int:
-        return len(self.inputs)
+        return 2 * self.bag.slots if self.bag else len(self.inputs)
 
     @property
     def codes(self) -> int:
         """How many of the inputs, the last, are codes."""
-        return sum(each.form == "code" for each in self.inputs)
+        return self.bag.slots if self.bag else sum(each.form == "code" for each in self.inputs)
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -106,8 +109,8 @@ class Schema:
         )
 
     @cached_property
-    def encoder(self) -> Encoder:
-        return Encoder(self.inputs, self.columns, self.vocabulary)
+    def encoder(self) -> Encoder | BagEncoder:
+        return BagEncoder(self.bag) if self.bag else Encoder(self.inputs, self.columns, self.vocabulary)
 
     @cached_property
     def known(self) -> Vocabulary:
@@ -128,7 +131,9 @@ class Schema:
         return self.encoder(batch, lookups)
 
     def expand_rows(self, rows: Any) -> NDArray[np.float64]:
-        """The inputs before `scaling` is applied."""
+        """The inputs before `scaling` is applied. A bag's have no other form."""
+        if self.bag:
+            return self.encode_rows(rows).astype(np.float64)
         return Encoder(self.inputs, self.columns, self.vocabulary, scaled=False)(self._batch(rows))
 
     def class_indices(self, labels: Sequence[str]) -> NDArray[np.int32]:
@@ -184,6 +189,7 @@ class Schema:
             "mean_weight": self.mean_weight,
             "pixel_range": self.pixel_range and list(self.pixel_range),
             "max_unknown": self.max_unknown,
+            "bag": self.bag and self.bag.to_json(),
         }
 
     @classmethod
@@ -201,7 +207,12 @@ class Schema:
             record.get("mean_weight", 1.0),
             pixel_range=tuple(record["pixel_range"]) if record.get("pixel_range") else None,
             max_unknown=record.get("max_unknown", MAX_UNKNOWN),
+            bag=Bag.from_json(record["bag"]) if record.get("bag") else None,
         )
+
+    @cached_property
+    def _indexed(self) -> IndexedColumns:
+        return IndexedColumns(self.columns)
 
     @cached_property
     def _class_index(self) -> tuple[dict[str, int], dict[str | float, int]]:
@@ -211,6 +222,8 @@ class Schema:
         return {name: index for index, name in enumerate(self.classes)}, alike
 
     def _batch(self, rows: Any) -> Batch:
+        if self.columns.sparse and self._indexed.fits(rows):
+            return self._indexed.batch(rows)
         spelling = Spelling(self.columns.decimal, self.columns.date_order, self.missing)
         layout = open_rows(rows, spelling, len(self.columns.inputs), self.columns.shape, self.columns.names)
         found = match("The input", layout, self.known.columns, with_targets=False)

@@ -48,13 +48,15 @@ class Survey:
 
 
 def survey(
-    columns: Columns, portions: Sequence[Portion], store: Store, sampled: Sequence[Portion] | None = None
+    columns: Columns,
+    portions: Sequence[Portion],
+    store: Store,
+    sampled: Sequence[Portion] | None = None,
+    with_inputs: bool = True,
 ) -> Survey:
     """The sample is drawn from `sampled`, which are some of these rows, or else from all."""
-    number_columns, chunks = (
-        columns.of_kind("number", "date"),
-        Chunks(portions if sampled is None else sampled),
-    )
+    number_columns = columns.of_kind("number", "date") if with_inputs else ()
+    chunks = Chunks(portions if sampled is None else sampled)
     picks = np.unique(
         np.linspace(0, len(chunks.rows) - 1, min(len(chunks.rows), _MOST_CHUNKS)).round().astype(int)
     )
@@ -87,7 +89,7 @@ def survey(
                     counts.update(value_counts(batch.as_category(column)))
             if len(counts) > 2 * _MOST_CATEGORIES:
                 categories[column] = Counter(dict(counts.most_common(_MOST_CATEGORIES)))
-        if not columns.shape:
+        if number_columns and not columns.shape:
             held = [index for index, column in enumerate(stored.number_columns) if column in place_of]
             places, ranges = [place_of[stored.number_columns[index]] for index in held], stored.ranges()[held]
             low[places], high[places] = (
@@ -98,7 +100,8 @@ def survey(
 
     for column in once_numbers & categories.keys():
         categories[column] = _without_padding(categories[column])
-    sample = _by_column([batch.as_numbers(number_columns, columns) for batch in batches], len(number_columns))
+    numbers = [batch.as_numbers(number_columns, columns) for batch in batches if number_columns]
+    sample = _by_column(numbers, len(number_columns))
     recast = np.isnan(low) | columns.sparse
     if sample.size and recast.any():
         low[recast] = np.fmin(low[recast], np.fmin.reduce(sample[recast], axis=1))

@@ -27,6 +27,8 @@ from tidemill.store.objects import Store
 _CHUNK_INPUTS = 1 << 16
 _MOST_CHUNK_ROWS = 4096
 _USUAL_MOST_CATEGORIES = 256
+# A net may also take sparse rows as dense ones, so a chunk doesn't have all that its values would allow.
+_SPARSE_CHUNK_ROWS = 128
 # zarr spends as long on each chunk that it writes as on this many bytes.
 _LEAST_STORED_BYTES = 1 << 17
 
@@ -184,4 +186,6 @@ def _chunk_rows(batch: Batch) -> int:
         min(len(coded.values), _USUAL_MOST_CATEGORIES) for coded in batch.categories.values()
     )
     rows = min(_MOST_CHUNK_ROWS, max(1, _CHUNK_INPUTS // max(inputs, 1)))
+    if is_sparse(batch.numbers):
+        rows = max(rows, min(_SPARSE_CHUNK_ROWS, _CHUNK_INPUTS * len(batch) // max(batch.numbers.nnz, 1)))
     return rows if rows < 512 else rows - rows % 64

@@ -31,8 +31,9 @@ _MOVED, _STEADY = 0.25, 0.1  # Kolmogorov-Smirnov distances
 _OTHER_SIZE, _OTHER_SPREAD, _OTHER_ORIGIN, _PLAINLY_OTHER = 1.6, 1.4, 4, 5
 # Each suspect costs a pass through the net.
 _MOST_SUSPECTS, _MOST_PAIRS = 12, 66
+_FEWEST_KNOWN = 0.05  # of a sparse row's usual values
 _MOST_COLUMNS = 64  # of those that have moved most
-_PIXELS = -1
+_ALL = -1  # an image's pixels, or all values of sparse rows, as one column
 
 
 class InputCheck:
@@ -49,15 +50,22 @@ class InputCheck:
             scorer,
         )
         columns = scorer.schema.columns
-        self._columns = (_PIXELS,) if columns.shape else columns.of_kind("number", "category", "date")
+        self._is_sparse = bool(scorer.schema.bag)
+        is_one = columns.shape or self._is_sparse
+        self._columns = (_ALL,) if is_one else columns.of_kind("number", "category", "date")
         self._dates = set(columns.of_kind("date"))
-        self._places = {column: place for place, column in enumerate(new.batch.number_columns)}
+        self._places = {
+            column: place for place, column in enumerate(() if is_one else new.batch.number_columns)
+        }
 
     def is_steady(self) -> bool:
         return max(self._moved.values()) < _STEADY + 2 / math.sqrt(min(len(self._new), len(self._learned)))
 
     def faults(self) -> Iterator[Fault]:
         if len(self._new) < _FEWEST_ROWS:
+            return
+        if self._is_sparse and (fault := self._unknown()):
+            yield fault
             return
         swapped = next(filter(self._is_swapped, islice(self._pairs(), _MOST_PAIRS)), ())
         if swapped:
@@ -77,6 +85,16 @@ class InputCheck:
         for column, fault in islice(suspects, _MOST_SUSPECTS):
             if (damage := self._damage(column)) > _RELIED_ON:
                 yield fault._replace(message=f"{fault.message}, which adds {damage:.0%} to the loss")
+
+    def _unknown(self) -> Fault | None:
+        """Sparse rows that are empty, or whose indices have been numbered anew, leave the model nothing to go by."""
+        now, usual = (each.batch.numbers.nnz / len(each) for each in (self._new, self._learned))
+        if now > _FEWEST_KNOWN * usual or self._link.strength > 0.5 * self._usual.strength > 0:
+            return None
+        return Fault(
+            f"a row has {now:.3g} values in columns that the live version knows, where the rows before had {usual:.3g}",
+            "other columns" if now else None,
+        )
 
     def _emptied(self, column: int) -> Fault | None:
         now, *before = (empty_share(self._of(each, column)) for each in (self._new, *self._periods))
@@ -141,7 +159,7 @@ class InputCheck:
         varied = [
             each
             for each in sorted(self._columns, key=self._moved.__getitem__, reverse=True)[:_MOST_COLUMNS]
-            if each != _PIXELS and each not in self._dates and top_share(self._of(self._new, each)) < 1
+            if each != _ALL and each not in self._dates and top_share(self._of(self._new, each)) < 1
         ]
         moved = [each for each in varied if self._moved[each] > _MOVED]
         for pair in combinations(moved[:_MOST_SUSPECTS], 2):
@@ -171,7 +189,7 @@ class InputCheck:
     def _damage(self, column: int) -> float:
         """The share by which the loss on earlier rows rises when this column has the new rows' values."""
         values = self._of(self._new, column)
-        rows = self._learned.batch.numbers.size if column == _PIXELS else len(self._learned)
+        rows = self._learned.batch.numbers.size if column == _ALL else len(self._learned)
         given = (
             Coded(np.resize(values.codes, rows), values.values)
             if isinstance(values, Coded)
@@ -195,11 +213,14 @@ class InputCheck:
         return link_in([self._new])
 
     def _name(self, column: int) -> str:
-        return "the image" if column == _PIXELS else self._scorer.schema.columns.names[column]
+        if column == _ALL:
+            return "every value" if self._is_sparse else "the image"
+        return self._scorer.schema.columns.names[column]
 
     def _of(self, rows: Rows, column: int) -> Values:
-        if column == _PIXELS:
-            return np.ravel(rows.batch.numbers)
+        if column == _ALL:
+            values = rows.batch.numbers.data if self._is_sparse else np.ravel(rows.batch.numbers)
+            return values if len(values) else np.zeros(1)
         return rows.batch.categories.get(column) or np.asarray(rows.batch.numbers[:, self._places[column]])
 
     def _with(self, rows: Rows, changed: Mapping[int, Values]) -> Rows:
@@ -207,7 +228,9 @@ class InputCheck:
         for column, values in changed.items():
             if isinstance(values, Coded):
                 batch = replace(batch, categories={**batch.categories, column: values})
-            elif column == _PIXELS:
+            elif self._is_sparse:
+                batch.numbers.data[:] = values
+            elif column == _ALL:
                 batch.numbers[:] = values.reshape(batch.numbers.shape)
             else:
                 batch.numbers[:, self._places[column]] = values

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidemill.data.batches import Batch, joined
+from tidemill.data.features.bags import BagEncoder
 from tidemill.evaluation.metrics import Doubles, Scored
 from tidemill.evaluation.scoring import Scorer
 from tidemill.readers.blocks import Coded
@@ -18,7 +19,7 @@ _FEWEST_IN_A_PERIOD = 10
 
 @dataclass(frozen=True)
 class Rows:
-    """A sample of `total` rows. The batch has just the columns of the live version's schema."""
+    """A sample of `total` rows. The batch has just the columns of the live version's schema; a bag's stay sparse."""
 
     batch: Batch
     scored: Scored
@@ -47,10 +48,12 @@ class Rows:
 def rows_of(batches: Sequence[Batch], scorer: Scorer, total: int) -> Rows:
     schema = scorer.schema
     numbers, categories = schema.columns.of_kind("number", "date"), schema.columns.of_kind("category")
+    bag = schema.encoder if isinstance(schema.encoder, BagEncoder) else None
+    numbers = bag.columns if bag else numbers
     batch = joined(
         [
             Batch(
-                each.as_numbers(numbers, schema.columns),
+                bag.matrix(each) if bag else each.as_numbers(numbers, schema.columns),
                 numbers,
                 {column: each.as_category(column) for column in categories},
                 each.targets,

@@ -23,6 +23,8 @@ from tidemill.readers.text.lines import CUT_OFF, Head, LineReader
 _PAIR = r"\d{1,15}:[+-]?(?:\d+(?:\.\d*)?(?:[eE][+-]?\d+)?|\.\d+(?:[eE][+-]?\d+)?|nan|NaN|inf)"
 _ROW = rf"^(?:[^\s:,;]+|{_PAIR})(?:\s+{_PAIR})*$"
 _REMARKS = r"#.*|\sqid:\d+"
+# Up to here, an index that no row has is a column too, so that the file lines up with a dense one.
+_MOST_UNBROKEN = 10_000
 
 
 class _Rows(NamedTuple):
@@ -42,17 +44,19 @@ def is_libsvm(head: Head) -> bool:
 
 
 def open_libsvm(source: Source, head: Head, data: DataConfig, hints: Hints) -> Layout:
-    """The file's layout. This reads all that is new in it, since nothing else tells the highest index."""
-    reader = LibsvmReader(source, data, head.offset, head.seekable, first_index=1, last_index=0)
-    first, last = 1, 0
+    """The file's layout. This reads all that is new in it, since nothing else tells which indices occur."""
+    indices = np.empty(0, np.int64)
+    reader = LibsvmReader(source, data, head.offset, head.seekable, indices)
     for text in reader.texts(hints.start):
-        indices = _rows(text).indices
-        first, last = int(indices.min(initial=first)), int(indices.max(initial=last))
+        indices = np.sort(pc.unique(np.concatenate([indices, _rows(text).indices])).to_numpy())
+        limits.check_columns(source.name, len(indices), limits.MAX_SPARSE_COLUMNS)
+    if (last := int(indices.max(initial=0))) <= _MOST_UNBROKEN or _counts_columns(data):
         limits.check_columns(source.name, last)
+        indices = np.arange(indices.min(initial=1), last + 1)
     labels = _rows("\n".join(head.lines + head.probes).encode()).labels.to_pylist()
     return Layout(
-        replace(reader, first_index=first, last_index=last),
-        ("label", *map(str, range(first, last + 1))),
+        replace(reader, indices=indices),
+        ("label", *map(str, indices.tolist())),
         named=True,
         sample=lambda position: [] if position else labels,
         kind=lambda position: "number",
@@ -62,10 +66,15 @@ def open_libsvm(source: Source, head: Head, data: DataConfig, hints: Hints) -> L
     )
 
 
+def _counts_columns(data: DataConfig) -> bool:
+    """Whether the config gives columns a meaning by their positions, which leaving some out would change."""
+    named = (*data.target, *data.ignore, *data.key, data.weight, *data.numbers, *data.categories, *data.dates)
+    return bool(data.shape) or any(isinstance(each, int) and each for each in named)
+
+
 @dataclass(frozen=True)
 class LibsvmReader(LineReader):
-    first_index: int
-    last_index: int
+    indices: NDArray[np.int64]  # those that are columns, ascending
 
     def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         rows = _rows(text)
@@ -86,8 +95,8 @@ class LibsvmReader(LineReader):
     def _block(self, rows: _Rows, request: Request) -> Block:
         from scipy.sparse import csr_array  # slow to import, and most runs never need it
 
-        shape = len(rows.lines), self.last_index - self.first_index + 2
-        places = rows.owners * shape[1] + rows.indices - self.first_index + 1
+        shape = len(rows.lines), len(self.indices) + 1
+        places = rows.owners * shape[1] + self.indices.searchsorted(rows.indices) + 1
         # Of an index that a row has twice, the last value counts.
         last = len(places) - 1 - np.unique(places[::-1], return_index=True)[1]
         matrix = csr_array((rows.values[last], np.divmod(places[last], shape[1])), shape)
