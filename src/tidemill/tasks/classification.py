@@ -43,7 +43,7 @@ class Classification:
 
     def decode(self, outputs: Any) -> dict[str, Any]:
         """Of an array or a symbol. The prediction is a class's index."""
-        chances = g.softmax(outputs) if isinstance(outputs, g.Symbol) else np.exp(_log_softmax(outputs))
+        chances = g.softmax(outputs) if isinstance(outputs, g.Symbol) else _softmax(outputs)
         return {"probabilities": chances, "prediction": outputs.argmax(1)}
 
     def losses(self, outputs: NDArray[Any], targets: NDArray[Any]) -> NDArray[np.float64]:
@@ -125,6 +125,15 @@ class _Tally:
             self._by_class.calibration(events[0]) if is_binary else self._answers.calibration(0)
         )
         return scores
+
+
+def _softmax(logits: NDArray[Any]) -> NDArray[np.float64]:
+    """In few calls, each of which takes a single row as long as a layer of the net does."""
+    chances = logits.astype(np.float64)
+    chances -= np.maximum.reduce(chances, 1, keepdims=True)
+    np.exp(chances, chances)
+    chances /= np.add.reduce(chances, 1, keepdims=True)
+    return chances
 
 
 def _log_softmax(logits: NDArray[Any]) -> NDArray[np.float64]:

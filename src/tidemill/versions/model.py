@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 import tidemill_kernels
 from tidemill.config.loading import find_store
+from tidemill.data.features.records import RecordEncoder
 from tidemill.errors import InputError
 from tidemill.store import open_store
 from tidemill.tasks import task_of
@@ -29,6 +30,7 @@ class Model:
         self.schema, self.data = snapshot.schema, snapshot.data
         self.network, self.weights = snapshot.network, snapshot.weights
         self.task = task_of(self.schema)
+        self._records = RecordEncoder(self.schema)
         self._inference = Inference(self.network, self.weights, backend)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,7 +75,8 @@ class Model:
         return self._decoded(rows)["probabilities"]
 
     def _decoded(self, rows: Any) -> dict[str, NDArray[Any]]:
-        return self.task.decode(self._inference(self.schema.encode_rows(rows)))
+        x = self._records(rows)
+        return self.task.decode(self._inference(self.schema.encode_rows(rows) if x is None else x))
 
     @cached_property
     def _classes(self) -> NDArray[Any]:

@@ -100,7 +100,9 @@ def test_no_rows_get_no_predictions(client):
     [
         ('{"rows": [{"x": 1, "y": 2}, {"x": 1, "y": "tall"}]}', 422, "Row 1.*'y'.*tall"),
         ('{"rows": [{"x": 1e999, "y": 2}]}', 422, "Row 0.*'x'"),
-        ('{"rows": [{"x": 1}]}', 422, "'y'"),
+        ('{"rows": [{"x": 1}]}', 422, "Row 0.*'y'"),
+        ('{"rows": [{"x": 1, "y": 2}, {"x": 1}]}', 422, "Row 1.*'y'"),
+        ('{"rows": [{"x": 1, "y": 2}, {"x": [1], "y": 2}]}', 422, "Row 1.*'x'"),
         ('{"rows": [{"x": 1, "y": 2}, 7]}', 422, "Row 1"),
         ('{"rows": [[1, 2], {"x": 1, "y": 2}]}', 422, "Row 1"),
         ('{"rows": [[1, 2, 3, 4]]}', 422, "4 columns"),
@@ -193,6 +195,7 @@ def test_it_keeps_serving_while_the_store_is_away_or_damaged(client, trained):
     until(lambda: ask(client)["version"] == other)
 
 
+@pytest.mark.slow
 def test_with_a_token_it_waits_for_a_first_version_and_follows_a_store_that_is_made_anew(project):
     with serving(project, "--wait", TIDEMILL_TOKEN="sesame") as client:
         for headers in ({}, {"Authorization": "Bearer sesam"}, {"Authorization": b"Bearer \xe9"}):

@@ -50,6 +50,12 @@ class Input(NamedTuple):
         return cls(*values)
 
 
+def of_date(each: Input, seconds: Any) -> Any:
+    """A date's input other than its value and its gap. `seconds` are a float, an array, or an array of ONNX."""
+    period = CYCLE_SECONDS[each.detail]
+    return _WAVES[each.form](seconds % period * (2 * np.pi / period))
+
+
 def category_key(value: str) -> str:
     """Categories match whatever their case and spacing, except short codes, where case often is the meaning."""
     return value if len(value) <= 2 else " ".join(unicodedata.normalize("NFKC", value).casefold().split())
@@ -95,9 +101,7 @@ class Encoder:
         self._gap_places = [place for place, each in enumerate(inputs) if each.form == "missing"]
         self._gap_sources = [source[inputs[place].column] for place in self._gap_places]
         self._waves = [
-            (place, source[each.column], _WAVES[each.form], CYCLE_SECONDS[each.detail])
-            for place, each in enumerate(inputs)
-            if each.form in _WAVES
+            (place, source[each.column], each) for place, each in enumerate(inputs) if each.form in _WAVES
         ]
         self._windows = [(source[each.column], each.window) for each in inputs if each.window]
         self._categories: dict[int, dict[str, int]] = {}
@@ -136,9 +140,9 @@ class Encoder:
         x[:, self._places] = self._scaler(values, np.empty(values.shape, x.dtype)) if self._scaler else values
         if self._gap_places:
             x[:, self._gap_places] = np.isnan(numbers[:, self._gap_sources])
-        for place, source, wave, period in self._waves:
+        for place, source, each in self._waves:
             known = np.isfinite(numbers[:, source])
-            x[known, place] = wave(numbers[known, source].astype(np.float64) % period * (2 * np.pi / period))
+            x[known, place] = of_date(each, numbers[known, source].astype(np.float64))
         row_starts, flat = np.arange(len(batch)) * self._features, x.reshape(-1)
         for column in self._categories:
             codes, words = batch.as_category(column)

@@ -18,8 +18,9 @@ from tidemill.data.features.indices import IndexedColumns
 from tidemill.data.features.inputs import LIMIT, Encoder, Input
 from tidemill.data.features.screening import FEWEST_ROWS, Screening, Vocabulary
 from tidemill.data.labels import likeness
-from tidemill.data.matches import match
+from tidemill.data.matches import Match, match
 from tidemill.errors import InputError
+from tidemill.readers.blocks import Layout
 from tidemill.readers.formats.memory import open_rows
 from tidemill.readers.spelling import Spelling
 
@@ -130,6 +131,23 @@ class Schema:
             screening.check("The input", self, self.max_unknown)
         return self.encoder(batch, lookups)
 
+    def matched(self, rows: Any) -> tuple[Layout, Match]:
+        """How rows in memory are laid out, and where they have each column."""
+        layout = open_rows(
+            rows, self._spelling, len(self.columns.inputs), self.columns.shape, self.columns.names
+        )
+        is_records = isinstance(rows, list) and layout.named
+        return layout, match(
+            "Row 0 of the input" if is_records else "The input",
+            layout,
+            self.known.columns,
+            with_targets=False,
+        )
+
+    def spelling_of(self, column: int) -> Spelling:
+        """How one value of this column is read when a program hands it over."""
+        return self._spelling.of_column(self.known.notations.get(column))
+
     def expand_rows(self, rows: Any) -> NDArray[np.float64]:
         """The inputs before `scaling` is applied. A bag's have no other form."""
         if self.bag:
@@ -221,12 +239,14 @@ class Schema:
             alike[likeness(name)] = -1 if likeness(name) in alike else index
         return {name: index for index, name in enumerate(self.classes)}, alike
 
+    @property
+    def _spelling(self) -> Spelling:
+        return Spelling(self.columns.decimal, self.columns.date_order, self.missing, alone=True)
+
     def _batch(self, rows: Any) -> Batch:
         if self.columns.sparse and self._indexed.fits(rows):
             return self._indexed.batch(rows)
-        spelling = Spelling(self.columns.decimal, self.columns.date_order, self.missing)
-        layout = open_rows(rows, spelling, len(self.columns.inputs), self.columns.shape, self.columns.names)
-        found = match("The input", layout, self.known.columns, with_targets=False)
+        layout, found = self.matched(rows)
         (block,) = layout.reader.read(layout.reader.parts()[0], found.request())
         for bad in block.bad.values():
             raise InputError(f"Row {bad.line - 1} of the input, column {bad.column!r}: {bad.problem}.")

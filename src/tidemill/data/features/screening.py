@@ -55,6 +55,7 @@ class Vocabulary:
             marks = tuple(sorted(set(MISSING_MARKS).intersection(values)))
             gaps = tuple(mark for mark in MISSING_MARKS if mark not in marks)
             notations[column] = notations.get(column, PLAIN)._replace(values=marks, gaps=gaps)
+        self.notations = notations
         self.columns: Columns = columns.with_notations(notations)
 
 

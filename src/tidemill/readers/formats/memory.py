@@ -39,8 +39,9 @@ class _Columns(Reader):
                 )
             column = uniform_column(values := self.columns[at])
             if any(map(is_nested, values)) if column is None else pa.types.is_nested(column.type):
+                row = next((row for row, value in enumerate(values) if is_nested(value)), 0)
                 raise InputError(
-                    f"The column {self.names[at]!r} of the input holds lists or records. "
+                    f"Row {row} of the input: the column {self.names[at]!r} holds lists or records. "
                     "Give it one value in each row."
                 )
             cells[at] = values if column is None else column
