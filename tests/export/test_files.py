@@ -47,13 +47,13 @@ def test_onnx_takes_raw_values_with_gaps_and_outliers(project):
 @pytest.mark.parametrize("target", [["a"], ["a", "b"]])
 def test_onnx_gives_targets_in_their_units_and_keeps_a_timestamp_precise(project, target):
     values = np.random.default_rng(0).normal(size=300)
-    rows = [(1.7e9 + 60 * value, "uv"[n % 2], 100 * value + 5000, -value) for n, value in enumerate(values)]
+    rows = [(1.7e9 + 60 * value, n % 2, 100 * value + 5000, -value) for n, value in enumerate(values)]
     project.deliver("rows.csv", csv(rows, "time,kind,a,b"))
     model = trained(
         project, QUICK | {"data.target": target, "data.ignore": ["b"] if len(target) == 1 else []}
     )
-    fresh = [{"time": 1.7e9 + 7, "kind": "u"}, {"time": 1.7e9 - 31, "kind": "v"}]
-    (prediction,) = in_onnxruntime(project, model, model.schema.expand_rows(fresh))
+    fresh = np.array([[1.7e9 + 7, 0], [1.7e9 - 31, 1]])
+    (prediction,) = in_onnxruntime(project, model, fresh)
     np.testing.assert_allclose(prediction, model.predict(fresh), rtol=1e-5, atol=1e-5, strict=True)
 
 

@@ -148,6 +148,6 @@ def test_its_onnx_file_predicts_the_same(project):
     project.train(SHORT)
     model, rows = tidemill.load(project.config_path), [[0.5, "kind 1"], [-2, "unseen"]]
     export(model, path := project.folder / "model.onnx")
-    given = {"input": model.schema.expand_rows(rows).astype(np.float32)}
+    given = {"x": np.array([0.5, -2]), "kind": np.array(["kind 1", "unseen"], object)}
     (chances,) = onnxruntime.InferenceSession(path).run(["probabilities"], given)
     np.testing.assert_allclose(chances, model.predict_proba(rows), atol=1e-5)

@@ -144,7 +144,9 @@ def test_a_net_learns_categories_grows_with_new_ones_and_is_exported(project, se
     assert np.mean(model.predict(inputs)[:-1] == [row[3] for row in rows]) > 0.85
     export(model, path := project.folder / "model.onnx")
     session = onnxruntime.InferenceSession(path)
-    probabilities, _ = session.run(None, {"input": model.schema.expand_rows(inputs).astype(np.float32)})
+    shop, colour, number = zip(*inputs, strict=True)
+    columns = np.array(shop, object), np.array(colour, object), np.array(number, float)
+    probabilities, _ = session.run(None, dict(zip(model.schema.columns.names, columns, strict=False)))
     np.testing.assert_allclose(probabilities, model.predict_proba(inputs), atol=1e-5)
     assert json.loads(session.get_modelmeta().custom_metadata_map["vocabulary"])[0] == ["shop", "shop 0"]
 

@@ -1,4 +1,4 @@
-"""A version as an ONNX model that goes from raw numbers to predictions."""
+"""A version as an ONNX model that goes from raw values to predictions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,46 +10,48 @@ from onnx import ValueInfoProto, helper
 from tidemill import graph as g
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
+from tidemill.export.onnx_inputs import from_array, from_columns, takes_columns
 from tidemill.export.onnx_ops import Writer, element_type
 from tidemill.graph.network import Network
 from tidemill.tasks import task_of
 
 OPSET, IR_VERSION = 18, 8
+TEXT_OPSETS, TEXT_IR_VERSION = {"": 20, "ai.onnx.ml": 2}, 9
+"""The oldest that can cut and match text."""
 MOST_BYTES = 2**31 - 2**24
 """Protobuf's limit, less room for the graph."""
-MOST_FLOAT32_OFFSET = 1e3
-"""A column whose mean is more deviations than this from 0, as a timestamp's is, needs float64 input."""
 
 
 def to_onnx(
     network: Network, weights: Mapping[str, NDArray[Any]], schema: Schema, metadata: Mapping[str, str]
 ) -> bytes:
-    """An ONNX file from `input` to `prediction`, with `probabilities` before that for classes."""
+    """An ONNX file from raw columns, or from `input`, to `prediction`, with `probabilities` before that for classes."""
     if 4 * network.size > MOST_BYTES:
         raise InputError("An ONNX file can't hold more than 2 GB of weights. Export to .safetensors.")
-    mean, gain, limit = schema.scaling
-    precise = (np.abs(mean * gain) > MOST_FLOAT32_OFFSET).any() or (np.abs(mean) > 1e30).any()
-    raw = g.input("input", (None, *network.input_shape), np.float64 if precise else np.float32)
-    bound = (
-        np.where([each.form == "code" for each in schema.inputs], np.inf, limit) if schema.codes else limit
-    )
-    scaled = g.clip(
-        (raw - mean.reshape(network.input_shape)) * gain.reshape(network.input_shape), -bound, bound
-    )
-    # Only NaN differs from itself.
-    batch = g.cast(g.where(g.not_equal(scaled, scaled), 0, scaled), np.float32)
+    writer, batch = Writer({}), g.input("batch", (None, *network.input_shape))
     outputs, leaves = network.graph(batch, training=False)
-
-    writer = Writer({raw: "input"})
+    decoded = task_of(schema).decode(outputs)
+    if takes_columns(schema):
+        (feeds, scaled), opsets, ir_version = (
+            from_columns(writer, schema, decoded),
+            TEXT_OPSETS,
+            TEXT_IR_VERSION,
+        )
+    else:
+        (feeds, scaled), opsets, ir_version = (
+            from_array(writer, schema, network.input_shape),
+            {"": OPSET},
+            IR_VERSION,
+        )
+    writer.names[batch] = scaled.name
     for place, leaf in zip(network.placements, leaves, strict=True):
         writer.names[leaf] = writer.constant(weights[place.keys[0]], f"weights.{place.keys[0]}")
-    results = [_result(writer, *each, schema) for each in task_of(schema).decode(outputs).items()]
-    inputs = [_declared("input", raw.dtype, network.input_shape)]
+    results = [_result(writer, *each, schema) for each in decoded.items()]
     model = helper.make_model(
-        writer.graph(inputs, results),
+        writer.graph([_declared(*feed) for feed in feeds], results),
         producer_name="tidemill",
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=ir_version,
+        opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],
     )
     helper.set_model_props(model, dict(metadata))
     content: bytes = model.SerializeToString()

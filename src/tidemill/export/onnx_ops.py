@@ -44,13 +44,17 @@ class Writer:
             return self.write(node.op.formula(*node.inputs))
         raise InputError(f"The net's {node.op.name} has no form in ONNX. Export to .safetensors.")
 
-    def add(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
-        output = output or f"{kind}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(kind, inputs, [output], **attributes))
+    def add(
+        self, kind: str, *inputs: str, output: str | None = None, results: int = 1, **attributes: Any
+    ) -> str:
+        """The name of the node's first result. Names begin with a slash, so that none is that of a column."""
+        output = output or f"/{kind}_{len(self._nodes)}"
+        unused = [f"{output}_{place}" for place in range(1, results)]
+        self._nodes.append(helper.make_node(kind, inputs, [output, *unused], **attributes))
         return output
 
     def constant(self, value: ArrayLike, name: str | None = None) -> str:
-        name = name or f"constant_{len(self._constants)}"
+        name = name or f"/constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
@@ -141,7 +145,7 @@ def _one_hot(w: Writer, node: Symbol, labels: str, scores: str) -> str:
     return w.add("Equal", w.add("Unsqueeze", w.cast(labels, np.int64), w.integers([-1])), positions)
 
 
-_RENAMED = {
+RENAMED = {
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
@@ -157,7 +161,7 @@ _ALIKE = "add abs sign sqrt exp log sin cos less greater equal where relu tanh s
 
 RULES: dict[str, Rule] = {
     **{name: _plain(name.capitalize()) for name in _ALIKE.split()},
-    **{name: _plain(kind) for name, kind in _RENAMED.items()},
+    **{name: _plain(kind) for name, kind in RENAMED.items()},
     **{f"logical_{name}": _logical(name.capitalize()) for name in ("and", "or", "not")},
     **{name: _reduction(f"Reduce{name.capitalize()}") for name in ("sum", "mean", "max", "min")},
     "argmax": _position("ArgMax"),
