@@ -27,9 +27,11 @@ def _epochs(workload: Workload, steps: int) -> Sequence[object]:
     with project_for(workload) as project:
         planned = project.planned({"training.epochs": epochs, "training.shards": 1})
         trainer, state, rates = Trainer(planned.plan, range(1)), planned.start, []
+        trainer.load(state)
         for _ in range(epochs):
             started = time.perf_counter()
-            state, _ = trainer.run(Leg(state.step, state.step + planned.plan.sampling.steps_per_epoch), state)
+            trainer.advance(leg := Leg(state.step, state.step + planned.plan.sampling.steps_per_epoch))
+            state = trainer.state(leg.stop)
             rates.append(planned.plan.sampling.rows / (time.perf_counter() - started))
     early, late = rates[1 : 1 + COMPARED_EPOCHS], rates[-COMPARED_EPOCHS:]
     still = f"{np.mean(state.slots['velocity'] == 0):.1%}"

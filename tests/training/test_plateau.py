@@ -27,3 +27,11 @@ def test_a_loss_that_falls_keeps_its_rate_and_one_near_zero_stops_all_the_same()
 @pytest.mark.parametrize("steps_per_epoch", [1, 500, 40_000, 10**7])
 def test_no_run_stops_before_it_has_seen_every_row(steps_per_epoch):
     assert len(scales([1.0] * 100)) * Stopping().interval(steps_per_epoch) >= steps_per_epoch
+
+
+def test_no_cut_comes_sooner_than_the_rule_foresees():
+    rule, plateau = Stopping(patience=3), Plateau().after(1.0, Stopping())
+    assert plateau.checks_to_cut(rule) == 3
+    assert plateau.after(1.0, rule).after(1.0, rule).checks_to_cut(rule) == 1
+    assert plateau.after(1.0, rule).after(0.5, rule).checks_to_cut(rule) == 3
+    assert Plateau(0.5, checks=399).checks_to_cut(rule) == 1

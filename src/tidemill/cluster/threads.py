@@ -16,6 +16,7 @@ from tidemill.config.cluster import ClusterConfig
 from tidemill.executor import Item, Result
 from tidemill.graph.network import Floats
 from tidemill.progress import Progress
+from tidemill.training.checks import Checks, advance
 from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.rank import LinkError
@@ -62,37 +63,39 @@ class ThreadProcessGroup:
         self.machines: dict[str, str] = {}
         self.rows_read: dict[str, int] = {}
 
-    def run_leg(self, leg: Leg, state: State) -> LegResult:
+    def run_leg(self, leg: Leg, state: State, checks: Checks | None = None) -> LegResult:
         named = {f"thread {rank}": trainer for rank, trainer in enumerate(self._trainers)}
+        self._trainers[0].load(state)
         if not self.machines:
-            self._trainers[0].load(state)
-            self._on_all(lambda trainer, _: trainer.warm_up(leg.start), state)
+            self._on_all(lambda trainer: trainer.warm_up(leg.start))
             self.machines = {name: trainer.backend.description for name, trainer in named.items()}
         started = time.perf_counter()
-        result = self._on_all(lambda trainer, given: trainer.run(leg, given), state)
-        assert result
+        advanced = self._on_all(lambda trainer: advance(trainer, leg, checks))
+        assert advanced
+        (losses, checked, waited), state = advanced, self._trainers[0].state(leg.stop)
         self.rows_read = {name: trainer.feed.rows_read for name, trainer in named.items()}
-        return LegResult(*result, time.perf_counter() - started, len(named))
+        seconds = time.perf_counter() - started - waited
+        return LegResult(state, losses, seconds, len(named), 0.0, checked, waited)
 
     def close(self) -> None:
         for queue in self._queues:
             queue.put(None)
 
-    def _on_all(self, work: Callable[[Trainer, State | None], Result], state: State) -> Result:
+    def _on_all(self, work: Callable[[Trainer], Result]) -> Result:
         """The coordinator's result, or the failure of whichever rank failed first."""
 
-        def run(trainer: Trainer, given: State | None) -> Result:
+        def run(trainer: Trainer) -> Result:
             try:
-                return work(trainer, given)
+                return work(trainer)
             except BaseException:
                 # So that nobody waits for this rank.
                 self.close()
                 raise
 
         with _threads(len(self._trainers)) as threads:
-            others = [threads.submit(run, trainer, None) for trainer in self._trainers[1:]]
+            others = [threads.submit(run, trainer) for trainer in self._trainers[1:]]
             try:
-                return run(self._trainers[0], state)
+                return run(self._trainers[0])
             finally:
                 for other in others:
                     if (error := other.exception()) and not isinstance(error, LinkError):

@@ -1,7 +1,6 @@
 """A model's outputs on a bounded, seeded sample of stored rows, computed by the workers."""
 
 import pickle
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -13,11 +12,12 @@ from tidemill.data.features.schema import Schema
 from tidemill.data.sampling.chunks import Chunks, Pick
 from tidemill.data.segments.portions import Portion
 from tidemill.engine import Engine
-from tidemill.evaluation.metrics import Scored
+from tidemill.evaluation.metrics import Scored, summarise
 from tidemill.executor import Mapper
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Forward
 from tidemill.store.objects import Store
+from tidemill.tasks import task_of
 from tidemill.versions.snapshot import Floats
 
 _MOST_ROWS = 20_000
@@ -25,7 +25,8 @@ _MOST_OUTPUTS = 4_000_000
 # A task's size follows the data alone, so that no score depends on the workers.
 _TASK_VALUES = 2_000_000
 _TASKS_KEPT = 4
-_NETS_KEPT, _MOST_KEPT_WEIGHTS = 4, 2_000_000
+_NETS_KEPT, MOST_KEPT_WEIGHTS = 4, 2_000_000
+_BLOCK_ROWS = {"cpu": 128, "cuda": 1024}
 
 Sample = list[list[Pick]]
 """The rows to score, task by task."""
@@ -55,22 +56,43 @@ class Scorer:
             [Scored(self.schema, *each) for each in run("evaluate", partial(_score, self), sample)]
         )
 
+    def check(self, sample: Sample, run: Mapper, weights: Floats) -> tuple[float, float]:
+        """The loss and the main score of other weights."""
+        metrics = summarise(self.schema, [replace(self, weights=weights).score(sample, run)])
+        return metrics["loss"], metrics[task_of(self.schema).score]
+
     def outputs(self, x: Floats) -> Floats:
         backend = self.engine.backend()
         with backend.session():
-            if self.network.size > _MOST_KEPT_WEIGHTS:
+            if self.network.size > MOST_KEPT_WEIGHTS:
                 weights = self.weights if backend.device == "cpu" else backend.upload(self.weights)
                 return Forward(self.network, backend, weights)(x)
-            forward = _forward(self.network, self.engine, threading.get_ident())
+            idle = _idle_forwards(self.network, self.engine)
+            try:
+                forward = idle.pop()
+            except IndexError:
+                forward = Forward(self.network, backend, backend.empty((self.network.size,), np.float32))
             backend.fill(forward.weights, self.weights)
-            return forward(x)
+            outputs = forward(x) if self.network.mixes_rows else _in_blocks(forward, x)
+            idle.append(forward)
+            return outputs
 
 
 # Compiling a small net takes longer than scoring with it. A large one's copy isn't worth keeping.
 @lru_cache(maxsize=_NETS_KEPT)
-def _forward(network: Network, engine: Engine, thread: int) -> Forward:
-    backend = engine.backend()
-    return Forward(network, backend, backend.empty((network.size,), np.float32))
+def _idle_forwards(network: Network, engine: Engine) -> list[Forward]:
+    return []
+
+
+def _in_blocks(forward: Forward, x: Floats) -> Floats:
+    """The last block is filled up, since every number of rows would have to be compiled."""
+    size = _BLOCK_ROWS[forward.backend.device]
+    outputs = np.empty((len(x), forward.network.outputs), np.float32)
+    for start in range(0, len(x), size):
+        block = x[start : start + size]
+        whole = block if len(block) == size else np.resize(block, (size, x.shape[1]))
+        outputs[start : start + size] = forward(whole)[: len(block)]
+    return outputs
 
 
 def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats, Floats | None]:

@@ -104,5 +104,5 @@ class Contest:
         self, planned: PlannedRun, evaluator: Evaluator, checkpoints: Checkpoints
     ) -> tuple[Fit, dict[str, Any]]:
         with closing(self.context.executor.process_group(planned.plan)) as group:
-            fitted = fit(planned.plan, planned.start, group, evaluator.check, checkpoints, self.progress)
+            fitted = fit(planned.plan, planned.start, group, evaluator.holdout(), checkpoints, self.progress)
         return fitted, {"machines": sorted(set(group.machines.values())), "rows_read": group.rows_read}

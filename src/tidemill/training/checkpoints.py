@@ -10,17 +10,22 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from tidemill.errors import DamageError
+from tidemill.graph.network import Floats
 from tidemill.store.groups import Group, write_group
 from tidemill.store.names import delete_own, own_objects, unique_name
 from tidemill.store.objects import Store
 from tidemill.store.sealed import read_sealed
 from tidemill.training.plan import Plan, State
 from tidemill.training.plateau import Plateau
-from tidemill.versions.snapshot import by_key, read_vector
 
 _SHORTEST_INTERVAL = 2.0
 _MOST_TIME_SPENT = 0.02
+# Vectors are stored flat, since an array for each parameter would take several times as long. Only the plan that
+# wrote them reads them.
+_PIECE_FLOATS = 2**21
 
 
 @dataclass(frozen=True)
@@ -68,13 +73,14 @@ class Checkpoints:
         started = time.monotonic()
         if started < self._due:
             return
-        store, plan = self._plan.store, self._plan
+        store = self._plan.store
         earlier = own_objects(store, self._folder)
         states = {"now": checkpoint.state, **({"best": checkpoint.best} if checkpoint.best else {})}
-        vectors = {
-            f"{which}-{name}": vector
+        pieces = {
+            f"{which}-{name}-{start}": vector[start : start + _PIECE_FLOATS]
             for which, state in states.items()
             for name, vector in state.collections.items()
+            for start in range(0, len(vector), _PIECE_FLOATS)
         }
         attributes = {
             "deliveries": self._deliveries,
@@ -86,7 +92,7 @@ class Checkpoints:
         }
         # A second run of the same plan shares the folder, and may clear it at any moment.
         with suppress(FileNotFoundError):
-            write_group(store, unique_name(self._folder), by_key(plan.network, vectors), attributes)
+            write_group(store, unique_name(self._folder), pieces, attributes)
         store.delete(each.key for each in earlier)
         now = time.monotonic()
         self._due = now + max(_SHORTEST_INTERVAL, (now - started) / _MOST_TIME_SPENT)
@@ -95,14 +101,17 @@ class Checkpoints:
         delete_own(self._plan.store, self._folder)
 
     def _read(self, group: Group) -> Checkpoint:
-        network, saved = self._plan.network, group.attributes
-        names = self._plan.collections
+        def vector(key: str) -> Floats:
+            starts = range(0, self._plan.network.size, _PIECE_FLOATS)
+            return np.concatenate([group.read(f"{key}-{start}") for start in starts])
+
+        saved, names = group.attributes, self._plan.collections
         states = {
-            which: State.of(step, {name: read_vector(group, network, f"{which}-{name}") for name in names})
+            which: State.of(step, {name: vector(f"{which}-{name}") for name in names})
             for which, step in saved["steps"].items()
         }
         losses, checks = (tuple(map(tuple, saved[name])) for name in ("losses", "checks"))
-        plateau, seconds = Plateau(**saved["plateau"]), saved.get("seconds", 0.0)
+        plateau, seconds = Plateau(**saved["plateau"]), saved["seconds"]
         return Checkpoint(states["now"], plateau, states.get("best"), losses, checks, seconds)
 
 
@@ -128,7 +137,7 @@ def _groups(store: Store, folder: str) -> list[str]:
 def _identity(plan: Plan, start: State) -> str:
     """A digest of what decides the weights. The store's place and the engine may change before a resume."""
     decisive: list[Any] = [plan.schema.to_json(), plan.network.to_json(), plan.loss, plan.optimiser]
-    decisive += [plan.schedule, plan.sampling, plan.strategy, plan.earlier_steps, plan.average]
+    decisive += [plan.schedule, plan.sampling, plan.strategy, plan.earlier_steps, plan.average, _PIECE_FLOATS]
     text = json.dumps(decisive, default=repr)
     digest = hashlib.sha256(text.encode())
     digest.update(start.weights.data)

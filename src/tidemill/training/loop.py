@@ -1,4 +1,4 @@
-"""The training loop: leg after leg, with checks of the holdout and checkpoints in between.
+"""The training loop: leg after leg, with checks of the holdout in them and checkpoints in between.
 
 The clock decides only where legs end and when a checkpoint is written, and neither changes the weights.
 """
@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from tidemill.errors import TidemillError
 from tidemill.progress import Progress
 from tidemill.tasks import task_of
 from tidemill.training.checkpoints import Checkpoint, Checkpoints
+from tidemill.training.checks import Checked, Checks, Score
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.versions.snapshot import Floats
 
@@ -33,9 +33,10 @@ _MOST_OVERHEAD = 0.1
 
 @dataclass(frozen=True)
 class LegResult:
-    """`losses` are each round's sum. `seconds` leaves out compilation and attempts that failed.
+    """`losses` are each round's sum. `seconds` leaves out compilation, attempts that failed, and `waited`.
 
-    `overhead` is the part of `seconds` that any leg costs, however short.
+    `overhead` is the part of `seconds` that any leg costs, however short. `waited` is how long the steps stood
+    still for the checks.
     """
 
     state: State
@@ -43,6 +44,8 @@ class LegResult:
     seconds: float
     workers: int
     overhead: float = 0.0
+    checked: Checked = Checked()  # noqa: RUF009
+    waited: float = 0.0
 
 
 class ProcessGroup(Protocol):
@@ -53,10 +56,17 @@ class ProcessGroup(Protocol):
     rows_read: dict[str, int]
     """The rows that it has read for its present shards."""
 
-    def run_leg(self, leg: Leg, state: State) -> LegResult: ...
+    def run_leg(self, leg: Leg, state: State, checks: Checks | None = None) -> LegResult: ...
 
     def close(self) -> None:
         """Free the workers' buffers, without waiting for any."""
+
+
+class Holdout(NamedTuple):
+    """`score` goes to the coordinator with each leg if it `is_light`. Otherwise it is called here, between legs."""
+
+    score: Score
+    is_light: bool
 
 
 @dataclass(frozen=True)
@@ -74,11 +84,11 @@ def fit(
     plan: Plan,
     start: State,
     group: ProcessGroup,
-    check: Callable[[Floats], dict[str, Any]],
+    holdout: Holdout,
     checkpoints: Checkpoints,
     progress: Progress,
 ) -> Fit:
-    """Train to the end. `check` gives the metrics of some weights on the holdout."""
+    """Train to the end."""
     checkpoint = checkpoints.latest() or Checkpoint(start)
     first, end, every = checkpoint.state.step, plan.schedule.steps, plan.strategy.steps
     if first:
@@ -88,13 +98,19 @@ def fit(
     workers, check_due = 0, 0.0
 
     while checkpoint.state.step != end and not checkpoint.plateau.is_over(plan.schedule.stopping):
-        step = checkpoint.state.step
+        step, plateau = checkpoint.state.step, checkpoint.plateau
         if end:
             stop = min(step + _round_up(min(length, end / _FEWEST_LEGS), every), end)
+            is_due = time.monotonic() > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
+            checks = Checks(holdout.score, [stop] * is_due, None)
         else:
-            stop = min(step + _round_up(length, every), _round_up(step + 1, interval))
-        leg = Leg(step, stop, checkpoint.plateau.scale)
-        result = group.run_leg(leg, checkpoint.state)
+            ahead = plateau.checks_to_cut(plan.schedule.stopping) if holdout.is_light else 1
+            stop = min(step + _round_up(length, every), (plateau.checks + ahead) * interval)
+            checks = Checks(
+                holdout.score, range((plateau.checks + 1) * interval, stop + 1, interval), plateau
+            )
+        leg = Leg(step, stop, plateau.scale)
+        result = group.run_leg(leg, checkpoint.state, checks if holdout.is_light else None)
         _refuse_divergence(plan, leg, result, checkpoints)
         seconds, workers = checkpoint.seconds + result.seconds, max(workers, result.workers)
         pace = (stop - step) / max(result.seconds - result.overhead, 1e-6)
@@ -103,11 +119,16 @@ def fit(
         losses = _thin(checkpoint.losses + _curve(plan, leg, result.losses))
         checkpoint = replace(checkpoint, state=result.state, losses=losses, seconds=seconds)
 
-        started = time.monotonic()
-        is_due = started > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
-        if is_due if end else stop % interval == 0:
-            checkpoint = _checked(plan, checkpoint, check(plan.kept(result.state)), on_plateau=not end)
-            check_due = started + (time.monotonic() - started) / _MOST_OVERHEAD
+        checked, waited = result.checked, result.waited
+        if checks.steps and not holdout.is_light:
+            started = time.monotonic()
+            checked = Checked(checks.plateau).after(plan, result.state, holdout.score)
+            waited = time.monotonic() - started
+        if checked.points:
+            checkpoint, check_due = (
+                _with(plan, checkpoint, checked),
+                time.monotonic() + waited / _MOST_OVERHEAD,
+            )
         checkpoints.offer(checkpoint)
         progress.advance("train", stop, end, _detail(plan, checkpoint))
 
@@ -115,17 +136,12 @@ def fit(
     return Fit(checkpoint.best or checkpoint.state, checkpoint, checkpoint.seconds, rows, workers)
 
 
-def _checked(plan: Plan, checkpoint: Checkpoint, metrics: dict[str, Any], on_plateau: bool) -> Checkpoint:
-    loss, score, state = metrics["loss"], metrics[task_of(plan.schema).score], checkpoint.state
-    checkpoint = replace(checkpoint, checks=_thin((*checkpoint.checks, (state.step, loss, score))))
-    if not on_plateau:
+def _with(plan: Plan, checkpoint: Checkpoint, checked: Checked) -> Checkpoint:
+    checkpoint = replace(checkpoint, checks=_thin(checkpoint.checks + checked.points))
+    if (plateau := checked.plateau) is None:
         return checkpoint
-    plateau = checkpoint.plateau.after(loss, plan.schedule.stopping)
-    best = (
-        checkpoint.best
-        if checkpoint.best and not checkpoint.plateau.improves(loss, plan.schedule.stopping)
-        else state
-    )
+    state, best = checkpoint.state, checked.best or checkpoint.best
+    assert best
     if plateau.cuts > checkpoint.plateau.cuts:
         # The lower rate refines the best weights, and not those that have overfitted since.
         state = plan.resumed_at(best, state.step)

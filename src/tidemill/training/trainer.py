@@ -100,12 +100,9 @@ class Trainer:
             if len(x):
                 compare_with_cpu(plan.network, plan.loss, plan.optimiser, backend, self.read("weights"), x, y)
 
-    def run(self, leg: Leg, state: State | None) -> tuple[State, Floats] | None:
-        """Compute a leg from that state. The coordinator returns the state after it, and the losses."""
-        self.load(state)
-        if (losses := self.advance(leg)) is None:
-            return None
-        return State.of(leg.stop, {name: self.read(name) for name in self._state}), losses
+    def state(self, step: int) -> State:
+        """A copy of what the coordinator holds, which is the state after that step."""
+        return State.of(step, {name: self.read(name) for name in self._state})
 
     def advance(self, leg: Leg) -> Floats | None:
         """Compute a leg from the state that the coordinator holds. That one returns each round's summed loss."""

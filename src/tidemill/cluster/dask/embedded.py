@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -80,6 +81,8 @@ class EmbeddedCluster(LocalCluster):
             )
         try:
             self.scale(settings.workers or gpus or min(internals.CORES, MOST_WORKERS))  # type: ignore[no-untyped-call]
+            # Every run ends by writing with it, and the workers are not there yet.
+            import_module("zarr")
             self.sync(self._started)  # type: ignore[no-untyped-call]
         except BaseException:
             self.close()

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import ssl
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -13,6 +15,7 @@ from distributed.deploy.spec import ProcessInterface as ProcessInterface
 from distributed.scheduler import DEFAULT_EXTENSIONS
 from distributed.spans import SpansSchedulerExtension
 from distributed.worker_state_machine import ComputeTaskEvent
+from tornado import iostream
 
 from tidemill.errors import PassingError
 from tidemill.training.rank import LinkError
@@ -35,6 +38,11 @@ class _Spans(SpansSchedulerExtension):
 
 SCHEDULER_EXTENSIONS = DEFAULT_EXTENSIONS | {"spans": _Spans}
 CORES: int = CPU_COUNT
+
+
+def forgo_system_certificates() -> None:
+    """Tornado reads all of them at a process's first TLS connection, for a default context that Dask never uses."""
+    vars(iostream)["_client_ssl_defaults"] = partial(ssl.SSLContext, ssl.PROTOCOL_TLS_CLIENT)
 
 
 def heartbeats(client: Any) -> dict[str, float]:

@@ -14,6 +14,7 @@ _MODULES = (
     "tidemill.data.ingest.files",
     "tidemill.evaluation.scoring",
     "tidemill_kernels.cpu.backend",
+    "numpy.ma",
     "zarr",
 )
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -30,6 +31,7 @@ for name in _MODULES:
     import_module(name)
 # Now, so that it describes the code that was imported, whatever is installed later.
 import_module("tidemill.cluster.dask.preflight").build()
+import_module("tidemill.cluster.dask.internals").forgo_system_certificates()
 
 # Arrow looks for pandas once, at its first array, and importing it takes longer than reading most tables.
 sys.meta_path.insert(0, _NoPandas())

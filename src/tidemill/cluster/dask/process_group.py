@@ -10,18 +10,21 @@ import itertools
 import pickle
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from distributed import Future
 
 from tidemill.cluster.dask.internals import WorkerLostError
-from tidemill.cluster.dask.pieces import cut, fill, pieces_of
+from tidemill.cluster.dask.pieces import Arrays, Piece, cut, fill, pieces_of
 from tidemill.cluster.dask.tasks import PendingTasks, PinnedTask, RemoteCall
-from tidemill.cluster.dask.worker import GroupId, join, read, run, set_up, write
+from tidemill.cluster.dask.worker import GroupId, join, read, read_best, run, set_up, write
 from tidemill.cluster.transport.sockets import TOKEN_BYTES, UnreachableError
 from tidemill.errors import TidemillError
+from tidemill.training.checks import Checks
 from tidemill.training.loop import LegResult
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.rank import LinkError
@@ -58,11 +61,11 @@ class DaskProcessGroup:
         self.machines: dict[str, str] = {}
         self.rows_read: dict[str, int] = {}
 
-    def run_leg(self, leg: Leg, state: State) -> LegResult:
+    def run_leg(self, leg: Leg, state: State, checks: Checks | None = None) -> LegResult:
         attempts = itertools.count(1)
         while True:
             try:
-                return self._attempt(leg, state)
+                return self._attempt(leg, state, checks)
             except _LegError as error:
                 worker, failure = error.args
             self._executor.recovery.allow_retry("train", worker, failure, next(attempts))
@@ -71,7 +74,7 @@ class DaskProcessGroup:
         self._held.close()
         self._demand.release()
 
-    def _attempt(self, leg: Leg, state: State) -> LegResult:
+    def _attempt(self, leg: Leg, state: State, checks: Checks | None) -> LegResult:
         started = time.perf_counter()
         workers = self._executor.workers()
         self._report_idle(workers)
@@ -80,21 +83,32 @@ class DaskProcessGroup:
             self._form(workers[: self._shards], state)
             started = time.perf_counter()
         arrays = [np.empty(self._size, np.float32) for _ in self._names]
-        first, *others = pieces_of(arrays)
-        reports = self._all("train", dict.fromkeys(self._members, RemoteCall(run, self._id, leg, first)))
-        head = self._members[0]
-        state = State.of(leg.stop, dict(zip(self._names, arrays, strict=True)))
-        fill(arrays, first, reports[head].piece)
-        for piece in others:
-            fill(arrays, piece, self._all("fetch", {head: RemoteCall(read, self._id, piece)})[head])
+        first, *others = pieces = pieces_of(arrays)
+        call = RemoteCall(run, self._id, leg, checks, first)
+        reports = self._all("train", dict.fromkeys(self._members, call))
+        (losses, checked, waited), best_step, values, *_ = reports[self._members[0]]
+        fill(arrays, first, values)
+        state = self._fetch(read, leg.stop, arrays, others)
+        if best_step == leg.stop:
+            checked = replace(checked, best=state)
+        elif best_step is not None:
+            room = [np.empty_like(each) for each in arrays]
+            checked = replace(checked, best=self._fetch(read_best, best_step, room, pieces))
         self.rows_read |= {worker: each.rows_read for worker, each in reports.items()}
-        seconds, losses = time.perf_counter() - started, reports[head].losses
+        seconds = time.perf_counter() - started
         self._state, self._slowest = state, max(self._slowest, seconds)
         # Waiting behind another run's tasks is no cost of this leg. Taken for one, it would change the next
         # leg's length until one run starved the other.
         computing = min(each.seconds for each in reports.values())
-        seconds = max(seconds - max(each.queued for each in reports.values()), computing)
-        return LegResult(state, losses, seconds, len(reports), seconds - computing)
+        seconds = max(seconds - waited - max(each.queued for each in reports.values()), computing)
+        return LegResult(state, losses, seconds, len(reports), seconds - computing, checked, waited)
+
+    def _fetch(self, reader: Callable[..., Arrays], step: int, arrays: Arrays, pieces: list[Piece]) -> State:
+        """The state that the arrays are, once they have these pieces from the coordinator."""
+        head = self._members[0]
+        for piece in pieces:
+            fill(arrays, piece, self._all("fetch", {head: RemoteCall(reader, self._id, piece)})[head])
+        return State.of(step, dict(zip(self._names, arrays, strict=True)))
 
     def _form(self, members: list[str], state: State) -> None:
         self._members, self._id = members, GroupId(self._id.run, secrets.token_bytes(TOKEN_BYTES))

@@ -11,16 +11,16 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, cast
 
 from tidemill.cluster.dask.holdings import held, hold
 from tidemill.cluster.dask.internals import CurrentTask
-from tidemill.cluster.dask.pieces import Arrays, Piece
+from tidemill.cluster.dask.pieces import Arrays, Piece, cut
 from tidemill.cluster.transport.shared_memory import accept_offer, make_offer
 from tidemill.cluster.transport.sockets import Address, Listener, connect
-from tidemill.graph.network import Floats
-from tidemill.training.plan import Leg
+from tidemill.training.checks import Advanced, Checks, advance
+from tidemill.training.plan import Leg, State
 from tidemill.training.rank import LinkError
 from tidemill.training.trainer import Trainer
 from tidemill.training.tree import Position
@@ -34,9 +34,13 @@ class GroupId(NamedTuple):
 
 
 class LegReport(NamedTuple):
-    """A rank's account of a leg. `queued` is how long the task waited for a thread, and `seconds` how long it ran."""
+    """A rank's account of a leg. `queued` is how long the task waited for a thread, and `seconds` how long it trained.
 
-    losses: Floats | None
+    The best state of its checks stays on the coordinator, to be read in pieces. `best_step` says which that is.
+    """
+
+    advanced: Advanced | None
+    best_step: int | None
     piece: Arrays
     rows_read: int
     queued: float
@@ -64,6 +68,7 @@ class _Member:
     watch: _Watch
     sockets: ExitStack = field(default_factory=ExitStack)
     listener: Listener = field(init=False)
+    best: State | None = None
 
     def leave(self) -> None:
         with self.lock:
@@ -110,13 +115,17 @@ def join(
         return member.trainer.backend.description
 
 
-def run(group: GroupId, leg: Leg, piece: Piece) -> LegReport:
+def run(group: GroupId, leg: Leg, checks: Checks | None, piece: Piece) -> LegReport:
     """Compute a leg. The coordinator also returns a piece of the state after it."""
     queued, started = CurrentTask().seconds_queued(), time.perf_counter()
     with _member_of(group) as member:
-        losses = member.trainer.advance(leg)
-        values = [] if losses is None else member.read(piece)
-        return LegReport(losses, values, member.trainer.feed.rows_read, queued, time.perf_counter() - started)
+        best_step, values = None, cast(Arrays, [])
+        if advanced := advance(member.trainer, leg, checks):
+            member.best, values = advanced.checked.best, member.read(piece)
+            best_step = member.best.step if member.best else None
+            advanced = advanced._replace(checked=replace(advanced.checked, best=None))
+        seconds = time.perf_counter() - started - (advanced.waited if advanced else 0)
+        return LegReport(advanced, best_step, values, member.trainer.feed.rows_read, queued, seconds)
 
 
 def write(group: GroupId, piece: Piece, values: Arrays) -> None:
@@ -129,6 +138,12 @@ def write(group: GroupId, piece: Piece, values: Arrays) -> None:
 def read(group: GroupId, piece: Piece) -> Arrays:
     with _member_of(group) as member:
         return member.read(piece)
+
+
+def read_best(group: GroupId, piece: Piece) -> Arrays:
+    with _member_of(group) as member:
+        assert member.best
+        return cut([member.best.collections[name] for name in member.trainer.plan.collections], piece)
 
 
 @contextmanager

@@ -17,13 +17,15 @@ from tidemill.evaluation import gate
 from tidemill.evaluation.checks.excerpts import excerpt
 from tidemill.evaluation.comparison import Comparison
 from tidemill.evaluation.metrics import Scored, summarise
-from tidemill.evaluation.scoring import Scorer, draw
+from tidemill.evaluation.scoring import MOST_KEPT_WEIGHTS, Scorer, draw
+from tidemill.executor import serially
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating.diagnosing import Findings, diagnose
 from tidemill.pipeline.evaluating.sets import evaluation_sets
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.readers.sources.files import Source, find
 from tidemill.tasks import task_of
+from tidemill.training.loop import Holdout
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Floats, Snapshot
 
@@ -51,9 +53,12 @@ class Evaluator:
         _refuse_unfit(config, ledger, planned)
         self._sets = evaluation_sets(ledger, planned, live, config.seed, context.executor.map)
 
-    def check(self, weights: Floats) -> dict[str, Any]:
-        """The metrics of some weights on the holdout of all that they learn from."""
-        return summarise(self._planned.plan.schema, [self._on_holdout(weights)])
+    def holdout(self) -> Holdout:
+        """What training checks its weights on: the holdout of all that they learn from."""
+        scorer, sample = self._scorer(np.empty(0, np.float32)), self._sets.holdout
+        is_light = len(sample) == 1 and scorer.network.size <= MOST_KEPT_WEIGHTS
+        run = serially if is_light else self._context.executor.map
+        return Holdout(partial(scorer.check, sample, run), is_light)
 
     def evaluate(self, weights: Floats, live: Snapshot | None, may_leap: bool = False) -> Evaluation:
         """With `may_leap`, new rows that contradict the recent ones count as a real change."""
