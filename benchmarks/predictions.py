@@ -1,7 +1,7 @@
 """Predictions from Python, beside LightGBM and ONNX Runtime: `python -m benchmarks.predictions`, on one core.
 
 Both tables are generated and have a dozen columns. The model is the default one. Contenders take turns, and each time
-is the median of the turns.
+is the median of the turns, in the processor's time.
 """
 
 import os
@@ -17,6 +17,7 @@ import lightgbm
 import numpy as np
 import onnxruntime
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 import tidemill
 from benchmarks.figures import against, print_table
@@ -26,7 +27,7 @@ from tidemill.export.files import export
 from tidemill.pipeline import runs
 from tidemill.progress import Progress
 
-TRAINED_ROWS, FRAME_ROWS, RECORDS, TURNS = 20_000, 100_000, 500, 5
+TRAINED_ROWS, FRAME_ROWS, RECORDS, TURNS = 20_000, 50_000, 500, 5
 TABLES = {"12 numbers": False, "7 numbers, 4 categories and a date": True}
 FIRST = """
 import sys, time, tidemill.versions.model
@@ -67,9 +68,9 @@ def trained(folder: Path, is_mixed: bool, epochs: int = 2) -> Path:
 def race(contenders: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for name in [*contenders] * (1 + TURNS):
-        started = time.perf_counter()
+        started = time.process_time()
         contenders[name]()
-        times[name].append(time.perf_counter() - started)
+        times[name].append(time.process_time() - started)
     return {name: statistics.median(taken[1:]) for name, taken in times.items()}
 
 
@@ -136,7 +137,9 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 yield name, *measure(Path(folder), is_mixed)
 
-    print_table("Predictions", ("Table", *header), rows())
+    # LightGBM would otherwise start a thread for each of the machine's cores, to take turns on this one.
+    with threadpool_limits(1):
+        print_table("Predictions", ("Table", *header), rows())
 
 
 if __name__ == "__main__":

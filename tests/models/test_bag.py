@@ -1,8 +1,10 @@
 """Sparse rows on default settings: learned, checked and predicted at a cost that follows their values."""
 
+import json
 import tracemalloc
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import tidemill
@@ -10,6 +12,7 @@ from tests.project import Project
 from tidemill.data.batches import Batch
 from tidemill.data.features.bags import Bag, BagEncoder
 from tidemill.data.sparse import sparse
+from tidemill.export.files import export
 from tidemill.pipeline import serving
 from tidemill.progress import Progress
 from tidemill.versions.snapshot import read_snapshot
@@ -61,6 +64,20 @@ def test_a_matrix_gets_the_predictions_of_its_file(trained):
     x, y = as_matrix(text)
     chances = tidemill.load(trained.store.location).predict_proba(x)
     assert -np.log(chances[np.arange(50), y]).mean() == pytest.approx(scores(trained, text)["loss"], 1e-3)
+
+
+def test_its_onnx_file_takes_dense_rows_of_any_length(trained):
+    model, random = tidemill.load(trained.store.location, 1), np.random.default_rng(0)
+    export(model, path := trained.folder / "model.onnx")
+    session = onnxruntime.InferenceSession(path)
+    indices = json.loads(session.get_modelmeta().custom_metadata_map["input_names"])
+    filled = random.random((20, len(indices))) < np.linspace(0, 0.02, 20)[:, None]
+    x = np.where(filled, random.choice([1, 1, 3, -2, 1e9, np.nan], filled.shape), 0).astype(np.float32)
+    rows, places = x.nonzero()
+    matrix = sparse((x[rows, places], (rows, np.array(indices, int)[places] - 1)), (20, 6001 * APART))
+    np.testing.assert_array_equal(model.schema.expand_rows(matrix), x)
+    (chances,) = session.run(["probabilities"], {"input": x})
+    np.testing.assert_allclose(chances, model.predict_proba(matrix), atol=1e-5)
 
 
 @pytest.mark.slow

@@ -9,9 +9,15 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from tidemill.export.onnx_ops import RENAMED, Writer
+from tidemill.export.onnx_ops import RENAMED, Writer, result_names
 
-_KINDS = RENAMED | {"isnan": "IsNaN", "bitwise_and": "And", "bitwise_or": "Or", "invert": "Not"}
+_KINDS = RENAMED | {
+    "absolute": "Abs",
+    "isnan": "IsNaN",
+    "bitwise_and": "And",
+    "bitwise_or": "Or",
+    "invert": "Not",
+}
 
 
 class Array(NDArrayOperatorsMixin):
@@ -23,6 +29,11 @@ class Array(NDArrayOperatorsMixin):
     def apply(self, kind: str, *others: Any, **attributes: Any) -> Array:
         """ONNX's operator of that name, on this array and further inputs."""
         return self._node(kind, self, *others, **attributes)
+
+    def apply_all(self, kind: str, results: int, *others: Any, **attributes: Any) -> list[Array]:
+        """As `apply`, for an operator with several results."""
+        first = self.apply(kind, *others, results=results, **attributes)
+        return [Array(self.writer, name) for name in result_names(first.name, results)]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **_: Any) -> Any:
         match ufunc.__name__:
@@ -88,7 +99,7 @@ class Array(NDArrayOperatorsMixin):
         )
 
     def _split(self, count: int, **attributes: Any) -> list[Array]:
-        pieces = self.apply("StringSplit", results=2, maxsplit=count, **attributes)
+        pieces, _ = self.apply_all("StringSplit", 2, maxsplit=count, **attributes)
         return [pieces.take(place, axis=1) for place in range(count)]
 
     def _node(self, kind: str, *inputs: Any, **attributes: Any) -> Array:

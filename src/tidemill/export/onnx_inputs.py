@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tidemill.data.features.bags import LARGEST, SMALLEST, Bag
 from tidemill.data.features.inputs import LIMIT, of_date
 from tidemill.data.features.schema import Schema
 from tidemill.export.onnx_arrays import Array, stacked
@@ -38,6 +39,23 @@ def from_array(writer: Writer, schema: Schema, shape: tuple[int, ...]) -> tuple[
     return [feed], _scaled(
         raw, mean.astype(feed.dtype).reshape(shape), gain.astype(feed.dtype).reshape(shape)
     )
+
+
+def from_sparse_rows(writer: Writer, schema: Schema, bag: Bag) -> tuple[list[Feed], Array]:
+    """Dense rows, since few runtimes take sparse ones. A bag's slots are filled as by `BagEncoder`, largest first."""
+    columns = schema.columns.of_kind("number")
+    feed = Feed("input", np.float32, (len(columns),))
+    raw = Array(writer, feed.name).take(np.searchsorted(columns, bag.columns), axis=1).astype(np.float64)
+    raw = _with_gaps(raw, np.float64, schema)
+    sizes = np.log(np.minimum(abs(raw), LARGEST) / bag.units + 1.0) * bag.weights
+    sizes = (abs(raw) >= SMALLEST).where(sizes, 0.0)
+    lengths = np.sqrt(sizes.apply("ReduceL2", [1]) * bag.length)
+    values = (sizes > 0.0).where((raw < 0.0).where(-sizes, sizes) / lengths, 0.0)
+    values = values.apply("Pad", [0, 0, 0, max(0, bag.slots - len(bag.columns))])
+    _, places = abs(values).apply_all("TopK", 2, [bag.slots])
+    values = values.apply("GatherElements", places, axis=1)
+    codes = (abs(values) > 0.0).where(places + 1, 0)
+    return [feed], values.astype(np.float32).joined(codes.astype(np.float32), axis=1)
 
 
 def from_columns(writer: Writer, schema: Schema, taken: Collection[str]) -> tuple[list[Feed], Array]:

@@ -10,7 +10,7 @@ from onnx import ValueInfoProto, helper
 from tidemill import graph as g
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
-from tidemill.export.onnx_inputs import from_array, from_columns, takes_columns
+from tidemill.export.onnx_inputs import from_array, from_columns, from_sparse_rows, takes_columns
 from tidemill.export.onnx_ops import Writer, element_type
 from tidemill.graph.network import Network
 from tidemill.tasks import task_of
@@ -31,18 +31,14 @@ def to_onnx(
     writer, batch = Writer({}), g.input("batch", (None, *network.input_shape))
     outputs, leaves = network.graph(batch, training=False)
     decoded = task_of(schema).decode(outputs)
-    if takes_columns(schema):
-        (feeds, scaled), opsets, ir_version = (
-            from_columns(writer, schema, decoded),
-            TEXT_OPSETS,
-            TEXT_IR_VERSION,
-        )
+    opsets, ir_version = {"": OPSET}, IR_VERSION
+    if schema.bag:
+        feeds, scaled = from_sparse_rows(writer, schema, schema.bag)
+    elif takes_columns(schema):
+        feeds, scaled = from_columns(writer, schema, decoded)
+        opsets, ir_version = TEXT_OPSETS, TEXT_IR_VERSION
     else:
-        (feeds, scaled), opsets, ir_version = (
-            from_array(writer, schema, network.input_shape),
-            {"": OPSET},
-            IR_VERSION,
-        )
+        feeds, scaled = from_array(writer, schema, network.input_shape)
     writer.names[batch] = scaled.name
     for place, leaf in zip(network.placements, leaves, strict=True):
         writer.names[leaf] = writer.constant(weights[place.keys[0]], f"weights.{place.keys[0]}")

@@ -22,6 +22,10 @@ def element_type(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def result_names(first: str, count: int) -> list[str]:
+    return [first, *(f"{first}_{place}" for place in range(1, count))]
+
+
 class Writer:
     """Collects ONNX nodes. `names` has the ONNX value of each symbol that is written."""
 
@@ -49,8 +53,7 @@ class Writer:
     ) -> str:
         """The name of the node's first result. Names begin with a slash, so that none is that of a column."""
         output = output or f"/{kind}_{len(self._nodes)}"
-        unused = [f"{output}_{place}" for place in range(1, results)]
-        self._nodes.append(helper.make_node(kind, inputs, [output, *unused], **attributes))
+        self._nodes.append(helper.make_node(kind, inputs, result_names(output, results), **attributes))
         return output
 
     def constant(self, value: ArrayLike, name: str | None = None) -> str:
@@ -77,7 +80,7 @@ class Writer:
         """Only what the outputs need."""
         needed, nodes = {output.name for output in outputs}, []
         for node in reversed(self._nodes):
-            if node.output[0] in needed:
+            if not needed.isdisjoint(node.output):
                 needed.update(node.input)
                 nodes.append(node)
         constants = [constant for constant in self._constants if constant.name in needed]

@@ -93,6 +93,8 @@ class Schema:
 
     @property
     def input_names(self) -> tuple[str, ...]:
+        if self.bag:
+            return tuple(self.columns.names[each] for each in self.columns.of_kind("number"))
         patterns = {"value": "{0}", "code": "{0}", "missing": "{0} is missing", "is": "{0} = {2}"}
         return tuple(
             patterns.get(each.form, "{0}: {1} of {2}").format(
@@ -149,9 +151,11 @@ class Schema:
         return self._spelling.of_column(self.known.notations.get(column))
 
     def expand_rows(self, rows: Any) -> NDArray[np.float64]:
-        """The inputs before `scaling` is applied. A bag's have no other form."""
+        """The inputs before `scaling` is applied. For a bag, the dense rows that it is made of."""
         if self.bag:
-            return self.encode_rows(rows).astype(np.float64)
+            return (
+                self._batch(rows).as_numbers(self.columns.of_kind("number"), self.columns).astype(np.float64)
+            )
         return Encoder(self.inputs, self.columns, self.vocabulary, scaled=False)(self._batch(rows))
 
     def class_indices(self, labels: Sequence[str]) -> NDArray[np.int32]:
