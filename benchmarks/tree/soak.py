@@ -31,7 +31,7 @@ BRIEF_SECONDS = 2
 
 
 def impatient() -> None:
-    membership.FROZEN_SECONDS = membership._AVOID_SECONDS = 3
+    membership.FROZEN_SECONDS, membership._AVOID_SECONDS = 3, 15
     sockets._PROBE_SECONDS, sockets._PROBES, sockets._CALL_SECONDS, sockets._CALLING_SECONDS = 1, 2, 1, 2
 
 

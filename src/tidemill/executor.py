@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
@@ -22,6 +22,18 @@ class Mapper(Protocol):
         """The function's result for each item, in their order. `name` is shown as the activity."""
 
 
+class Streamer(Protocol):
+    """An executor's `stream`: a map for more items or results than fit the memory."""
+
+    def __call__(
+        self, name: str, function: Callable[[Item], Result], items: Iterable[Item], /
+    ) -> Iterator[Result]:
+        """Each item's result, in their order. Only a few items for each worker are taken ahead of the caller.
+
+        A worker calls one and the same function for all its items, which may therefore keep what it has prepared.
+        """
+
+
 class Executor(Protocol):
     @property
     def recoveries(self) -> int:
@@ -39,3 +51,8 @@ class Executor(Protocol):
 def serially(name: str, function: Callable[[Item], Result], items: Sequence[Item], /) -> list[Result]:
     """A mapper without workers."""
     return [function(item) for item in items]
+
+
+def one_by_one(name: str, function: Callable[[Item], Result], items: Iterable[Item], /) -> Iterator[Result]:
+    """A streamer without workers."""
+    return map(function, items)

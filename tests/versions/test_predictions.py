@@ -6,7 +6,9 @@ import pytest
 
 from tests.data.storing import Shelf, table
 from tidemill.data.features.file_stream import FileStream
+from tidemill.data.features.file_tasks import Spread
 from tidemill.errors import InputError
+from tidemill.progress import Progress
 from tidemill.readers import limits
 from tidemill.tasks import task_of
 from tidemill.versions.predictions import write_predictions
@@ -23,7 +25,11 @@ def predicted(folder, text, train=TRAIN, **settings):
         schema=schema, task=task_of(schema), data=shelf.data, outputs=lambda x: x[:, :1] * signs
     )
     rows = write_predictions(
-        model, FileStream(shelf.source(text), shelf.data, schema, False), folder / "out.csv"
+        model,
+        FileStream(shelf.source(text), shelf.data, schema, False),
+        folder / "out.csv",
+        Spread(),
+        Progress(),
     )
     with (folder / "out.csv").open(newline="", encoding="utf-8") as file:
         header, *written = csv.reader(file)

@@ -147,6 +147,9 @@ def _file(command: ArgumentParser) -> None:
     command.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="auto takes a GPU for a large file"
     )
+    command.add_argument(
+        "--workers", type=int, metavar="N", help="for a large file: so many here, in place of any cluster"
+    )
 
 
 def _version(command: ArgumentParser) -> None:

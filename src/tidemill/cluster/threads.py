@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -13,7 +14,7 @@ from queue import SimpleQueue
 import tidemill_kernels
 from tidemill.cluster.local import MOST_WORKERS, count_gpus, explained
 from tidemill.config.cluster import ClusterConfig
-from tidemill.executor import Item, Result
+from tidemill.executor import Item, Result, one_by_one
 from tidemill.graph.network import Floats
 from tidemill.progress import Progress
 from tidemill.training.checks import Checks, advance
@@ -40,6 +41,24 @@ class ThreadExecutor:
                 results.append(result)
                 self._progress.advance(name, len(results), len(items))
         return results
+
+    def stream(
+        self, name: str, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        if self._workers == 1:
+            yield from one_by_one(name, function, items)
+            return
+        ahead: deque[Future[Result]] = deque()
+        with _threads(self._workers) as threads:
+            try:
+                for item in items:
+                    ahead.append(threads.submit(function, item))
+                    if len(ahead) > 2 * self._workers:
+                        yield ahead.popleft().result()
+                while ahead:
+                    yield ahead.popleft().result()
+            finally:
+                threads.shutdown(cancel_futures=True)
 
     def on_gpus(self) -> bool:
         return self._on_gpus

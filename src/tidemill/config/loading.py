@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import ValidationError
 
+from tidemill.config.cluster import ClusterConfig
 from tidemill.config.data import READING_KEYS, DataConfig
 from tidemill.config.locations import absolute
 from tidemill.config.section import Section
@@ -53,6 +54,18 @@ def sample_locations(where: str | Path) -> list[str]:
     """The training and test files of the config at `where`. A store names none."""
     data = _data_table(where)
     return [each for key in ("train", "test") if isinstance(data.get(key), list) for each in data[key]]
+
+
+def cluster_for_reading(where: str | Path, workers: int | None) -> ClusterConfig:
+    """The [cluster] table of the config at `where`, or else so many `workers` on this machine."""
+    if workers is not None:
+        table: Any = {"workers": workers}
+    else:
+        table = _tables(Path(where), {}).get("cluster", {}) if Path(where).is_file() else {}
+    try:
+        return ClusterConfig.model_validate(table)
+    except ValidationError as error:
+        raise InputError(f"cluster.{_explain(error.errors(), table)}") from None
 
 
 def data_for_reading(trained: DataConfig, where: str | Path, overrides: Mapping[str, Any]) -> DataConfig:

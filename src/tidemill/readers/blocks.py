@@ -128,6 +128,10 @@ class Reader(ABC):
     def parts(self, start: int = 0) -> list[Part]:
         return [Part(0, 1)]
 
+    def short_parts(self, rows: int) -> list[Part]:
+        """Parts of about so many rows each, or none if the file can't be cut so fine."""
+        return []
+
     def align(self, part: Part) -> Part:
         """The part, from where its first row seems to begin."""
         return part

@@ -94,10 +94,13 @@ def load(
 
     The "fused" kernels are faster, but take a second to load. By default a model moves to them once that pays.
     """
+    snapshot, number = read_version(where, version)
+    is_open = kernels is None and device == "cpu"
+    return Model(snapshot, None if is_open else tidemill_kernels.load(device, kernels or "fused"), number)
+
+
+def read_version(where: str | Path, version: int | None) -> tuple[Snapshot, int]:
+    """What predicting needs of a version's snapshot, and the version's number."""
     ledger = Ledger(open_store(find_store(where)))
     chosen = ledger.version(version)
-    snapshot = read_snapshot(ledger.store, chosen.snapshot, with_slots=False)
-    is_open = kernels is None and device == "cpu"
-    return Model(
-        snapshot, None if is_open else tidemill_kernels.load(device, kernels or "fused"), chosen.number
-    )
+    return read_snapshot(ledger.store, chosen.snapshot, with_slots=False), chosen.number

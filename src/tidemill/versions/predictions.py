@@ -1,6 +1,8 @@
 """Predictions for files, as a table with one row for each of their rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,27 +10,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidemill.data.features.file_stream import Encoded, FileStream
-from tidemill.versions.model import Model
-from tidemill.versions.writers import write_table
+from tidemill.data.features.file_tasks import Spread
+from tidemill.progress import Progress
+from tidemill.versions.portable import PortableModel
+from tidemill.versions.writers import Text, prepared, write_table
 
 
-def write_predictions(model: Model, stream: FileStream, output: Path) -> int:
+def write_predictions(
+    model: PortableModel, stream: FileStream, output: Path, spread: Spread, progress: Progress
+) -> int:
     """Write the table in the format that the output's ending names, and return the number of rows."""
     rows = 0
 
-    def tables() -> Iterator[pa.Table]:
+    def tables() -> Generator[pa.Table | Text, None, None]:
         nonlocal rows
-        for batch in stream:
-            rows += len(batch.x)
-            yield prediction_table(model, stream.copied_names, batch)
+        for count, table in spread.map("predict", partial(_predicted, model, output), stream):
+            rows += count
+            progress.advance("predict", rows, None, f"{rows:,} rows")
+            yield table
         if not rows:
-            yield empty_table(model, stream.copied_names)
+            yield prepared(output, empty_table(model, stream.copied_names))
 
-    write_table(tables(), output)
+    with closing(batches := tables()):
+        write_table(batches, output)
     return rows
 
 
-def prediction_table(model: Model, copied_names: Sequence[str], batch: Encoded) -> pa.Table:
+def _predicted(model: PortableModel, output: Path, batch: Encoded) -> tuple[int, pa.Table | Text]:
+    return len(batch.x), prepared(output, prediction_table(model, batch))
+
+
+def prediction_table(model: PortableModel, batch: Encoded) -> pa.Table:
     """The copied columns, `prediction`, and `p_<class>` for each class.
 
     A row that `data.max_bad_rows` lets pass keeps its place, with empty predictions.
@@ -44,12 +56,12 @@ def prediction_table(model: Model, copied_names: Sequence[str], batch: Encoded) 
         unreadable = np.isin(np.arange(len(batch.x)), batch.unreadable)
         columns = [pc.if_else(unreadable, None, column) for column in columns]
     predicted = model.task.columns
-    names = [f"{name}_input" if name in predicted else name for name in copied_names]
+    names = [f"{name}_input" if name in predicted else name for name in batch.copied_names]
     return pa.table([*batch.copied, *columns], names + predicted)
 
 
-def empty_table(model: Model, copied_names: Sequence[str]) -> pa.Table:
+def empty_table(model: PortableModel, copied_names: Sequence[str]) -> pa.Table:
     """The names and types of predictions, for a file without rows."""
     blank = [pa.chunked_array([[""]])] * len(copied_names)
-    row = Encoded(np.zeros((1, model.schema.features), np.float32), None, None, blank, ())
-    return prediction_table(model, copied_names, row).slice(0, 0)
+    row = Encoded(np.zeros((1, model.schema.features), np.float32), None, None, blank, (), copied_names)
+    return prediction_table(model, row).slice(0, 0)

@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,10 +41,27 @@ _SHEET_ROWS, _SHEET_COLUMNS, _EXACT_IN_A_SHEET = 1 << 20, 1 << 14, 10**15
 _ROW_GROUP_BYTES = 32 << 20
 
 
-def write_table(tables: Iterable[pa.Table], output: Path) -> None:
-    """`tables` are at least one, with the same names. An ending that names no format gives CSV."""
-    packer = _PACKERS.get(output.suffix.lower())
-    ending = (Path(output.stem) if packer else output).suffix.lower()
+class Text(NamedTuple):
+    """A table as a format of text has it. Only the first one's `header` is written."""
+
+    header: bytes
+    rows: bytes
+
+
+class _Writer(NamedTuple):
+    write: Callable[[Iterator[Any], BinaryIO], None]
+    render: Callable[[pa.Table], Text] | None = None
+
+
+def prepared(output: Path, table: pa.Table) -> pa.Table | Text:
+    """A table as `write_table` takes it. This is most of the work for text, and any worker can do it."""
+    render = _WRITERS.get(_format(output)[0], _WRITERS[".csv"]).render
+    return render(table) if render else table
+
+
+def write_table(tables: Iterable[pa.Table | Text], output: Path) -> None:
+    """`tables` are `prepared`, at least one, and have the same names. An ending that names no format gives CSV."""
+    ending, packer = _format(output)
     if ending in _UNWRITTEN:
         raise InputError(
             f"{output}: Tidemill doesn't write {ending}. End the name in one of {', '.join(_WRITERS)}."
@@ -56,18 +73,35 @@ def write_table(tables: Iterable[pa.Table], output: Path) -> None:
             file = stack.enter_context(pa.CompressedOutputStream(unowned, packer))
         elif packer:
             file = stack.enter_context(import_module(packer).open(file, "wb"))
-        _WRITERS.get(ending, _WRITERS[".csv"])(iter(tables), file)
+        _WRITERS.get(ending, _WRITERS[".csv"]).write(iter(tables), file)
 
 
-def _delimited(delimiter: str, tables: Tables, file: BinaryIO) -> None:
-    for count, table in enumerate(tables):
-        if not count:
-            file.write(
-                delimiter.join(_fields(pa.chunked_array([table.column_names])).to_pylist()).encode() + b"\n"
-            )
-        lines = pc.binary_join_element_wise(*map(_fields, table.columns), delimiter)
+def _format(output: Path) -> tuple[str, str | None]:
+    packer = _PACKERS.get(output.suffix.lower())
+    return (Path(output.stem) if packer else output).suffix.lower(), packer
+
+
+def _lines(texts: Iterator[Text], file: BinaryIO) -> None:
+    for count, text in enumerate(texts):
+        file.write(b"" if count else text.header)
+        file.write(text.rows)
+
+
+def _delimited(delimiter: str, table: pa.Table) -> Text:
+    header = delimiter.join(_fields(pa.chunked_array([table.column_names])).to_pylist()) + "\n"
+    lines = pc.binary_join_element_wise(*map(_fields, table.columns), delimiter)
+    if table.num_columns == 1:
         # An empty line would be no row to whoever reads the file.
-        file.write("".join([(line or '""') + "\n" for line in lines.to_pylist()]).encode())
+        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
+    return Text(header.encode(), _joined(lines, "\n", "\n"))
+
+
+def _joined(texts: pa.ChunkedArray, separator: str, end: str = "") -> bytes:
+    """Inside Arrow, where other threads needn't wait for it."""
+    if not len(texts):
+        return b""
+    whole = pa.ListArray.from_arrays([0, len(texts)], texts.combine_chunks())
+    return b"".join([pc.binary_join(whole, separator)[0].as_buffer(), end.encode()])
 
 
 def _fields(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -81,31 +115,29 @@ def _fields(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.if_else(pc.match_substring_regex(fields, r'[",;\t\r\n]'), in_quotes, fields)
 
 
-def _json_lines(tables: Tables, file: BinaryIO) -> None:
-    for table in tables:
-        file.write("".join([f"{record}\n" for record in _records(table)]).encode())
+def _json(separator: str, end: str, table: pa.Table) -> Text:
+    return Text(b"", _joined(_records(table), separator, end))
 
 
-def _json_array(tables: Tables, file: BinaryIO) -> None:
+def _json_array(texts: Iterator[Text], file: BinaryIO) -> None:
     file.write(b"[")
-    for count, records in enumerate(filter(None, map(_records, tables))):
-        file.write(b"," * bool(count) + ",".join([f"\n{record}" for record in records]).encode())
+    for count, rows in enumerate(text.rows for text in texts if text.rows):
+        file.write(b",\n" if count else b"\n")
+        file.write(rows)
     file.write(b"\n]\n")
 
 
-def _records(table: pa.Table) -> list[str]:
+def _records(table: pa.Table) -> pa.ChunkedArray:
     dumps, pieces = json.JSONEncoder(ensure_ascii=False, default=str).encode, []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             values = pc.if_else(pc.is_finite(column), column.cast(pa.string()), None).fill_null("null")
         else:
             is_json = pa.types.is_nested(column.type) or pa.types.is_boolean(column.type)
-            values = pa.array(
-                map(dumps, (column if is_json else as_strings(column)).to_pylist()), pa.string()
-            )
+            texts = list(map(dumps, (column if is_json else as_strings(column)).to_pylist()))
+            values = pa.chunked_array([texts], pa.string())
         pieces += [f"{',' if pieces else '{'}{dumps(name)}:", values]
-    records: list[str] = pc.binary_join_element_wise(*pieces, "}", "").to_pylist()
-    return records
+    return pc.binary_join_element_wise(*pieces, "}", "")
 
 
 def _parquet(tables: Tables, file: BinaryIO) -> None:
@@ -181,13 +213,13 @@ def _cells(column: pa.ChunkedArray) -> list[Any]:
     return list(column.to_pylist()) if pa.types.is_boolean(column.type) else list(as_text(column))
 
 
-_WRITERS: dict[str, Callable[[Tables, BinaryIO], None]] = {
-    ".csv": partial(_delimited, ","),
-    ".tsv": partial(_delimited, "\t"),
-    **dict.fromkeys((".parquet", ".pq"), _parquet),
-    **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
-    ".json": _json_array,
-    **dict.fromkeys((".arrow", ".feather", ".ipc"), partial(_arrow, pa.ipc.new_file)),
-    ".arrows": partial(_arrow, pa.ipc.new_stream),
-    ".xlsx": _workbook,
+_WRITERS = {
+    ".csv": _Writer(_lines, partial(_delimited, ",")),
+    ".tsv": _Writer(_lines, partial(_delimited, "\t")),
+    **dict.fromkeys((".parquet", ".pq"), _Writer(_parquet)),
+    **dict.fromkeys((".jsonl", ".ndjson"), _Writer(_lines, partial(_json, "\n", "\n"))),
+    ".json": _Writer(_json_array, partial(_json, ",\n", "")),
+    **dict.fromkeys((".arrow", ".feather", ".ipc"), _Writer(partial(_arrow, pa.ipc.new_file))),
+    ".arrows": _Writer(partial(_arrow, pa.ipc.new_stream)),
+    ".xlsx": _Writer(_workbook),
 }

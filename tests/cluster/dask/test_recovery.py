@@ -3,12 +3,15 @@
 import os
 import signal
 import threading
+from itertools import count
 
 import pytest
 from distributed import WorkerPlugin
 
 from tests.cluster.faults import JOB, MIDDLE, Trap, resize, wait_until
 from tests.project import Listener, blobs
+from tidemill.cluster.dask.executor import DaskExecutor
+from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError
 from tidemill.training import checkpoints
 from tidemill.training.trainer import Trainer
@@ -171,3 +174,14 @@ def test_a_worker_that_freezes_during_ingest_is_passed_over(job, client, tmp_pat
     finally:
         os.kill(trap.fired["process"], signal.SIGCONT)
     assert f"Lost worker {trap.fired['worker']}" in job.said
+
+
+def test_a_stream_keeps_its_order_and_its_bound_when_a_worker_is_killed(job, client, tmp_path):
+    trap, items = Trap(tmp_path / "trap"), count()
+    client.run(trap.in_task, "predict", 2)
+    executor = DaskExecutor(client, ClusterConfig(device="cpu"), job.store, None, Listener())
+    results = executor.stream("predict", abs, items)
+    assert [next(results) for _ in range(30)] == list(range(30))
+    results.close()
+    assert (trap.fired["task"], executor.recoveries) == ("predict", 1)
+    assert next(items) <= 40

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import cache, partial
+from itertools import count, islice
 from typing import Any
 
 from distributed import Client
@@ -27,12 +28,15 @@ from tidemill.training.plan import Plan
 
 _LISTING_SECONDS = 1
 _WAITING_SECONDS = 0.2
+# How many tasks of a stream may be under way or await their turn, for each thread.
+_AHEAD = 3
 
 
 class DaskExecutor:
     def __init__(
-        self, client: Client, settings: ClusterConfig, store: Store, marker: str, progress: Progress
+        self, client: Client, settings: ClusterConfig, store: Store, marker: str | None, progress: Progress
     ) -> None:
+        """`marker` is an object of the store that workers must see. Without one, they need no store."""
         self.membership, self.progress = Membership(client), progress
         self.recovery = Recovery(self.membership, progress.say)
         self.checked: dict[str, Capabilities] = {}
@@ -91,34 +95,65 @@ class DaskExecutor:
 
     def map(self, name: str, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         inputs = list(items)
-        waiting = deque(range(len(inputs)))
-        results: dict[int, Result] = {}
-        failures = Counter[int]()
-        workers: list[str] = []
-        listing_due = 0.0
         # A lone item may hold the weights itself.
         arguments: list[tuple[Item, ...]] = [(item,) for item in inputs] if len(inputs) != 1 else [()]
-        upload, supplied = Upload(partial(function, *inputs) if len(inputs) == 1 else function), set[str]()
+        upload = Upload(partial(function, *inputs) if len(inputs) == 1 else function)
+        results: dict[int, Result] = {}
+        for index, result in self._complete(name, upload, arguments, lambda: len(inputs)):
+            results[index] = result
+            self.progress.advance(name, len(results), len(inputs))
+        return [results[index] for index in range(len(inputs))]
+
+    def stream(
+        self, name: str, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        early: dict[int, Result] = {}
+        due = 0
+
+        def bound() -> int:
+            return due + _AHEAD * sum(self.checked[each].threads for each in self.recovery.in_use)
+
+        upload, arguments = Upload(function, kept=True), ((item,) for item in items)
+        for index, result in self._complete(name, upload, arguments, bound):
+            early[index] = result
+            while due in early:
+                yield early.pop(due)
+                due += 1
+
+    def _complete(
+        self, name: str, upload: Upload, arguments: Iterable[tuple[Any, ...]], bound: Callable[[], int]
+    ) -> Iterator[tuple[int, Any]]:
+        """Each call's index and result, as it ends. None is made while its index is over `bound()`."""
+        calls = (RemoteCall(upload.function, *each) for each in arguments)
+        taken, is_exhausted, failures = 0, False, Counter[int]()
+        waiting: deque[tuple[RemoteCall, int]] = deque()
+        workers, supplied, listing_due = list[str](), set[str](), 0.0
         with closing(self.pending(name)) as pending, closing(self.pending("send", keep=True)) as held:
-            while len(results) < len(inputs):
+            while True:
+                # One more than there are places for, so that the end is seen without asking for the workers.
+                room = min(1 + len(self._places(workers, pending)) - len(waiting), bound() + 1 - taken)
+                if room > 0 and not is_exhausted:
+                    more = list(zip(islice(calls, room), count(taken)))
+                    waiting += more
+                    taken, is_exhausted = taken + len(more), len(more) < room
+                if is_exhausted and not waiting and not pending.tasks:
+                    return
                 if waiting and time.monotonic() > listing_due:
                     workers, listing_due = self._readers(), time.monotonic() + _LISTING_SECONDS
+                    continue
                 places = self._places(workers, pending)[: len(waiting)]
-                if upload.buffers and (lacking := sorted(set(places) - supplied)):
+                if upload.is_held and (lacking := sorted(set(places) - supplied)):
                     supplied |= self._send(upload, lacking, held)
-                if indices := [waiting.popleft() for _ in places]:
-                    calls = (RemoteCall(upload.function, *arguments[index]) for index in indices)
-                    pending.submit(list(map(PinnedTask, places, calls, indices)))
-                for (worker, _, index), outcome in pending.completed():
+                if places:
+                    pending.submit([PinnedTask(worker, *waiting.popleft()) for worker in places])
+                for (worker, call, index), outcome in pending.completed():
                     if not isinstance(outcome, Exception):
-                        results[index] = outcome
-                        self.progress.advance(name, len(results), len(inputs))
+                        yield index, outcome
                         continue
                     failures[index] += 1
                     self.recovery.allow_retry(name, worker, outcome, failures[index])
-                    waiting.appendleft(index)
+                    waiting.appendleft((call, index))
                     listing_due = 0.0
-        return [results[index] for index in range(len(inputs))]
 
     def _send(self, upload: Upload, workers: list[str], held: PendingTasks) -> set[str]:
         """The workers that got all of the upload. On the others, the tasks that need it fail and are repeated."""

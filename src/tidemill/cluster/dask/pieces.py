@@ -55,20 +55,22 @@ def fill(arrays: Arrays, piece: Piece, values: Arrays) -> None:
 class Upload:
     """A function's large arrays, which a worker keeps for as long as Dask holds the result of `opening`.
 
-    `function` does what the given one does, on a worker that has run `opening` and then all the `pieces`.
+    `function` does what the given one does, on a worker that has run `opening` and then all the `pieces`. It needs
+    neither unless `is_held`. A worker then unpickles the function only once, which `kept` asks for whatever its size.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], kept: bool = False) -> None:
         self._key = secrets.token_hex(8)
         self.buffers: list[NDArray[np.uint8]] = []
         message = pickle.dumps(function, 5, buffer_callback=self._stays_inside)
-        self.function = partial(_call, self._key, message) if self.buffers else function
+        self.is_held = kept or bool(self.buffers)
+        self.function = partial(_call, self._key, message) if self.is_held else function
 
     def opening(self) -> RemoteCall:
         return RemoteCall(_open, self._key, [len(buffer) for buffer in self.buffers])
 
     def pieces(self) -> Iterator[RemoteCall]:
-        for piece in pieces_of(self.buffers):
+        for piece in filter(None, pieces_of(self.buffers)):
             yield RemoteCall(_write, self._key, piece, cut(self.buffers, piece))
 
     def _stays_inside(self, buffer: pickle.PickleBuffer) -> bool:
@@ -81,6 +83,7 @@ class Upload:
 class _Arrived:
     buffers: list[NDArray[np.uint8]]
     missing: int
+    function: Callable[..., Any] | None = None
 
 
 def _open(key: str, sizes: list[int]) -> None:
@@ -96,7 +99,8 @@ def _write(key: str, piece: Piece, values: Arrays) -> None:
 def _call(key: str, message: bytes, *arguments: Any) -> Any:
     if (arrived := _arrived(key)).missing:
         raise LinkError("a piece of the arrays never reached the worker")
-    return pickle.loads(message, buffers=arrived.buffers)(*arguments)
+    arrived.function = arrived.function or pickle.loads(message, buffers=arrived.buffers)
+    return arrived.function(*arguments)
 
 
 def _arrived(key: str) -> _Arrived:

@@ -41,7 +41,9 @@ def build() -> str:
     return f"{version('tidemill')} ({digest.hexdigest()[:8]})"
 
 
-def preflight(wanted: str, store: str, marker: str, files: Sequence[str], count_gpus: bool) -> Capabilities:
+def preflight(
+    wanted: str, store: str, marker: str | None, files: Sequence[str], count_gpus: bool
+) -> Capabilities:
     """Check this worker's build, and that it sees `marker`, which the driver has just written to the store.
 
     The arguments are plain, for any build to read.
@@ -49,7 +51,8 @@ def preflight(wanted: str, store: str, marker: str, files: Sequence[str], count_
     if build() != wanted:
         raise PreflightError(f"has Tidemill {build()}, and this machine {wanted}. Install the same on both.")
     try:
-        open_store(store).get(marker)
+        if marker:
+            open_store(store).get(marker)
     except FileNotFoundError:
         raise PreflightError(
             f"doesn't see the store {store}. Mount it at that path on every worker, or use a bucket."

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 # When one task of a leg fails, the others' links break. This is how long we wait to hear which came first.
 _GRACE_SECONDS = 1.5
+# Ranks that call a lost parent give up seconds apart, and it takes them all to tell who is at fault.
+_CALLERS_GRACE_SECONDS = 5
 _SHORTEST_DEADLINE = 300
 _DEADLINE_LEGS = 20
 # A shard's step then takes about 10 ms on a core, so more shards would clearly pay.
@@ -149,9 +151,10 @@ class DaskProcessGroup:
             for task, outcome in pending.completed():
                 (failures if isinstance(outcome, Exception) else results)[task.worker] = outcome
                 if isinstance(outcome, Exception):
-                    deadline = min(
-                        deadline, time.monotonic() + _GRACE_SECONDS * isinstance(outcome, LinkError)
+                    grace = (
+                        _CALLERS_GRACE_SECONDS if isinstance(outcome, UnreachableError) else _GRACE_SECONDS
                     )
+                    deadline = min(deadline, time.monotonic() + grace * isinstance(outcome, LinkError))
         if failures:
             raise _LegError(*self._cause(failures))
         if silent := calls.keys() - results.keys():

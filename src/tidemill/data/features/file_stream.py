@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,8 +38,9 @@ class Encoded:
     x: NDArray[np.float32]
     y: NDArray[Any] | None
     row_weights: NDArray[np.float32] | None  # None also where the file lacks them
-    copied: Sequence[pa.ChunkedArray]  # the stream's `copied_names`, as the file has them
+    copied: Sequence[pa.ChunkedArray]  # the `copied_names`, as the file has them
     unreadable: Sequence[int]  # the rows that `data.max_bad_rows` lets pass, whose inputs mean nothing
+    copied_names: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,20 @@ class OpenFile:
     copied: tuple[int | None, ...]  # None for a column that only the first file has
     data: DataConfig
     schema: Schema
+    copied_names: Sequence[str]
+
+    def batches(self, screening: Screening, parts: Sequence[Part] | None = None) -> Iterator[Encoded]:
+        """The whole file. No batch spans two of the given `parts`."""
+        if parts is None:
+            whole = self.reader.parts()
+            parts = [Part(whole[0].start, whole[-1].stop)] if whole else []
+        bad, stop = BadRows(self), 0
+        for part in parts:
+            start, stop = max(stop, part.start), max(stop, part.stop)
+            for block in self.blocks(Part(start, part.stop)):
+                stop = block.stop or stop
+                bad.add(block.bad.values(), start)
+                yield from self.encoded(block, screening)
 
     def blocks(self, part: Part) -> Iterator[Block]:
         return self.reader.read(part, self.match.request(tuple(at for at in self.copied if at is not None)))
@@ -83,9 +98,29 @@ class OpenFile:
                 schema.encoder(batch.take(rows), lookups),
                 None if y is None else y[rows],
                 None if weights is None else weights[rows],
-                [column[rows] for column in copied],
+                # Copies, since a pickled slice brings all of its array.
+                [pa.chunked_array([pa.concat_arrays(column[rows].chunks)]) for column in copied],
                 np.flatnonzero(~readable[rows]).tolist(),
+                self.copied_names,
             )
+
+
+class BadRows:
+    """A file's bad rows so far, each with the start of the part from which its line counts."""
+
+    def __init__(self, file: OpenFile) -> None:
+        self.file, self._rows, self._starts = file, list[BadRow](), list[int]()
+
+    def add(self, rows: Iterable[BadRow], start: int) -> None:
+        """Refuses the file once they are too many."""
+        file, self._rows = self.file, [*self._rows, *rows]
+        self._starts += [start] * (len(self._rows) - len(self._starts))
+        if bad_rows.too_many(self._rows, file.data):
+            before = file.reader.lines_before(self._starts)
+            numbered = [
+                replace(row, line=row.line + each) for row, each in zip(self._rows, before, strict=True)
+            ]
+            raise bad_rows.refusal(file.name, file.reader.unit, numbered, file.data)
 
 
 class FileStream:
@@ -114,14 +149,7 @@ class FileStream:
     def __iter__(self) -> Iterator[Encoded]:
         screening = Screening()
         for file in self.files():
-            parts, bad = file.reader.parts(), list[BadRow]()
-            for block in file.blocks(Part(parts[0].start, parts[-1].stop)) if parts else ():
-                bad += block.bad.values()
-                if bad_rows.too_many(bad, self._data):
-                    (lines,) = file.reader.lines_before([parts[0].start])
-                    numbered = [replace(row, line=row.line + lines) for row in bad]
-                    raise bad_rows.refusal(file.name, file.reader.unit, numbered, self._data)
-                yield from file.encoded(block, screening)
+            yield from file.batches(screening)
         self.check(screening)
 
     def check(self, screening: Screening) -> None:
@@ -144,7 +172,9 @@ class FileStream:
                     self.copied_names = wanted + ([layout.row_name] if layout.row_name else [])
                 places, is_first = places_by_name(wanted, names), False
                 copied = tuple(map(places.get, range(len(wanted))))
-                yield OpenFile(source.name, layout.reader, found, copied, self._data, self._schema)
+                yield OpenFile(
+                    source.name, layout.reader, found, copied, self._data, self._schema, self.copied_names
+                )
 
     def _copied(self, name: str, layout: Layout, found: Match, names: Sequence[str]) -> list[int]:
         """The ignored columns, the key, identifiers, and those that were asked for."""

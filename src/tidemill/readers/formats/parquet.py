@@ -25,10 +25,17 @@ class ParquetReader(BatchReader):
     group_rows: tuple[int, ...]
 
     def parts(self, start: int = 0) -> list[Part]:
+        return self._joined_groups(limits.block_rows(len(self.names)))
+
+    def short_parts(self, rows: int) -> list[Part]:
+        # Arrow's own row groups have 2**20 rows.
+        return self._joined_groups(rows) if max(self.group_rows, default=0) <= 8 * rows else []
+
+    def _joined_groups(self, enough: int) -> list[Part]:
         parts, first, rows = [], 0, 0
         for group, count in enumerate(self.group_rows, 1):
             rows += count
-            if rows >= limits.block_rows(len(self.names)) or group == len(self.group_rows):
+            if rows >= enough or group == len(self.group_rows):
                 parts.append(Part(first, group))
                 first, rows = group, 0
         return parts

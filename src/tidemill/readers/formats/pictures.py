@@ -105,6 +105,9 @@ class PictureReader(Reader):
             Part(*ends) for ends in pairwise(count * each // max(pieces, 1) for each in range(pieces + 1))
         ]
 
+    def short_parts(self, rows: int) -> list[Part]:
+        return self.parts()
+
     def lines_before(self, starts: Sequence[int]) -> list[int]:
         return list(starts)
 

@@ -101,6 +101,14 @@ class LineReader(Reader):
         starts = range(max(start, self.body), self.source.size, limits.RANGE_BYTES)
         return [Part(each, min(each + limits.RANGE_BYTES, self.source.size)) for each in starts]
 
+    def short_parts(self, rows: int) -> list[Part]:
+        if not self.seekable:
+            return []
+        head = self.source.read(self.body, min(self.body + _HEAD_BYTES, self.source.size))
+        size = min(max(rows * len(head) // max(count_lines(head), 1), 1), limits.RANGE_BYTES)
+        starts = range(self.body, self.source.size, size)
+        return [Part(each, min(each + size, self.source.size)) for each in starts]
+
     def align(self, part: Part) -> Part:
         if not self.seekable or part.start == self.body:
             return part
