@@ -13,6 +13,7 @@ from benchmarks import (
     faults,
     footprint,
     functions,
+    large_file,
     peers,
     scale,
     startup,
@@ -36,6 +37,7 @@ PARTS = {
     "footprint": "",
     "embeddings": "",
     "costs": "BCD",
+    "large-file": "",
 }
 LIBRARIES = {"torch": "PyTorch", "jax": "JAX", "scikit-learn": "scikit-learn"}
 
@@ -85,6 +87,8 @@ def main() -> None:
                 embeddings.report()
             case "costs":
                 scale.costs(workloads)
+            case "large-file":
+                large_file.report()
 
 
 if __name__ == "__main__":

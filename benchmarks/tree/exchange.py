@@ -66,9 +66,9 @@ def against_the_star(folder: Path) -> None:
                 "training.shards": workers,
                 "training.batch_size": workers,
             }
-            tree, vector = network.step(settings | {"training.optimiser": "sgd"}, 48 // workers)
+            tree, vector = network.step(settings | {"training.optimiser": "sgd"}, 16 // workers + 1)
             with patch.object(process_group, "topology", star):
-                former, _ = network.step(settings | {"training.optimiser": "sgd"}, 48 // workers)
+                former, _ = network.step(settings | {"training.optimiser": "sgd"}, 16 // workers + 1)
             times = 2 * math.log2(workers) * vector, tree, 2 * (workers - 1) * vector, former
             yield workers, *(f"{1e3 * each:,.0f}" for each in times), f"{former / tree:.2f}"
 

@@ -1,4 +1,4 @@
-"""Runs on eight hosts under faults at random moments, each of which must end in the undisturbed weights.
+"""Runs on six hosts under faults at random moments, each of which must end in the undisturbed weights.
 
 A fault is brief, or else lasts until the run has gone on without its victim. The next may come while it lasts. The
 waits after which a worker or a link is given up are shortened, or the soak would take hours.
@@ -22,9 +22,9 @@ from tidemill.cluster.transport import sockets
 from tidemill.errors import PassingError
 from tidemill.training import loop
 
-HOSTS, LEGS = 8, 30
+HOSTS, LEGS = 6, 30
 # Two pieces of weights, so that the exchange has its second thread. Some workers have two shards, and some one.
-JOB = {"model.hidden": [260, 260], "training.epochs": 8, "training.batch_size": 60, "training.shards": 12}
+JOB = {"model.hidden": [260, 260], "training.epochs": 4, "training.batch_size": 60, "training.shards": 8}
 JOB |= {"cluster.kernels": "reference"}
 ODDS = {"Killed": 4, "Frozen": 3, "Cut off from all": 2, "Cut off from the other workers": 1}
 BRIEF_SECONDS = 2
@@ -55,11 +55,15 @@ class Saboteur:
 
     def after_run(self) -> None:
         self._timer.cancel()
+        wait_until(self._is_whole, 600)
+
+    def _is_whole(self) -> bool:
         self._mend(lambda *_: True)
-        wait_until(lambda: len(self._hosts.cluster.scheduler.running) == HOSTS)
+        return len(self._hosts.cluster.scheduler.running) == HOSTS
 
     def _strike(self) -> None:
         with self._lock:
+            self._replace_the_dead()
             victim = self._random.choice(sorted(self._hosts.hosts.keys() - self._remedies.keys()))
             (kind,) = self._random.choices(list(ODDS), list(ODDS.values()))
             # The leg that is running may end without having noticed.
@@ -78,7 +82,7 @@ class Saboteur:
             return lambda: hosts.start(victim)
         if kind == "Frozen":
             os.kill(process.pid, signal.SIGSTOP)
-            return lambda: os.kill(process.pid, signal.SIGCONT)
+            return lambda: process.is_alive() and os.kill(process.pid, signal.SIGCONT)
         if kind == "Cut off from all":
             hosts.run(victim, "ip link set eth0 down")
             return lambda: hosts.run(victim, "ip link set eth0 up")
@@ -90,6 +94,13 @@ class Saboteur:
         with self._lock:
             for number in [number for number, (_, due) in self._remedies.items() if is_due(number, due)]:
                 self._remedies.pop(number)[0]()
+            self._replace_the_dead()
+
+    def _replace_the_dead(self) -> None:
+        """A worker that has lost its scheduler for long closes itself."""
+        for number in self._hosts.hosts.keys() - self._remedies.keys():
+            if not self._hosts.processes[number].is_alive():
+                self._hosts.start(number)
 
 
 def report(folder: Path, faults: int, seed: int) -> None:

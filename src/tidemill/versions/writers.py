@@ -128,7 +128,7 @@ def _json_array(texts: Iterator[Text], file: BinaryIO) -> None:
 
 
 def _records(table: pa.Table) -> pa.ChunkedArray:
-    dumps, pieces = json.JSONEncoder(ensure_ascii=False, default=str).encode, []
+    dumps, pieces = json.JSONEncoder(ensure_ascii=False, default=str).encode, list[Any]()
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             values = pc.if_else(pc.is_finite(column), column.cast(pa.string()), None).fill_null("null")
