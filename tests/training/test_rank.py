@@ -88,7 +88,7 @@ def test_a_link_carries_only_the_rows_that_were_looked_up_below_it(project, monk
     group = threads.ThreadProcessGroup(planned.plan, 8)
     group.run_leg(Leg(0, 1), planned.start)
     floats.clear()
-    group._on_all(lambda each, _: each.advance(Leg(1, 2)), None)
+    group._on_all(lambda each: each.advance(Leg(1, 2)))
     sums, up, down = planned.plan.sums, group._queues[2::2], group._queues[3::2]
     # A shard's 8 rows have 2 codes, each of which looks up 4 and 3 values with their marks.
     shards_below = np.array([1, 2, 1, 4, 1, 2, 1])
