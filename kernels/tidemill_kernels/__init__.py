@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.specs import (
     Array,
+    Augmentation,
     Call,
     Device,
     DeviceError,
@@ -19,6 +20,7 @@ from tidemill_kernels.specs import (
 
 __all__ = [
     "Array",
+    "Augmentation",
     "Backend",
     "Call",
     "Device",

@@ -74,6 +74,7 @@ class Backend:
     product = loops.product
     matmul = loops.matmul
     gather = batches.gather
+    gather_images = batches.gather_images
     conv = convolution.conv
     conv_relu_pool = convolution.conv_relu_pool
     conv_input_gradient = convolution.conv_input_gradient

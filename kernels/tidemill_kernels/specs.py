@@ -48,6 +48,19 @@ class Winners:
 
 
 @dataclass(frozen=True)
+class Augmentation:
+    """How images of a `shape` vary as they are gathered: by up to `shift` pixels each way, and by mirroring.
+
+    A number that is drawn for each image decides. Its last two digits in base `2 * shift + 1` give the offsets
+    across and down, and the bit above them whether it is mirrored. The edge's pixels fill what a shift uncovers.
+    """
+
+    shape: tuple[int, int, int]
+    shift: int
+    mirror: bool
+
+
+@dataclass(frozen=True)
 class Rule:
     """An optimiser's constants. `kind` is a key of `RULES`, and `momentum` is also Adam's first decay rate."""
 

@@ -78,6 +78,7 @@ def test_the_cases_reach_every_op():
         "conv_relu_pool",
         "with_winners",
         "gather",
+        "gather_images",
         "checked",
         "checked_lookup",
         "bitwise_xor",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.parity import Out, check, coarse, exact, looping, normal, random_window, run, stored
-from tidemill_kernels import Stencil, Winners
+from tidemill_kernels import Augmentation, Stencil, Winners
 
 
 def random_images(rng, draw):
@@ -34,7 +34,7 @@ def test_a_convolution_and_its_gradients_match_the_reference(backend, seed):
 def test_conv_relu_pool_and_its_gradients_match_the_reference_with_ties(backend, seed):
     rng = np.random.default_rng(seed)
     x, window, filters = random_images(rng, coarse), random_window(rng), int(rng.choice([1, 6, 32, 37]))
-    weight, bias = coarse(rng, *window.size, x.shape[3], filters), coarse(rng, filters)
+    weight, bias = coarse(rng, *window.size, x.shape[3], filters), coarse(rng, filters) if seed % 4 else None
     positions = window.positions(*x.shape[1:3])
     pool = tuple(min(int(rng.choice([1, 2, 2, 2, 3])), side) for side in positions)
     shape = (len(x), *Stencil(pool, pool).positions(*positions), filters)
@@ -54,6 +54,22 @@ def test_pooling_and_its_gradients_match_the_reference_with_ties(backend, seed):
     check(backend, "max_pool_backward", x, window, normal(rng, *shape), Out(*x.shape))
     check(backend, "average_pool", x, window, Out(*shape))
     check(backend, "average_pool_backward", window, normal(rng, *shape), Out(*x.shape))
+
+
+@pytest.mark.parametrize(
+    ("shape", "shift", "mirror"), [((3, 6, 5), 2, True), ((1, 4, 9), 1, False), ((2, 3, 3), 0, True)]
+)
+def test_a_draw_picks_a_crop_of_the_padded_image_or_its_mirror_image(backend, shape, shift, mirror):
+    images, span = normal(np.random.default_rng(0), 4, *shape), 2 * shift + 1
+    padded = np.pad(images, [(0, 0), (0, 0), (shift, shift), (shift, shift)], "edge")
+    draws = np.arange(3 * span**2, dtype=np.int32)
+    rows, crops = 3 - draws % 4, []
+    for row, (turn, top, left) in zip(rows, np.ndindex(3, span, span), strict=True):
+        crop = padded[row, :, top : top + shape[1], left : left + shape[2]]
+        crops.append((crop[..., ::-1] if mirror and turn == 1 else crop).ravel())
+    varying, out = Augmentation(shape, shift, mirror), Out(len(rows), images[0].size)
+    (gathered,) = run(backend, "gather_images", images.reshape(4, -1), rows, draws, varying, out)
+    np.testing.assert_array_equal(gathered, crops)
 
 
 def test_a_pool_may_cover_a_whole_image(backend):

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from tidemill_kernels.backend import Backend
 from tidemill_kernels.cpu import copies, loops, matrices, tables, updates
-from tidemill_kernels.cpu.images import convolution, pooling
+from tidemill_kernels.cpu.images import augmentation, convolution, pooling
 from tidemill_kernels.cpu.native import denormals, host
 from tidemill_kernels.cpu.native.programs import Program, join
 from tidemill_kernels.cpu.products import planning
@@ -27,6 +27,7 @@ class FusedBackend(Backend):
     loop = loops.loop
     product = planning.product
     gather = copies.gather
+    gather_images = augmentation.gather_images
     conv = convolution.conv
     conv_relu_pool = convolution.conv_relu_pool
     conv_input_gradient = convolution.conv_input_gradient

@@ -17,6 +17,7 @@ class FusedBackend(CupyBackend):
     loop = arithmetic.loop
     product = arithmetic.product
     gather = arithmetic.gather
+    gather_images = images.gather_images
     conv = images.conv
     conv_relu_pool = images.conv_relu_pool
     conv_input_gradient = images.conv_input_gradient

@@ -1,4 +1,4 @@
-"""Launches for convolution and pooling. The reference's docstrings define the results."""
+"""Launches for augmentation, convolution and pooling. The reference's docstrings define the results."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tidemill_kernels.cuda.arithmetic import landing
 from tidemill_kernels.loops import Loop, storing
-from tidemill_kernels.specs import Array, Call, Stencil, Winners
+from tidemill_kernels.specs import Array, Augmentation, Call, Stencil, Winners
 
 if TYPE_CHECKING:
     from tidemill_kernels.cuda.fused import FusedBackend
@@ -20,6 +20,13 @@ PATCH_FLOATS = 16 << 20
 """Patches take many times the room of their images, so a large batch is unfolded a part at a time."""
 
 SLIDE = np.dtype([("numbers", np.int32, (11,))])
+
+
+def gather_images(
+    backend: FusedBackend, source: Array, rows: Array, draws: Array, augmentation: Augmentation, out: Array
+) -> Call:
+    varying = *augmentation.shape, augmentation.shift, augmentation.mirror
+    return backend.launches.over("gather_images", source, rows, draws, *varying, out)
 
 
 def conv(backend: FusedBackend, x: Array, weight: Array, window: Stencil, tail: Loop) -> Call:
@@ -32,7 +39,13 @@ def conv(backend: FusedBackend, x: Array, weight: Array, window: Stencil, tail: 
 
 
 def conv_relu_pool(
-    backend: FusedBackend, x: Array, weight: Array, bias: Array, window: Stencil, out: Array, winners: Winners
+    backend: FusedBackend,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Stencil,
+    out: Array,
+    winners: Winners,
 ) -> Call:
     z = _unpooled(backend, x, window, weight.shape[3])
     slide = _slide(z, Stencil(winners.pool, winners.pool))

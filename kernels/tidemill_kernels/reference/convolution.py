@@ -20,14 +20,23 @@ def conv(backend: Backend, x: Array, weight: Array, window: Stencil, tail: Loop)
 
 
 def conv_relu_pool(
-    backend: Backend, x: Array, weight: Array, bias: Array, window: Stencil, out: Array, winners: Winners
+    backend: Backend,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Stencil,
+    out: Array,
+    winners: Winners,
 ) -> Call:
-    """Convolution, bias, ReLU, and a max pool whose windows do not overlap. It writes `winners.cells` too."""
+    """Convolution, bias, ReLU, and a max pool whose windows do not overlap. It writes `winners.cells` too.
+
+    Without a bias there is no ReLU either, as before a batch norm.
+    """
     xp = backend.xp
 
     def call() -> None:
         cells = unfold(xp, _convolved(xp, x, weight, window), Stencil(winners.pool, winners.pool))
-        out[...] = xp.maximum(cells.max(axis=3) + bias, 0)
+        out[...] = cells.max(axis=3) if bias is None else xp.maximum(cells.max(axis=3) + bias, 0)
         winners.cells[...] = cells.argmax(axis=3)
 
     return call

@@ -16,11 +16,12 @@ from tidemill.graph.derivatives import backpropagate
 from tidemill.graph.leaves import input
 from tidemill.graph.losses import Loss
 from tidemill.graph.network import Network
-from tidemill.graph.ops.batches import GATHER
+from tidemill.graph.ops.batches import GATHER, GATHER_IMAGES
+from tidemill.graph.ops.noise import draws
 from tidemill.graph.shapes import ShapeError
 from tidemill.graph.sums import Sums
 from tidemill.graph.symbol import Symbol
-from tidemill_kernels import Array, Backend, Call
+from tidemill_kernels import Array, Augmentation, Backend, Call
 
 EXECUTABLES_KEPT = 8
 BINDINGS_KEPT = 128
@@ -38,6 +39,7 @@ class _Step:
     code: Executable
     leaves: list[Symbol]
     rows: Array
+    positions: Array
     bindings: dict[Hashable, tuple[Call, tuple[Array, ...]]] = field(default_factory=dict)
 
 
@@ -56,12 +58,14 @@ class Gradient:
         weights: Array,
         sums: Sums | None = None,
         row_weights: Array = None,
+        augmentation: Augmentation | None = None,
     ) -> None:
         if loss.class_weights is not None and len(loss.class_weights) != network.outputs:
             raise ShapeError(f"{len(loss.class_weights)} class weights don't fit {network.outputs} outputs")
         self.network, self.loss, self.backend, self.weights = network, loss, backend, weights
         self.sums = sums or Sums(network)
         self._row_weights = [] if row_weights is None else [row_weights]
+        self._augmentation = augmentation
         self._steps: dict[int, _Step] = {}
 
     def __call__(
@@ -76,7 +80,8 @@ class Gradient:
     ) -> None:
         """Write the gradient and the loss to `out`, both summed over the `rows`, where `sums` says.
 
-        `x` is float32 (N, features); `y` is int32 (N,) or float32 (N, outputs); `noise` seeds dropout.
+        `x` is float32 (N, features); `y` is int32 (N,) or float32 (N, outputs); `noise` seeds dropout and
+        augmentation, which depends on a row's position in `rows` and not on where it lies in `x`.
         """
         step = self._steps.get(len(rows)) or self._compile(len(rows))
         key = id(x), id(y), id(out), shard, notice
@@ -92,15 +97,17 @@ class Gradient:
         network, features = self.network, math.prod(self.network.input_shape)
         x, rows = input("x", (None, features)), input("rows", (count,), np.int32)
         y = input("y", (None,), np.int32) if self.loss.takes_labels else input("y", (None, network.outputs))
-        output, parameters = network.laid_out(Symbol(GATHER, x, rows), training=True)
+        positions, batch = input("positions", (count,), np.int32), Symbol(GATHER, x, rows)
+        if self._augmentation:
+            batch = Symbol(GATHER_IMAGES, x, rows, draws(positions), augmentation=self._augmentation)
+        output, parameters = network.laid_out(batch, training=True)
         weighting = [input("row_weights", (None,)) for _ in self._row_weights]
         gathered = (Symbol(GATHER, each, rows) for each in (y, *weighting))
         total = self.loss.total(with_pooled_convolutions(output), *gathered)
         results = self.sums.results(parameters, backpropagate(total, parameters), total, count)
-        code = Executable(results, self.backend, [rows])
-        step = _Step(
-            code, [x, y, rows, *weighting, *parameters], self.backend.upload(np.zeros(count, np.int32))
-        )
+        code = Executable(results, self.backend, [rows, positions])
+        numbers = map(self.backend.upload, (np.zeros(count, np.int32), np.arange(count, dtype=np.int32)))
+        step = _Step(code, [x, y, rows, positions, *weighting, *parameters], *numbers)
         return keep(self._steps, count, step, EXECUTABLES_KEPT)
 
     def _bind(
@@ -111,7 +118,8 @@ class Gradient:
             # Compiled kernels trust their arguments.
             if array.dtype != leaf.dtype or array.shape[1:] != leaf.shape[1:] or not array.flags.c_contiguous:
                 raise ShapeError(f"{leaf!r} must be contiguous, and can't be {array.dtype} {array.shape}")
-        arrays = [x, y, step.rows, *self._row_weights, *(place.within(self.weights) for place in placements)]
+        arrays = [x, y, step.rows, step.positions, *self._row_weights]
+        arrays += [place.within(self.weights) for place in placements]
         destinations = self.sums.destinations(step.code.outputs, out, shard)
         notices = list(map(notice, destinations)) if notice else []
         call = step.code.bind(dict(zip(step.leaves, arrays, strict=True)), destinations, notices)

@@ -1,1 +1,1 @@
-"""Convolution and pooling."""
+"""Convolution, pooling and augmentation."""

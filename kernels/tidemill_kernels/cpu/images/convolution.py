@@ -73,7 +73,13 @@ def _conv(backend: Backend, x: Array, weight: Array, window: Stencil, tail: Loop
 
 @program
 def conv_relu_pool(
-    backend: Backend, x: Array, weight: Array, bias: Array, window: Stencil, out: Array, winners: Winners
+    backend: Backend,
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    window: Stencil,
+    out: Array,
+    winners: Winners,
 ) -> Iterator[Program]:
     batch, filters = _tiles(x, out, winners.pool), _rows(weight)
     canvas, backend = Canvas(backend, "images", x, window, batch[0].stop), _sharing(backend, weight, filters)
@@ -83,7 +89,8 @@ def conv_relu_pool(
         yield from canvas.fetch(tile)
         yield multiply(backend, matrix(_patches(canvas, tile, winners.pool), 2), filters, storing(_rows(z)))
         yield largest(z, out[tile], winners.cells[tile])
-        yield compiled(rectifying(out[tile], bias, out[tile]))
+        if bias is not None:
+            yield compiled(rectifying(out[tile], bias, out[tile]))
 
 
 def _is_sparse(weight: Array, winners: Winners | None) -> bool:

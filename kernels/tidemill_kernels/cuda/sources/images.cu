@@ -49,12 +49,12 @@ KERNEL max_pool_winners(const float* x, Slide s, float* winners, int size) {
     if (i < size) winners[i] = largest(x, nullptr, s, i).cell;
 }
 
-// ReLU keeps the order of positive values, so it is applied to the winner alone.
+// ReLU keeps the order of positive values, so it is applied to the winner alone. Without a bias there is none.
 KERNEL bias_relu_pool(const float* z, const float* bias, Slide s, float* winners, float* out, int size) {
     const int i = element();
     if (i >= size) return;
     const Winner best = largest(z, bias, s, i);
-    out[i] = maximum(best.value, 0.f);
+    out[i] = bias ? maximum(best.value, 0.f) : best.value;
     winners[i] = best.cell;
 }
 

@@ -1,9 +1,10 @@
-"""The one pattern that has kernels of its own: a convolution, ReLU and a max pool.
+"""The one pattern that has kernels of its own: a convolution and a max pool, with ReLU or without a bias.
 
 It is found before differentiation, since its gain lies in the backward pass, which visits only the winners.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,11 +19,15 @@ from tidemill.graph.traversal import rewrite, simplified, uses
 
 def with_pooled_convolutions(output: Symbol) -> Symbol:
     """The same function of the same leaves."""
+    return _rewritten(_rewritten(output, _pooled), _pooled_bare)
+
+
+def _rewritten(output: Symbol, pattern: Callable[[Symbol, set[Symbol]], Symbol]) -> Symbol:
     reads = uses([output])
     reused: set[Symbol] = set()
 
     def rule(node: Symbol, original: Symbol) -> Symbol:
-        new = _pooled(node, reused)
+        new = pattern(node, reused)
         if reads[original] > 1:
             # Absorbing this node into one reader would compute it twice.
             reused.add(new)
@@ -39,8 +44,7 @@ def _pooled(node: Symbol, reused: set[Symbol]) -> Symbol:
         pool, between, source = node, node.inputs[0], inner
     else:
         return node
-    size = pool.settings["size"]
-    if pool.settings["stride"] != size or pool.settings["padding"] != (0, 0) or {between, source} & reused:
+    if not _is_tiling(pool) or {between, source} & reused:
         return node
 
     filters, biases = source.lengths[-1], []
@@ -52,4 +56,17 @@ def _pooled(node: Symbol, reused: set[Symbol]) -> Symbol:
     if source.op is not CONV or source in reused or len(biases := [*biases, *source.inputs[2:]]) > 1:
         return node
     bias = biases[0] if biases else constant(np.zeros(filters, node.dtype))
-    return Symbol(CONV_RELU_POOL, *source.inputs[:2], bias, **source.settings, pool=size)
+    return Symbol(CONV_RELU_POOL, *source.inputs[:2], bias, **source.settings, pool=pool.settings["size"])
+
+
+def _pooled_bare(node: Symbol, reused: set[Symbol]) -> Symbol:
+    if node.op is not max_pool2d or not _is_tiling(node):
+        return node
+    (source,) = node.inputs
+    if source.op is not CONV or len(source.inputs) > 2 or source in reused:
+        return node
+    return Symbol(CONV_RELU_POOL, *source.inputs, **source.settings, pool=node.settings["size"])
+
+
+def _is_tiling(pool: Symbol) -> bool:
+    return bool(pool.settings["stride"] == pool.settings["size"] and pool.settings["padding"] == (0, 0))

@@ -23,4 +23,13 @@ class Gather(Op):
         return 0 if axes[0] is None else MIXED
 
 
-GATHER = Gather("gather")
+class GatherImages(Gather):
+    """A third input has a draw for each row, which varies its image as the `augmentation` says."""
+
+    def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
+        (source, rows, draws), out = map(code.contiguous, arrays), code.buffer(node)
+        code.add(code.backend.gather_images(source, rows, draws, node.settings["augmentation"], out))
+        return out
+
+
+GATHER, GATHER_IMAGES = Gather("gather"), GatherImages("gather_images")

@@ -69,7 +69,10 @@ class Conv(OnImages):
 
 
 class ConvReluPool(Conv):
-    """A convolution with a bias, ReLU, and a max pool whose windows, of `pool` cells, do not overlap."""
+    """A convolution with a bias, ReLU, and a max pool whose windows, of `pool` cells, do not overlap.
+
+    Without a bias, it has no ReLU either.
+    """
 
     def shape(self, node: Symbol) -> Shape:
         rows, height, width, channels = super().shape(node)
@@ -82,6 +85,8 @@ class ConvReluPool(Conv):
 
     def gradient(self, node: Symbol, upstream: Symbol) -> Sequence[Symbol | None]:
         winners = Symbol(WITH_WINNERS, *node.inputs, **node.settings)[1]
+        if len(node.inputs) == 2:
+            return conv_gradients(node, upstream, winners)[:2]
         return conv_gradients(node, where(node <= 0, 0, upstream), winners)
 
 
@@ -92,8 +97,8 @@ class WithWinners(OnImages):
         return 2, *CONV_RELU_POOL.shape(node)
 
     def emit(self, code: Emitter, node: Symbol, arrays: Sequence[Array]) -> Array:
-        (images, weight, bias), out = map(code.contiguous, arrays), code.buffer(node)
-        winners = Winners(node.settings["pool"], out[1])
+        (images, weight, *biases), out = map(code.contiguous, arrays), code.buffer(node)
+        bias, winners = biases[0] if biases else None, Winners(node.settings["pool"], out[1])
         code.add(code.backend.conv_relu_pool(images, weight, bias, window_of(node), out[0], winners))
         return out
 

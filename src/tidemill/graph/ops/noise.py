@@ -22,6 +22,11 @@ def _stirred(bits: Symbol, shift: int, factor: int) -> Symbol:
     return stirred
 
 
+def _hashed(bits: Symbol, key: Symbol) -> Symbol:
+    # Half of the key enters midway, or two masks would be shifted copies of each other.
+    return _stirred(_xor(_stirred(bits, 16, 0x21F0AAAD), cast(_shift(key, 32), np.uint32)), 15, 0x735A2D97)
+
+
 class Dropout(Broadcasting):
     """The second input is the mask's key, which a dropout and its gradient share."""
 
@@ -34,11 +39,9 @@ class Dropout(Broadcasting):
         for axis, length in enumerate(x.lengths):
             step = np.uint32(math.prod(x.lengths[axis + 1 :]) * 0x9E3779B9 % 2**32)
             bits = bits + (np.arange(length, dtype=np.uint32) * step).reshape(-1, *[1] * (x.ndim - axis - 1))
-        # Half of the key enters midway, or two masks would be shifted copies of each other.
-        bits = _stirred(
-            _xor(_stirred(bits, 16, 0x21F0AAAD), cast(_shift(key, 32), np.uint32)), 15, 0x735A2D97
+        dropped: Symbol = x * where(
+            _hashed(bits, key) < int(rate * 2**32), constant(0, x.dtype), 1 / (1 - rate)
         )
-        dropped: Symbol = x * where(bits < int(rate * 2**32), constant(0, x.dtype), 1 / (1 - rate))
         return dropped
 
 
@@ -54,6 +57,13 @@ def keyed(outputs: Sequence[Symbol], seed: Symbol) -> list[Symbol]:
             bits = _stirred(_stirred(bits, 30, 0xBF58476D1CE4E5B9), 27, 0x94D049BB133111EB)
             keys[node] = _xor(bits, _shift(bits, 31))
     return substitute(outputs, keys) if keys else list(outputs)
+
+
+def draws(positions: Symbol) -> Symbol:
+    """For each position an int32 below 2**24, afresh at every call."""
+    key = Symbol(NOISE, shape=(), dtype="uint64")
+    bits = cast(key, np.uint32) + cast(positions, np.uint32) * constant(0x9E3779B9, np.uint32)
+    return cast(_shift(_hashed(bits, key), 8), np.int32)
 
 
 def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Symbol:
