@@ -1,0 +1,1 @@
+"""The default net for images, and the ingest of pictures, beside PyTorch and Pillow."""
