@@ -137,6 +137,7 @@ def test_damaged_rows_are_read_again_and_pictures_that_have_left_stay(project):
     assert project.ledger().active()[0].listing is None
 
 
+@pytest.mark.slow
 def test_evaluate_and_predict_take_a_folder_and_predictions_keep_the_path(on_dask):
     pictures.put(on_dask.incoming, 300, 0)
     paths = pictures.put(on_dask.folder / "new", 30, 1)

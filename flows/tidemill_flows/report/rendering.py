@@ -18,6 +18,7 @@ from tidemill.versions.snapshot import read_snapshot
 from tidemill_flows.report import charts, curves
 from tidemill_flows.report.canvas import WIDTH, Chart
 from tidemill_flows.report.decision_plot import decision_plot, has_two_inputs
+from tidemill_flows.report.mistakes import worst_mistakes
 
 _SCORE_NAMES = {
     key: name[0].upper() + name[1:]
@@ -46,7 +47,7 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
     schema, report, metrics = snapshot.schema, snapshot.report, version["metrics"]
     model = Model(snapshot, tidemill_kernels.load("cpu", "reference"), chosen.number)
     key, final = model.task.score, metrics[model.task.score]
-    if version["config"].get("training", {}).get("epochs"):
+    if version["config"].get("training", {}).get("epochs") or snapshot.size.channels:
         # Such a run keeps its last weights, so the final scores end the curves.
         earlier = [check for check in report["checks"] if check[0] < version["steps"]]
         report = {**report, "checks": [*earlier, (version["steps"], metrics["loss"], final)]}
@@ -87,6 +88,8 @@ def _fit(ledger: Ledger, model: Model, report: Mapping[str, Any], metrics: dict[
         fit.append(charts.confusion(report["confusion"], schema.classes))
     if report["residuals"]:
         fit += charts.residuals(report["residuals"], schema.target_names[0])
+    if report.get("mistakes"):
+        fit.append(worst_mistakes(report["mistakes"]))
     if has_two_inputs(model):
         fit.append(decision_plot(ledger, model))
     if report.get("calibration"):

@@ -24,7 +24,9 @@ class TrainingConfig(Section):
     )
     batch_size: int | None = Field(None, gt=0, description="Rows in a step. Left out, it follows the data.")
     learning_rate: float | None = Field(None, gt=0, description="The rate at its peak.")
-    schedule: Literal["cosine", "constant"] = Field("cosine", description="How the rate falls over `epochs`.")
+    schedule: Literal["cosine", "linear", "constant"] = Field(
+        "cosine", description="How the rate falls over `epochs`."
+    )
     warmup_steps: int = Field(0, ge=0, description="Steps over which the rate rises to its peak.")
     shuffle: bool = Field(True, description="Whether each epoch takes the rows in a new order.")
     optimiser: Literal["sgd", "momentum", "nesterov", "adam", "adamw"] = Field(
@@ -45,6 +47,15 @@ class TrainingConfig(Section):
     )
     label_smoothing: float = Field(
         0.0, ge=0, lt=1, description="The share of each label that training spreads evenly over the classes."
+    )
+    shift: int | None = Field(
+        None,
+        ge=0,
+        description="The most pixels that an image is moved by. Left out, 0 but for the default net.",
+    )
+    mirror: bool | None = Field(
+        None,
+        description="Whether images are mirrored at random. Left out, the default net does if that is safe.",
     )
     average: float | None = Field(
         None,

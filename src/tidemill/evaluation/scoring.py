@@ -21,6 +21,7 @@ from tidemill.tasks import task_of
 from tidemill.versions.snapshot import Floats
 
 _MOST_ROWS = 20_000
+_ROUGH_FLOPS, _FEWEST_ROUGH_ROWS = 1e11, 1000
 _MOST_OUTPUTS = 4_000_000
 # A task's size follows the data alone, so that no score depends on the workers.
 _TASK_VALUES = 2_000_000
@@ -32,15 +33,20 @@ Sample = list[list[Pick]]
 """The rows to score, task by task."""
 
 
-def draw(portions: Sequence[Portion], schema: Schema, seed: int) -> Sample:
+def draw(portions: Sequence[Portion], schema: Schema, seed: int, most: int = _MOST_ROWS) -> Sample:
     chunks = Chunks(portions)
-    most = min(_MOST_ROWS, max(_MOST_OUTPUTS // schema.outputs, 1))
+    most = min(most, _MOST_ROWS, max(_MOST_OUTPUTS // schema.outputs, 1))
     pieces = chunks.sample(np.arange(len(chunks.rows)), most, np.random.default_rng(seed))
     step, sample = max(_TASK_VALUES // schema.features, 1), []
     for start in range(0, pieces.rows, step):
         task = pieces.cut(start, min(start + step, pieces.rows))
         sample.append([chunks.locate(*piece) for piece in task])
     return sample
+
+
+def affordable_rows(network: Network) -> int:
+    """For a score that needn't be exact, so that a costly net's run is not spent on scoring."""
+    return max(int(_ROUGH_FLOPS / network.flops_per_row), _FEWEST_ROUGH_ROWS)
 
 
 @dataclass(frozen=True)

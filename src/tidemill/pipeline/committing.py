@@ -109,6 +109,7 @@ def snapshot_of(config: Config, candidate: Candidate) -> Snapshot:
         "confusion": evaluation.metrics.get("confusion"),
         "calibration": evaluation.metrics.get("calibration"),
         "residuals": evaluation.residuals,
+        "mistakes": evaluation.mistakes,
         "importance": evaluation.findings.importance,
     }
     slots = {} if plan.strategy.replicas else state.slots

@@ -14,10 +14,13 @@ from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.models.bag import build_bag
 from tidemill.models.building import build, build_ensemble
+from tidemill.models.convnet import build_convnet
 from tidemill.models.factories import Codes
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
-from tidemill.models.sizing import MOST_EMBEDDED_COLUMNS, Size, dense_size, ensemble_size
+from tidemill.models.sizing import MOST_EMBEDDED_COLUMNS, Size, convnet_size, dense_size, ensemble_size
 from tidemill.nn.tracing import weights_of
+from tidemill.pipeline.images import wants_convnet
+from tidemill.training.image_defaults import for_convnet
 from tidemill.versions.snapshot import Floats, Snapshot
 
 _CHANGED = (
@@ -65,11 +68,11 @@ def _is_open(config: Config) -> bool:
 
 def is_outgrown(config: Config, live: Snapshot, rows: int) -> bool:
     """Whether to try a new default net on all `rows`: the data has doubled, or the net is an older default."""
-    columns = live.schema.columns
+    columns, is_current = live.schema.columns, live.size.members or live.size.channels
     may_choose = (
         not config.model.describes_net
-        if live.size.members
-        else wants_ensemble(config, columns) or wants_bag(config, columns)
+        if is_current
+        else wants_ensemble(config, columns) or wants_bag(config, columns) or wants_convnet(config, columns)
     )
     return may_choose and live.size.is_outgrown(rows)
 
@@ -79,23 +82,30 @@ def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | Non
     if not parent and wants_bag(config, columns) and not wants_ensemble(config, columns):
         return replace(dense_size(rows), rows=rows)
     if not parent:
-        return ensemble_size(model, rows) if wants_ensemble(config, columns) else dense_size(rows)
+        if wants_ensemble(config, columns):
+            return ensemble_size(model, rows)
+        return convnet_size(columns.shape or (), rows) if wants_convnet(config, columns) else dense_size(rows)
     if parent.size.members and not model.describes_net:
         return ensemble_size(model, parent.size.rows)
-    if parent.size.members or model.members or model.width:
+    if parent.size.members or model.members or model.width or (parent.size.channels and model.describes_net):
         raise InputError(_CHANGED)
     return parent.size
 
 
-def first_net(config: Config, schema: Schema, size: Size, parent: Snapshot | None) -> Net:
-    module, network = _build(config, schema, size)
+def first_net(
+    config: Config, schema: Schema, size: Size, parent: Snapshot | None, images: Floats | None = None
+) -> Net:
+    """A new convolutional net is fitted to a sample of the `images`."""
+    module, network = _build(config, schema, size, images)
     weights = weights_of(module, network)
     frozen = {key for key, each in module.named_parameters() if not each.requires_grad}
     del module
     if not parent:
         return Net(frozen, network, weights)
     if bool(schema.codes) != bool(parent.schema.codes) or not same_architecture(
-        _build(config, parent.schema, size)[1], parent.network, parent.weights
+        _build(config, parent.schema, replace(size, mirrored=parent.size.mirrored))[1],
+        parent.network,
+        parent.weights,
     ):
         raise InputError(_CHANGED)
     weights = _grown(parent, parent.weights, network, weights)
@@ -103,12 +113,18 @@ def first_net(config: Config, schema: Schema, size: Size, parent: Snapshot | Non
         frozen,
         network,
         weights,
+        # New classes need new filters, and learning those from a sample of the old rows would lose the rest.
         disturbed=network != parent.network
-        and not keeps_outputs(network, weights, parent.network, parent.weights),
+        and bool(size.channels or not keeps_outputs(network, weights, parent.network, parent.weights)),
     )
 
 
-def _build(config: Config, schema: Schema, size: Size) -> tuple[nn.Module, Network]:
+def _build(
+    config: Config, schema: Schema, size: Size, images: Floats | None = None
+) -> tuple[nn.Module, Network]:
+    if size.channels:
+        smoothing = for_convnet(config.training, size.rows).label_smoothing
+        return build_convnet(size, schema.input_shape, schema.outputs, config.seed, images, smoothing)
     if bag := schema.bag:
         if config.model.describes_net:
             raise InputError(_CHANGED)

@@ -19,10 +19,11 @@ from tidemill.errors import InputError
 from tidemill.executor import Mapper, serially
 from tidemill.models.sizing import Size
 from tidemill.nn.optimisers import Average, Optimiser
+from tidemill.pipeline import images
 from tidemill.pipeline.nets import Net, carried_slots, first_net, size_for, wants_bag
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
-from tidemill.training import defaults
+from tidemill.training import defaults, image_defaults
 from tidemill.training.plan import Plan, Schedule, State
 from tidemill.training.plateau import Stopping
 from tidemill.training.shards import default_shards
@@ -75,7 +76,11 @@ def plan_run(
     if schema.bag:
         # It takes the ensemble's rate and stopping.
         training, is_ensemble = defaults.for_bag(training, selection.rows), True
-    net = first_net(config, schema, size, parent)
+    sample = images.sample_of(ledger.store, selection.trained, schema) if size.channels else None
+    if sample:
+        training = image_defaults.for_convnet(training, selection.rows)
+        size = images.with_mirroring(size, training.mirror, sample, bool(parent))
+    net = first_net(config, schema, size, parent, sample and sample.x)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
     strategy = _strategy(training)
     sampling = _sampling(
@@ -99,6 +104,10 @@ def plan_run(
     )
     if schema.bag:
         plan = replace(plan, optimiser=replace(plan.optimiser, epsilon=defaults.BAG_EPSILON / sampling.batch))
+    if size.channels:
+        schedule = image_defaults.schedule(training, sampling, schema.features, novelty if parent else None)
+        plan = replace(plan, schedule=schedule)
+    plan = replace(plan, augmentation=images.augmentation_for(plan, training, size))
     if net.network.takes_statistics and plan.shard_rows < 2:
         raise InputError(
             f"Batch norm needs at least 2 rows in each shard, but {sampling.shards} shards share a batch of "
@@ -110,6 +119,7 @@ def plan_run(
         plan = replace(plan, earlier_steps=parent.optimiser_steps)
         start = replace(start, slots=carried_slots(parent, net.network, net.frozen))
     number, notes = lineage[0].number if lineage else None, list(_notes(selection, net, sampling))
+    notes += [images.described(plan.augmentation)] if plan.augmentation else []
     return PlannedRun(plan, start, number, deliveries, selection, size, notes)
 
 
@@ -184,4 +194,5 @@ def _schedule(
         training.schedule == "cosine",
         training.warmup_steps,
         defaults.ENSEMBLE_STOPPING if is_ensemble else Stopping(),
+        training.schedule == "linear",
     )

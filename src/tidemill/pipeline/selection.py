@@ -101,6 +101,11 @@ class Selection:
         self.new_rows, self.old_rows = count_rows(self._new), count_rows(self._old)
 
     @property
+    def trained(self) -> Portions:
+        """All training rows, new and old."""
+        return self._new + self._old
+
+    @property
     def novelty(self) -> float:
         """The share of the training rows that the parent has not seen."""
         return count_rows(self.trained_on) / (self.new_rows + self.old_rows + self._ledger.unstored_rows)

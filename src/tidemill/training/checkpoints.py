@@ -138,6 +138,7 @@ def _identity(plan: Plan, start: State) -> str:
     """A digest of what decides the weights. The store's place and the engine may change before a resume."""
     decisive: list[Any] = [plan.schema.to_json(), plan.network.to_json(), plan.loss, plan.optimiser]
     decisive += [plan.schedule, plan.sampling, plan.strategy, plan.earlier_steps, plan.average, _PIECE_FLOATS]
+    decisive += [plan.augmentation]
     text = json.dumps(decisive, default=repr)
     digest = hashlib.sha256(text.encode())
     digest.update(start.weights.data)

@@ -18,6 +18,7 @@ from tidemill.store.objects import Store
 from tidemill.training.plateau import Stopping
 from tidemill.training.strategies import Strategy
 from tidemill.versions.snapshot import Floats
+from tidemill_kernels import Augmentation
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,12 @@ class Schedule:
     cosine: bool = False
     warmup: int = 0
     stopping: Stopping = Stopping()  # noqa: RUF009
+    linear: bool = False
 
     def rate(self, step: int) -> float:
         rate = self.peak * (step + 1) / self.warmup if step < self.warmup else self.peak
+        if self.linear and self.steps and step >= self.warmup:
+            return rate * (self.steps - step) / (self.steps - self.warmup)
         if self.cosine and self.steps:
             return rate * (1 + math.cos(math.pi * step / self.steps)) / 2
         return rate
@@ -53,6 +57,7 @@ class Plan:
     # Adam's correction of its bias goes on from where the parent version left it.
     earlier_steps: int = 0
     average: Average | None = None
+    augmentation: Augmentation | None = None
 
     @cached_property
     def outer_optimiser(self) -> Optimiser:

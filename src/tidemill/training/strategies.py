@@ -43,7 +43,13 @@ class Synchronous:
         """One for each of a trainer's shards. None holds the trainer, or its buffers would wait for a collection."""
         plan, feed, notices = trainer.plan, trainer.feed, trainer.notices
         gradient = Gradient(
-            plan.network, plan.loss, trainer.backend, trainer.weights, plan.sums, feed.row_weights
+            plan.network,
+            plan.loss,
+            trainer.backend,
+            trainer.weights,
+            plan.sums,
+            feed.row_weights,
+            plan.augmentation,
         )
 
         def step(shard: int, rows: Array, noise: int, rate: float, age: int, out: Array) -> None:
@@ -92,7 +98,7 @@ class _Replica:
         self._sum = backend.empty((sums.size,), np.float32)
         self._step_loss, self._loss = self._sum[-1:], backend.empty((1,), np.float32)
         self._gradient = Gradient(
-            plan.network, plan.loss, backend, self._weights, sums, self._feed.row_weights
+            plan.network, plan.loss, backend, self._weights, sums, self._feed.row_weights, plan.augmentation
         )
         self._update = Update(plan.optimiser, backend, sums, self._weights, self._slots, self._sum)
 

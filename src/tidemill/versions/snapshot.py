@@ -53,6 +53,8 @@ def write_snapshot(store: Store, snapshot: Snapshot) -> str:
         "default_hidden": snapshot.size.hidden,
         "members": snapshot.size.members,
         "sized_for": snapshot.size.rows,
+        "channels": snapshot.size.channels,
+        "mirrored": snapshot.size.mirrored,
         "report": snapshot.report,
     }
     write_group(
@@ -73,7 +75,11 @@ def read_snapshot(store: Store, name: str, with_slots: bool = True) -> Snapshot:
         {slot: read_vector(group, network, slot) for slot in attributes["slots"] if with_slots},
         attributes["optimiser_steps"],
         Size(
-            tuple(attributes["default_hidden"]), attributes.get("members", 0), attributes.get("sized_for", 0)
+            tuple(attributes["default_hidden"]),
+            attributes.get("members", 0),
+            attributes.get("sized_for", 0),
+            tuple(attributes.get("channels", ())),
+            attributes.get("mirrored", False),
         ),
         attributes["report"],
     )

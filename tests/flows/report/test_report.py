@@ -10,11 +10,14 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
+from PIL import Image
 
+from tests import pictures
 from tests.project import QUICK, ROOT, Project, blobs
 from tidemill.pipeline.lifecycle import retry
 from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
+from tidemill.versions.snapshot import read_snapshot
 from tidemill_flows.report.rendering import as_artifact, as_page
 
 _TAGS = {"div", "h2", "h3", "p", "strong", "code", "img", "table", "thead", "tbody", "tr", "th", "td"}
@@ -150,3 +153,25 @@ def test_a_store_of_the_first_release_has_a_report_for_each_version(tmp_path):
         text = Reading(as_page(ledger, number)).text
         assert "hidden 8" in text
         assert all(f"{each['candidate']:.3f}" in text for each in version.details["gate"].values())
+
+
+def test_the_worst_mistakes_on_images_are_shown_as_pictures_with_their_classes(project):
+    x, y = pictures.images(600, 0, ["rows", "columns"])
+    x[y == "rows"] //= 2
+    mislabelled = np.arange(0, 600, 14)
+    y = y.astype("U20")
+    y[mislabelled] = "columns"
+    y[y == "rows"] = CLASSES["a"]
+    np.savez(project.incoming / "a.npz", x=x, y=y)
+    project.train()
+    ledger = project.ledger()
+    mistakes = read_snapshot(ledger.store, ledger.version(None).snapshot).report["mistakes"]
+    shown = [np.asarray(Image.open(io.BytesIO(base64.b64decode(each["png"])))) for each in mistakes]
+    assert len(shown) > 1
+    for picture in shown:
+        assert max(np.corrcoef(picture.ravel(), each.ravel())[0, 1] for each in x[mislabelled]) > 0.999
+    chances = [each["probability"] for each in mistakes]
+    assert chances == sorted(chances, reverse=True)
+    for render in (as_page, as_artifact):
+        texts = Reading(render(ledger, None)).charts["Worst mistakes"]
+        assert {"columns", f"{chances[0]:.0%} <img src=x>"} <= set(texts)

@@ -13,7 +13,7 @@ from tidemill.data.segments.portions import count_rows
 from tidemill.evaluation import gate
 from tidemill.evaluation.checks.excerpts import excerpt
 from tidemill.evaluation.checks.inspection import EARLIER_DELIVERIES, Inspection
-from tidemill.evaluation.scoring import Sample, Scorer, draw
+from tidemill.evaluation.scoring import Sample, Scorer, affordable_rows, draw
 from tidemill.executor import Mapper
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.pipeline.selection import FEWEST_HELD_OUT, Portions, SplitRows, split_of
@@ -37,6 +37,8 @@ class EvaluationSets:
     """Rows that the live version has not learned, held out or not."""
     is_released: bool
     """Whether some of them were held, and let in as a real change."""
+    watched: Sample
+    """The holdout as it is checked during training: of a costly net only some, unless the checks stop the run."""
 
 
 def evaluation_sets(
@@ -56,8 +58,13 @@ def evaluation_sets(
         # A fresh candidate may hold out other rows than the live version did, which would then know their answers.
         theirs = _as_learned(ledger, ledger.live, live.schema, run)
         recent, older = (_unseen_by_both(each, theirs) for each in (recent, older))
+    held_out, plan = selection.scored(known), planned.plan
+    holdout = draw(held_out, schema, seed)
     return EvaluationSets(
-        holdout=draw(selection.scored(known), schema, seed),
+        holdout=holdout,
+        watched=draw(held_out, schema, seed, affordable_rows(plan.network))
+        if plan.schedule.steps
+        else holdout,
         new=draw(selection.scored([*new, *revised]), schema, seed),
         recent=draw(recent, schema, seed),
         older=draw(older, schema, seed),

@@ -17,7 +17,8 @@ from tidemill.evaluation import gate
 from tidemill.evaluation.checks.excerpts import excerpt
 from tidemill.evaluation.comparison import Comparison
 from tidemill.evaluation.metrics import Scored, summarise
-from tidemill.evaluation.scoring import MOST_KEPT_WEIGHTS, Scorer, draw
+from tidemill.evaluation.mistakes import worst_mistakes
+from tidemill.evaluation.scoring import MOST_KEPT_WEIGHTS, Scorer, affordable_rows, draw
 from tidemill.executor import serially
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating.diagnosing import Findings, diagnose
@@ -43,6 +44,7 @@ class Evaluation:
     findings: Findings
     residuals: list[tuple[float, float]]
     """For a regression, some held-out rows' true and predicted values of the first target."""
+    mistakes: list[dict[str, Any]]
 
 
 class Evaluator:
@@ -55,7 +57,7 @@ class Evaluator:
 
     def holdout(self) -> Holdout:
         """What training checks its weights on: the holdout of all that they learn from."""
-        scorer, sample = self._scorer(np.empty(0, np.float32)), self._sets.holdout
+        scorer, sample = self._scorer(np.empty(0, np.float32)), self._sets.watched
         is_light = len(sample) == 1 and scorer.network.size <= MOST_KEPT_WEIGHTS
         run = serially if is_light else self._context.executor.map
         return Holdout(partial(scorer.check, sample, run), is_light)
@@ -76,8 +78,11 @@ class Evaluator:
         if plan.schema.task == "regression":
             predicted, true = (each[:: len(scored) // _RESIDUALS + 1, 0].tolist() for each in scored.values())
             residuals = list(zip(true, predicted, strict=True))
+        mistakes = worst_mistakes(plan.store, sets.holdout, scored)
         if live is None:
-            return Evaluation(self._judge_first(weights, scored), metrics, None, {}, findings, residuals)
+            return Evaluation(
+                self._judge_first(weights, scored), metrics, None, {}, findings, residuals, mistakes
+            )
 
         candidate = self._scorer(weights)
         incumbent = Scorer(plan.store, live.schema, live.network, live.weights, plan.engine)
@@ -98,11 +103,13 @@ class Evaluator:
             )
         record = gate.record_of({"new": new, "recent": recent, "older": older}, task_of(plan.schema).score)
         before = summarise(live.schema, [delivered.live]) if delivered else None
-        return Evaluation(verdict, metrics, before, record, findings, residuals)
+        return Evaluation(verdict, metrics, before, record, findings, residuals, mistakes)
 
     def _judge_first(self, weights: Floats, on_holdout: Scored) -> gate.Verdict:
         plan = self._planned.plan
-        sample = draw(self._planned.selection.arrived, plan.schema, self._config.seed)
+        sample = draw(
+            self._planned.selection.arrived, plan.schema, self._config.seed, affordable_rows(plan.network)
+        )
         held_out, trained = (
             Comparison(each, each, plan.loss.class_weights).against_constant
             for each in (on_holdout, self._scorer(weights).score(sample, self._context.executor.map))
