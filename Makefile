@@ -35,6 +35,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.ingest --train
 	$(BIN)/python -m benchmarks.exports
+	$(BIN)/python -m benchmarks.formats
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tidemill needs Python 3.11 or newer. Name one: make PYTHON=python3.12")'

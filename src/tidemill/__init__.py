@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tidemill.errors import InputError, TidemillError
+from tidemill.errors import InputError, TidemillError, check_system
 
 if TYPE_CHECKING:
     from tidemill.interface.training import Run, train
@@ -34,6 +34,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     # On first use, so that the command line starts without NumPy.
     if name in __all__:
+        check_system()
         return getattr(import_module(f"tidemill.{_MODULES.get(name, 'interface.versions')}"), name)
     raise AttributeError(f"module 'tidemill' has no attribute {name!r}")
 

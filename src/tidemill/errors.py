@@ -1,5 +1,7 @@
 """The failures that Tidemill explains in one message, without a traceback."""
 
+import sys
+
 
 class TidemillError(Exception):
     """A failure whose message says what happened and what to do next."""
@@ -31,3 +33,15 @@ class DamageError(TidemillError):
 
 class PassingError(TidemillError):
     """The cluster, the network or the disk let the run down. Running again resumes it."""
+
+
+class UnfitStoreError(TidemillError):
+    """The store's place can't hold one. Unlike an InputError, no sample file is blamed for it."""
+
+    exit_status = InputError.exit_status
+
+
+def check_system() -> None:
+    """Before any import that needs POSIX's locks, signals and forks."""
+    if sys.platform == "win32":
+        raise InputError("Tidemill doesn't run on Windows itself. Run it in WSL 2 or in a Linux container.")

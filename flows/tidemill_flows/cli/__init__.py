@@ -13,7 +13,7 @@ from io import TextIOWrapper
 from types import ModuleType
 from typing import cast
 
-from tidemill.errors import TidemillError
+from tidemill.errors import TidemillError, check_system
 from tidemill_flows.cli.arguments import parser
 
 _INTERRUPTED = 130
@@ -33,6 +33,7 @@ def main(words: Sequence[str] | None = None) -> int:
     # So that a stopped run closes its cluster and cancels its tasks, as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        check_system()
         name = f"{__name__}.{_MODULES.get(arguments.command, arguments.command)}"
         module = _first_import(name) if words is None else import_module(name)
         status = int(getattr(module, arguments.command)(arguments))

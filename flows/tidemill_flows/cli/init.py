@@ -29,7 +29,7 @@ def init(arguments: Namespace) -> int:
     location = absolute(arguments.file, Path.cwd())
     given = _given(arguments)
     data = _checked({**given, "train": location})
-    sources = find([location])
+    sources = find([location], str(Path.cwd()))
     if not sources:
         raise InputError(f"{public(location)} holds no sample file.")
     try:

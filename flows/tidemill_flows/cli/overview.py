@@ -12,6 +12,7 @@ from tidemill.terminal import show, show_json, show_table
 from tidemill.wording import files_of, main_score, net_of, outcome_of, score, scores
 
 _LONGEST_NET = 40
+_MOST_FILES = 10
 
 
 def status(arguments: Namespace) -> int:
@@ -32,13 +33,24 @@ def status(arguments: Namespace) -> int:
             ("last success", status["last_success"] or "none yet"),
             *[("running", "a run is in progress")] * status["running"],
             *[("interrupted", "a run, which resumes if you repeat its command")] * status["interrupted"],
-            *(("pending", f"{each['file']} ({each['rows']:,} rows)") for each in status["pending"]),
-            *(("held", f"{each['file']} ({each['reason']})") for each in status["held"]),
-            *(("refused", each["reason"]) for each in status["refused"]),
-            *(("being written", f"{each['file']} (since {each['since']})") for each in status["waiting"]),
+            *_some("pending", [f"{each['file']} ({each['rows']:,} rows)" for each in status["pending"]]),
+            *_some("held", [f"{each['file']} ({each['reason']})" for each in status["held"]]),
+            *_some("refused", [each["reason"] for each in status["refused"]]),
+            *_some(
+                "being written", [f"{each['file']} (since {each['since']})" for each in status["waiting"]]
+            ),
         ]
     )
     return 0
+
+
+def _some(state: str, files: list[str]) -> list[tuple[str, str]]:
+    """A line for each of a few files; of many, the first and the last."""
+    if len(files) > _MOST_FILES:
+        ends = _MOST_FILES // 3
+        left_out = f"... and {len(files) - 2 * ends:,} more of {len(files):,} files, which --json lists"
+        files = [*files[:ends], left_out, *files[-ends:]]
+    return [(state, each) for each in files]
 
 
 def versions(arguments: Namespace) -> int:
@@ -83,7 +95,7 @@ def _show_in_full(version: dict[str, Any]) -> None:
         ("parent", version["parent"] or "none: trained from scratch"),
         ("net", net_of(version)),
         *([("rejected", version["reason"])] if version["reason"] else []),
-        *(("file", f"{file['file']} ({file['rows']:,} rows)") for file in version["files"]),
+        *_some("file", [f"{file['file']} ({file['rows']:,} rows)" for file in version["files"]]),
         (metrics["on"], scores(metrics)),
         *([("test", scores(metrics["test"]))] if "test" in metrics else []),
         *(

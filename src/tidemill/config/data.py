@@ -12,11 +12,11 @@ from tidemill.config.section import Section
 
 TaskName = Literal["classification", "regression"]
 DateOrder = Literal["day-first", "month-first"]
-Format = Literal["delimited", "libsvm", "parquet", "idx", "cifar", "npy", "npz"]
+Format = Literal["delimited", "libsvm", "jsonl", "parquet", "arrow", "xlsx", "idx", "cifar", "npy", "npz"]
 MAX_UNKNOWN = 0.9
 # How a file is written, which may differ between training and predicting.
 READING_KEYS = (
-    *("format", "encoding", "delimiter", "header", "skip_lines", "comment", "decimal", "date_order"),
+    *("format", "sheet", "encoding", "delimiter", "header", "skip_lines", "comment", "decimal", "date_order"),
     *("missing", "width", "ignore", "aliases", "max_bad_rows", "max_unknown", "max_expansion"),
 )
 
@@ -74,6 +74,10 @@ class DataConfig(Section):
     )
 
     format: Format | None = Field(None, description="The files' format. Default: known by their first bytes.")
+    sheet: StrictInt | str | None = Field(
+        None,
+        description="The sheet of a workbook: a name or a 0-based index. Default: the only one with a table.",
+    )
     encoding: str = Field("utf-8", description="The encoding of text files, such as `cp1252` or `utf-16`.")
     delimiter: str | None = Field(
         None,

@@ -7,6 +7,8 @@ MAX_COLUMNS = 200_000
 MAX_SPARSE_COLUMNS = 2_000_000  # of those that have a value
 MAX_CLASSES = 10_000
 MAX_PICTURE_PIXELS, MAX_PICTURE_BYTES = 80_000_000, 256 << 20
+# These are read whole: a record batch of an Arrow file, and the XML and the cells of a workbook's sheet.
+MAX_BATCH_BYTES, MAX_SHEET_BYTES, MAX_SHEET_CELLS = 2 << 30, 512 << 20, 30_000_000
 # Any file may unpack to this much. Beyond it, `data.max_expansion` bounds the ratio.
 FREE_EXPANSION_BYTES = 1 << 30
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import obstore.store
@@ -31,6 +31,14 @@ _CODE = re.compile(r"<Code>(\w+)</Code>")
 # A bucket takes tens of milliseconds to answer.
 _REQUESTS_AT_ONCE = 16
 _CONFLICT_PAUSES = [0.02 * 2**attempt for attempt in range(9)]
+SILENCE_SECONDS, RETRIES = 20, 6
+# What a link of 50 kB/s sends before a request counts as silent.
+_SMALL_UPLOAD_BYTES = 1 << 20
+_PREFIXES = {"gs": "GOOGLE_", **dict.fromkeys(("az", "azure", "abfs", "abfss", "adl"), "AZURE_")}
+_CLIENT_OPTIONS = (
+    *("timeout", "connect_timeout", "read_timeout", "allow_http", "allow_invalid_certificates"),
+    *("proxy_url", "proxy_ca_certificate", "proxy_excludes", "http1_only", "http2_only", "user_agent"),
+)
 
 
 class Bucket(Store):
@@ -61,6 +69,15 @@ class Bucket(Store):
         return open_url(self.location)
 
     @cached_property
+    def _uploads(self) -> ObjectStore:
+        return open_url(self.location, for_uploads=True)
+
+    def _put(self, key: str, data: Buffer) -> None:
+        objects = self._objects if memoryview(data).nbytes < _SMALL_UPLOAD_BYTES else self._uploads
+        with self._explained("write", key):
+            objects.put(key, data, use_multipart=False)
+
+    @cached_property
     def _creates_once(self) -> bool:
         """Asked before the first commit of each process, since a store may be moved to another server."""
         probe = unique_name("drafts")
@@ -89,15 +106,35 @@ class Bucket(Store):
         return bucket_failure(error, verb, self.path(key)) or super()._failure(error, verb, key)
 
 
-def open_url(url: str) -> ObjectStore:
-    """The objects under a URL. Buckets take their endpoint and credentials from the environment."""
-    endpoints = (value for name, value in os.environ.items() if name.startswith("AWS_ENDPOINT"))
-    plain_http = any(each.startswith("http://") for each in (url, *endpoints))
+def cloud_settings(url: str) -> dict[str, str]:
+    """The environment's settings for a URL's cloud, by obstore's names: AWS_READ_TIMEOUT is `read_timeout`."""
+    prefix = _PREFIXES.get(url.partition("://")[0], "AWS_")
+    return {
+        name.removeprefix(prefix).lower(): os.environ[name] for name in os.environ if name.startswith(prefix)
+    }
+
+
+def open_url(url: str, *, for_uploads: bool = False) -> ObjectStore:
+    """The objects under a URL. Buckets take their endpoint and credentials from the environment.
+
+    A request may take any time while bytes keep coming. An upload hears nothing until it ends, so it has a limit.
+    """
+    settings = cloud_settings(url)
+    endpoints = (value for name, value in settings.items() if "endpoint" in name or name == "base_url")
+    options: Any = {
+        "timeout": timedelta(minutes=30) if for_uploads else timedelta(days=1),
+        "read_timeout": timedelta(seconds=SILENCE_SECONDS),
+        "allow_http": any(each.startswith("http://") for each in (url, *endpoints)),
+        # Options that are passed replace all those of the environment.
+        **{name: settings[name] for name in _CLIENT_OPTIONS if name in settings},
+    }
+    if for_uploads:
+        del options["read_timeout"]
     try:
         return obstore.store.from_url(
             url,
-            client_options={"allow_http": True} if plain_http else None,
-            retry_config={"max_retries": 6, "retry_timeout": timedelta(seconds=30)},
+            client_options=options,
+            retry_config={"max_retries": RETRIES, "retry_timeout": timedelta(minutes=2)},
         )
     except (BaseError, ValueError) as error:
         raise InputError(f"Tidemill can't open the URL {public(url)}: {first_line(error)}") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from obstore.exceptions import AlreadyExistsError
 from obstore.store import LocalStore
 
-from tidemill.errors import PassingError
+from tidemill.errors import PassingError, UnfitStoreError
 from tidemill.store.names import unique_name
 from tidemill.store.objects import Item, Listed, Result, Store
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 _FLUSHES_AT_ONCE = 8
+# What FAT, SMB shares and mounted buckets answer.
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
 
 
 class Folder(Store):
@@ -59,9 +61,17 @@ class Folder(Store):
         self.put(draft, data)
         with self._explained("write", key):
             try:
-                self._objects.copy(draft, key, overwrite=False)
-            except AlreadyExistsError:
+                Path(self.path(key)).parent.mkdir(parents=True, exist_ok=True)
+                os.link(self.path(draft), self.path(key))
+            except FileExistsError:
                 return False
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+                raise UnfitStoreError(
+                    f"The file system of {self.location} has no hard links, which a store needs to commit safely. "
+                    "Set `store` to a folder on a local disk or NFS, or to a bucket's URL."
+                ) from error
             finally:
                 self.delete([draft])
         self._flush([key])

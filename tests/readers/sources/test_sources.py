@@ -15,7 +15,7 @@ from tidemill.data.ingest.files import ingest_file
 from tidemill.errors import InputError, PassingError
 from tidemill.executor import serially
 from tidemill.readers import limits
-from tidemill.readers.sources import remote
+from tidemill.readers.sources import web
 from tidemill.readers.sources.files import find, stat
 from tidemill.store import open_store
 
@@ -26,6 +26,13 @@ PASSED_OVER = [
     "d.csv.part",
     "e.tmp",
     "_SUCCESS",
+    "_committed_4711",
+    "_started_4711",
+    "_delta_log/0.json",
+    "a.csv.crc",
+    "a.csv.metadata",
+    "manifest",
+    "b.csv._COPYING_",
     ".git/f.csv",
     "m.store/g.csv",
     "y-images-idx3-ubyte",
@@ -163,13 +170,13 @@ def test_a_refused_connection_is_tried_again():
 
 
 def test_the_environments_proxy_is_used(server, monkeypatch):
-    monkeypatch.setattr(remote, "_web_client", remote._web_client.__wrapped__)
+    monkeypatch.setattr(web, "_client", web._client.__wrapped__)
     monkeypatch.setenv("http_proxy", server.url)
     monkeypatch.setenv("no_proxy", "")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         stat(url := f"http://127.0.0.1:{closed.getsockname()[1]}/a.csv")
-    assert [path for _, path in server.requests] == [url]
+    assert {path for _, path in server.requests} == {url}
 
 
 @pytest.mark.parametrize(
@@ -181,7 +188,10 @@ def test_the_environments_proxy_is_used(server, monkeypatch):
         ("x/a.csv", InputError, "not a valid URL"),
     ],
 )
-def test_a_failure_on_the_web_is_bad_input_or_passing_and_hides_the_query(server, path, error, words):
+def test_a_failure_on_the_web_is_bad_input_or_passing_and_hides_the_query(
+    server, path, error, words, monkeypatch
+):
+    monkeypatch.setattr(web, "_PAUSES", [0])
     with pytest.raises(error, match=words) as caught:
         stat(f"{server.url}{path}?token=secret").read(0, 99)
     assert "secret" not in str(caught.value)

@@ -10,8 +10,10 @@ from dataclasses import replace
 
 from tidemill.config.locations import is_url, public
 from tidemill.errors import AbsentError, InputError
+from tidemill.readers.sources import web
 from tidemill.readers.sources.files import Source, find, stat
 from tidemill.readers.sources.frames import Frame
+from tidemill.readers.sources.remote import Description
 
 
 def training_files(
@@ -21,7 +23,7 @@ def training_files(
     found: dict[str, Source] = {}
     for pattern in train:
         try:
-            found |= {source.name: source for source in find([pattern])}
+            found |= {source.name: source for source in find([pattern], store)}
         except AbsentError:
             # A file or folder that is gone since it was ingested has lost us nothing.
             name = public(pattern).rstrip("/")
@@ -62,6 +64,10 @@ def still_written(task: tuple[Sequence[Source], float]) -> set[str]:
 
 def has_changed(source: Source) -> bool:
     try:
+        if web.is_web(source.location):
+            return web.has_changed(
+                source.location, Description(source.size, source.modified, source.fingerprint)
+            )
         return not isinstance(source, Frame) and stat(source.location).fingerprint != source.fingerprint
     except InputError:
         return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -135,7 +136,8 @@ def _prefixes(source: Source, lengths: list[int], run: Mapper) -> dict[int, Pref
     cuts: dict[int, set[int]] = {start: {min(start + _BLOCK_BYTES, source.size)} for start in starts}
     for length in filter(None, lengths):
         cuts[(length - 1) // _BLOCK_BYTES * _BLOCK_BYTES].add(length)
-    earlier = hashlib.sha256()
+    # The same bytes in another partition are other rows.
+    earlier = hashlib.sha256(json.dumps(source.partitions).encode() if source.partitions else b"")
     prefixes = {0: Prefix(earlier.hexdigest(), True, True)}
     for block in run("digest", _hash_block, [(source, start, sorted(cuts[start])) for start in starts]):
         for length, (digest, around) in block.items():

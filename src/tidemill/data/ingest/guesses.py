@@ -23,7 +23,8 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
     targets = find_columns("target", data.target, names) or layout.targets
     if targets is None:
         taken = (*ignored, weight_column(data, names))
-        usable = [at for at, each in enumerate(names) if at not in taken and each != PANDAS_INDEX]
+        own = names[: len(names) - layout.folder_keys]
+        usable = [at for at, each in enumerate(own) if at not in taken and each != PANDAS_INDEX]
         targets = tuple(usable[-1:])
         notes += [
             f"took the last column, {names[each]!r}, for the target (see data.target)" for each in targets
@@ -77,7 +78,11 @@ def _never_an_input(layout: Layout, position: int, kind: Kind) -> str | None:
     """Only what is beyond doubt, since a column that isn't stored can't be had back."""
     if kind == "ignored":
         return "holds lists, records or bytes"
-    if layout.named and layout.names[position] in NO_NAME and position in (0, len(layout.names) - 1):
+    if (
+        layout.named
+        and layout.names[position] in NO_NAME
+        and position in (0, len(layout.names) - layout.folder_keys - 1)
+    ):
         return "has no name"
     if kind == "category":
         values = [text for text in layout.sample(position) if text.strip()]

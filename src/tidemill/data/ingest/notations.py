@@ -34,9 +34,10 @@ def notations_in(layout: Layout, found: Match, data: DataConfig, new: Collection
                 notation = notation._replace(truths=_truths(values - spelling.marks, column in label))
             # Among two-letter codes, NA is Namibia or North America.
             is_code = column in new and _are_codes(values) and (column not in label or "NA" in values)
+            is_typed = layout.typed or position >= len(layout.names) - layout.folder_keys
             if data.missing is None:
                 notation = _with_marks(
-                    notation._replace(values=("NA",)) if is_code else notation, values, layout
+                    notation._replace(values=("NA",)) if is_code else notation, values, is_typed
                 )
         notations[column] = notation._replace(optional=notation.optional or position in layout.optional)
     return notations
@@ -71,10 +72,10 @@ def _are_codes(values: set[str]) -> bool:
     return len(others) > 1 and all(re.fullmatch("[A-Z]{2}", text) for text in others)
 
 
-def _with_marks(notation: Notation, values: set[str], layout: Layout) -> Notation:
+def _with_marks(notation: Notation, values: set[str], is_typed: bool) -> Notation:
     unsettled = tuple(
         mark for mark in MISSING_MARKS if mark in values and mark not in notation.values + notation.gaps
     )
-    if layout.typed:
+    if is_typed:
         return notation._replace(values=notation.values + unsettled)
     return notation._replace(gaps=notation.gaps + unsettled)

@@ -32,6 +32,9 @@ class Reading:
 
 def plan_reading(source: Source, data: DataConfig, columns: Columns | None, start: int = 0) -> Reading:
     """Work out how to read a file with targets. The match has the columns as they are once it is stored."""
+    # A writer that partitions by the target puts the rows without one in a folder of their own.
+    if any(value is None and key in data.target for key, value in source.partitions):
+        raise NoRowsError(f"{source.name} has no rows with a target.")
     if columns is None:
         named = (
             *data.target,
@@ -72,6 +75,10 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
     found = replace(found, hashed=_hashed(source.name, layout, found))
     check_dates(source.name, layout, found)
     notes += _on_marks(source.name, layout, found, new)
+    if source.partitions and (layout.targets or not (layout.named or layout.folder_keys)):
+        notes.append(
+            f"{source.name}: its format has no place for {listed(list(dict(source.partitions)))} of its folders."
+        )
     if layout.named and not columns.named:
         notes.append(f"{source.name}: matched its columns by position, since the first file had no header.")
     expected = {*found.places.values(), *find_columns("ignore", data.ignore, layout.names, optional=True)}

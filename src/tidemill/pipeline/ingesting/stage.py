@@ -69,7 +69,7 @@ class Ingester:
                 raise
             if isinstance(error, NoRowsError) and not arrival.is_replacement:
                 self._unremarkable[source.name] = stamp(source)
-                self._progress.say(f"Passed over {source.name}, which has no rows.")
+                self._progress.say(f"{error} It is passed over.")
             else:
                 self._refuse(source, str(error))
         self._ingested.ingest_seconds += time.perf_counter() - started

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.readers.formats.arrays import ArrayReader, Pair, read_rows
-from tidemill.readers.sources.streams import unpacked
+from tidemill.readers.sources.streams import seekable, unpacked
 from tidemill.readers.spelling import listed
 
 
@@ -34,7 +34,7 @@ class NpzReader(ArrayReader):
     def pairs(self) -> Iterator[Pair]:
         name = self.source.name
         try:
-            with zipfile.ZipFile(self.source.open()) as archive:
+            with zipfile.ZipFile(seekable(self.source, self.data).open()) as archive:
                 size = sum(member.file_size for member in archive.infolist())
                 limits.check_expansion(name, self.source.size, size, self.data.max_expansion)
                 yield from self._members(archive)
@@ -48,7 +48,7 @@ class NpzReader(ArrayReader):
         members = {member.lower(): member for member in archive.namelist()}
         if not any(member.endswith(".npy") for member in members):
             raise InputError(
-                f"{name} is a workbook or a zip archive. Save or unpack the table as CSV or Parquet."
+                f"{name} is a document that Tidemill doesn't read. Save the table as xlsx, CSV or Parquet."
             )
         if "x.npy" not in members:
             held = listed([member.removesuffix(".npy") for member in archive.namelist()])

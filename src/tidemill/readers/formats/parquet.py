@@ -16,6 +16,7 @@ from tidemill.readers import limits
 from tidemill.readers.blocks import Hints, Layout, Part
 from tidemill.readers.formats.tables import SAMPLE_ROWS, BatchReader, Sample, checked_names
 from tidemill.readers.sources.files import Source
+from tidemill.readers.sources.streams import seekable
 
 _SAMPLE_GROUPS = 8
 
@@ -72,7 +73,7 @@ def _opened(source: Source, data: DataConfig) -> Iterator[Any]:
     from pyarrow.parquet import ParquetFile  # slow to import, and most runs never need it
 
     try:
-        with source.open() as stream:
+        with seekable(source, data).open() as stream:
             yield ParquetFile(
                 stream,
                 buffer_size=1 << 18,

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tidemill.config.data import DataConfig, Format
 from tidemill.errors import InputError
 from tidemill.readers import limits
-from tidemill.readers.arrow_columns import arrow_column, as_text, uniform_column
+from tidemill.readers.arrow_columns import arrow_column, as_text, is_nested, uniform_column
 from tidemill.readers.blocks import Block, Hints, Kind, Layout, Part, Reader, Request
 from tidemill.readers.cells import checked_block, kind_of
 from tidemill.readers.dates import shown_order
@@ -53,6 +53,10 @@ class Sample:
 
     def _kind(self, position: int) -> Kind:
         column = self._columns[position]
+        if not isinstance(column, pa.ChunkedArray) and 2 * sum(map(is_nested, column)) > len(
+            column
+        ) - column.count(None):
+            return "ignored"
         return kind_of(column if isinstance(column, pa.ChunkedArray) else arrow_column(column), self.spelling)
 
     def _words(self, position: int) -> list[str]:

@@ -17,18 +17,14 @@ from urllib.parse import urlsplit
 
 from tidemill.config.locations import is_url, public
 from tidemill.errors import AbsentError, InputError
-from tidemill.readers.sources import remote
-from tidemill.readers.sources.globs import fits, is_passed_over
+from tidemill.readers.sources import buckets, web
+from tidemill.readers.sources.globs import Partitions, fits, is_no_sample, is_passed_over, partitions_of
 from tidemill.readers.sources.members import Listed, Members, are_the_data, is_picture
+from tidemill.readers.sources.remote import Description
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-_UNFINISHED = re.compile(r"^[.]|^~\$|(\.(part|partial|tmp|crdownload|filepart)|~)$", re.IGNORECASE)
-# What Spark, Windows and the CIFAR archives leave beside the data.
-_SIDECARS = re.compile(
-    r"_SUCCESS|_(common_)?metadata|(?i:thumbs\.db|desktop\.ini|readme(\..*)?)|batches\.meta.*"
-)
 _IDX_IMAGES = re.compile(r"images([-._])idx\d(?=[^/]*$)")
 _IDX_LABELS = re.compile(r"labels[-._]idx\d[^/]*$")
 
@@ -46,6 +42,7 @@ class Source:
     fingerprint: str
     companions: tuple[Source, ...] = ()
     members: Members | None = field(default=None, compare=False)
+    partitions: Partitions = ()
 
     @property
     def name(self) -> str:
@@ -53,7 +50,7 @@ class Source:
 
         The query of a URL may be a credential, but it may also be all that tells two files apart.
         """
-        if not remote.is_web(self.location):
+        if not web.is_web(self.location):
             return self.location
         query = urlsplit(self.location).query
         return public(self.location) + (f"?{hashlib.sha256(query.encode()).hexdigest()[:8]}" if query else "")
@@ -63,7 +60,9 @@ class Source:
         if start >= stop:
             return b""
         if is_url(self.location):
-            content = remote.read(self.location, self.fingerprint, start, stop)
+            content = (web if web.is_web(self.location) else buckets).read(
+                self.location, self.fingerprint, start, stop
+            )
         else:
             try:
                 with open(self.location, "rb") as file:  # noqa: PTH123
@@ -101,27 +100,28 @@ class _Cursor(io.RawIOBase):
         return len(content)
 
 
-def find(patterns: Iterable[str]) -> list[Source]:
+def find(patterns: Iterable[str], home: str = "") -> list[Source]:
     """The files that the patterns name, each once, in order of name.
 
     A folder or a glob may match nothing, and passes over hidden and unfinished files and half of an IDX pair.
+    The folders above `home` are no partitions.
     """
     found: dict[str, Source] = {}
     for pattern in patterns:
         matches = _matches(pattern)
         if matches is None:
-            found[pattern] = stat(pattern)
+            found[pattern] = _in_partition(stat(pattern), pattern, home)
             continue
         if folder := _pictures(pattern, matches):
             found[folder.location] = folder
             continue
         for source in (Source(location, *description) for location, description in matches):
             name = source.location.rpartition("/")[2]
-            if _is_no_sample(name):
+            if _is_left_out(name, pattern):
                 continue
             paired = _with_labels(source)
             if paired.companions or not _IDX_IMAGES.search(name):
-                found[source.location] = paired
+                found[source.location] = _in_partition(paired, pattern, home)
     return [found[location] for location in sorted(found)]
 
 
@@ -136,14 +136,25 @@ def would_find(pattern: str, path: Path) -> bool:
         if each.is_relative_to(root.resolve()) and each != root.resolve():
             names = each.relative_to(root.resolve()).parts
             if names == Path(rest).parts or (
-                fits(names, Path(rest).parts or ["**"]) and not _is_no_sample(each.name)
+                fits(names, Path(rest).parts or ["**"]) and not _is_left_out(each.name, pattern)
             ):
                 return True
     return False
 
 
-def _is_no_sample(name: str) -> bool:
-    return bool(_UNFINISHED.search(name) or _SIDECARS.fullmatch(name) or _IDX_LABELS.search(name))
+def _is_left_out(name: str, pattern: str) -> bool:
+    """A glob that begins with an underscore asks for such files."""
+    is_asked_for = pattern.rpartition("/")[2].startswith("_") and glob.has_magic(pattern.rpartition("/")[2])
+    return is_no_sample(name.lstrip("_") if is_asked_for else name) or bool(_IDX_LABELS.search(name))
+
+
+def _in_partition(source: Source, pattern: str, home: str) -> Source:
+    if web.is_web(pattern):
+        # Its query may have slashes, and a client escapes the equals sign.
+        path = public(pattern).replace("%3D", "=").replace("%3d", "=")
+        return replace(source, partitions=partitions_of(path, path))
+    partitions = () if source.members else partitions_of(source.location, pattern, home)
+    return replace(source, partitions=partitions) if partitions else source
 
 
 def _literal_root(pattern: str) -> tuple[Path, str]:
@@ -169,7 +180,7 @@ def _described(location: str) -> Source | None:
             raise InputError(
                 "A data URL holds a password. Use a signed URL, or credentials in the environment."
             )
-        description = remote.describe(location)
+        description = (web if web.is_web(location) else buckets).describe(location)
         return Source(location, *description) if description else None
     try:
         status = Path(location).stat()
@@ -182,9 +193,9 @@ def _described(location: str) -> Source | None:
     return Source(location, *_description(status))
 
 
-def _description(status: os.stat_result) -> remote.Description:
+def _description(status: os.stat_result) -> Description:
     fingerprint = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
-    return remote.Description(status.st_size, status.st_mtime, fingerprint)
+    return Description(status.st_size, status.st_mtime, fingerprint)
 
 
 def _pictures(pattern: str, matches: list[Listed]) -> Source | None:
@@ -194,7 +205,7 @@ def _pictures(pattern: str, matches: list[Listed]) -> Source | None:
         name = each[0].rpartition("/")[2]
         if is_picture(name) and not name.startswith("."):
             pictures.append(each)
-        elif not (_UNFINISHED.search(name) or _SIDECARS.fullmatch(name)):
+        elif not is_no_sample(name):
             others.append(each[0])
     if not are_the_data([location for location, _ in pictures], len(others)):
         return None
@@ -213,10 +224,10 @@ def _with_labels(source: Source) -> Source:
 
 def _matches(pattern: str) -> list[Listed] | None:
     """What a folder or a glob holds, or None if the pattern names a single file."""
-    if remote.is_web(pattern):
+    if web.is_web(pattern):
         return None
     if is_url(pattern):
-        return remote.matches(pattern)
+        return buckets.matches(pattern)
     root, rest = _literal_root(pattern)
     if rest == "." and root.is_dir():
         paths: Iterable[str] = _walk(pattern)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tidemill.config.data import DataConfig
+from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Request, faults, quoted
 from tidemill.readers.cells import to_block
@@ -22,9 +23,14 @@ from tidemill.readers.text.lines import CUT_OFF, Head, LineReader
 
 _PAIR = r"\d{1,15}:[+-]?(?:\d+(?:\.\d*)?(?:[eE][+-]?\d+)?|\.\d+(?:[eE][+-]?\d+)?|nan|NaN|inf)"
 _ROW = rf"^(?:[^\s:,;]+|{_PAIR})(?:\s+{_PAIR})*$"
+_LABELS = r"[^\s:,;]+(?:,\s?[^\s:,;]+)+"
 _REMARKS = r"#.*|\sqid:\d+"
 # Up to here, an index that no row has is a column too, so that the file lines up with a dense one.
 _MOST_UNBROKEN = 10_000
+_SEVERAL_LABELS = (
+    "this libsvm row has the labels {}, and Tidemill doesn't learn multi-label targets. Give each row one label, "
+    "or save a table with a column of 0 and 1 for each label and list those in data.target"
+)
 
 
 class _Rows(NamedTuple):
@@ -39,7 +45,10 @@ class _Rows(NamedTuple):
 
 def is_libsvm(head: Head) -> bool:
     rows = [row for line in head.lines[:100] if (row := re.sub(_REMARKS, "", line[:1000]).strip())]
-    starts = [re.match(rf"(?:[^\s:,;]+\s+)?{_PAIR}(?:\s+\d+:|$)|[^\s:,;]+$", row) for row in rows]
+    starts = [
+        re.match(rf"(?:[^\s:,;]+\s+|\d+(?:,\s?\d+)+\s+)?{_PAIR}(?:\s+\d+:|$)|[^\s:,;]+$|\d+(?:,\d+)+$", row)
+        for row in rows
+    ]
     return any(each and ":" in each[0] for each in starts) and sum(map(bool, starts)) >= 0.8 * len(rows)
 
 
@@ -53,6 +62,9 @@ def open_libsvm(source: Source, head: Head, data: DataConfig, hints: Hints) -> L
     if (last := int(indices.max(initial=0))) <= _MOST_UNBROKEN or _counts_columns(data):
         limits.check_columns(source.name, last)
         indices = np.arange(indices.min(initial=1), last + 1)
+    for number, line in enumerate(head.lines, 1):
+        if several := re.match(rf"\s*({_LABELS})\s+{_PAIR}", line):
+            raise InputError(f"{source.name}, line {number}: {_SEVERAL_LABELS.format(quoted(several[1]))}.")
     labels = _rows("\n".join(head.lines + head.probes).encode()).labels.to_pylist()
     return Layout(
         replace(reader, indices=indices),
@@ -87,6 +99,11 @@ class LibsvmReader(LineReader):
             line, whole = int(rows.lines[row]), rows.texts[row].as_py()
             cut = ends_file and row == len(rows.lines) - 1 and not text.endswith(b"\n")
             culprit = next((each for each in whole.split()[1:] if not re.fullmatch(_PAIR, each)), whole)
+            if labels := re.match(rf"{_LABELS}(?=\s|$)", whole):
+                bad[row] = BadRow(
+                    line + 1, _SEVERAL_LABELS.format(quoted(labels[0])), None, whole, fatal=True
+                )
+                continue
             bad[row] = BadRow(
                 line + 1, CUT_OFF if cut else f"{problem} (see {quoted(culprit)})", None, whole, cut
             )
