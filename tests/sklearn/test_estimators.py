@@ -161,6 +161,13 @@ def test_partial_fit_learns_the_same_rows_again_and_keeps_only_so_many():
         classifier.partial_fit(X, y + 1, classes=[0, 1, 5])
 
 
+def test_a_column_may_change_its_type_between_batches():
+    classifier, (X, y) = Classifier(**QUICK), line(40)
+    for values in ([np.nan] * 40, ["a", "b"] * 20, [1, 2] * 20, pd.Categorical(["a", "c"] * 20)):
+        classifier.partial_fit(frame := pd.DataFrame({"kind": values, "x": X[:, 0]}), y)
+    assert classifier.score(frame, y) > 0.9
+
+
 def test_a_few_more_rows_leave_a_fitted_model_sound():
     X, y = table(2000)
     fitted = Classifier(members=1, width=32, epochs=6).fit(X, y)

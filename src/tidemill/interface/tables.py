@@ -17,8 +17,11 @@ def as_table(rows: Any) -> pa.Table:
     fields, columns = [], []
     for name, values in columns_of(rows):
         given = column = arrow_column(values)
+        if given.null_count == len(given):
+            # pandas calls it a column of numbers, but only a later frame can tell.
+            given = column = pa.chunked_array([pa.nulls(len(given))])
         # Numbers may be declared categories too, which Parquet remembers only of text.
-        if _is_categorical(values) and (pa.types.is_integer(given.type) or pa.types.is_string(given.type)):
+        elif _is_categorical(values) and (pa.types.is_integer(given.type) or pa.types.is_string(given.type)):
             column = as_strings(given).dictionary_encode()
         elif pa.types.is_dictionary(given.type):
             column = given.cast(pa.dictionary(pa.int32(), pa.string()))

@@ -98,7 +98,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self._adopt(self._snapshot)
 
     def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") or name in ("_snapshot", "_model")]:
+        for name in [
+            name for name in vars(self) if name.endswith("_") or name in ("_snapshot", "_model", "_replayed")
+        ]:
             delattr(self, name)
 
     def _adopt(self, snapshot: Snapshot) -> None:

@@ -10,12 +10,13 @@ takes a chunk that is missing from a shard for zeros, and spends a millisecond o
 from __future__ import annotations
 
 import json
+import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import google_crc32c
 import numpy as np
-from numcodecs import blosc
 from numpy.typing import NDArray
 
 from tidemill.errors import DamageError, PassingError
@@ -24,6 +25,10 @@ from tidemill.store.sealed import damage, read_sealed, seal
 
 if TYPE_CHECKING:
     import zarr
+
+# It would add a filter to those of the program that imports Tidemill.
+with warnings.catch_warnings():
+    from numcodecs import blosc
 
 _CHECKSUM_BYTES = 4
 # A larger array is stored at once, so that a group of many never lies in memory whole.
@@ -35,6 +40,8 @@ _RESIDUE = 0x48674BC7
 blosc.use_threads = False
 # Nor is the lock to be made: it is a named semaphore, which a killed worker would leave behind.
 blosc._MUTEX_IS_INIT = True
+# zarr's config is the process's, and two threads that change it at once would not put it back.
+_configuring = threading.Lock()
 
 Layout = dict[str, Any]
 """An array's `shape`, `dtype` and `chunk_rows`, and the `bytes` of its shard unless it is empty."""
@@ -202,6 +209,6 @@ def _group_metadata(attributes: dict[str, Any]) -> Any:
     import zarr
 
     files: dict[str, Any] = {}
-    with zarr.config.set({"json_indent": None}):
+    with _configuring, zarr.config.set({"json_indent": None}):
         zarr.create_group(files, attributes=seal(attributes))
     return files["zarr.json"]

@@ -5,6 +5,7 @@ import gc
 import logging
 import platform
 import sys
+import warnings
 from importlib import import_module
 
 _MODULES = (
@@ -44,6 +45,8 @@ if platform.libc_ver()[0] == "glibc":
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 logging.getLogger("distributed").setLevel(logging.CRITICAL)
+# Our own limit on a picture is lower than Pillow's, and makes a bad row.
+warnings.filterwarnings("ignore", "Image size .* decompression bomb")
 # A collection would touch every object, and so give each worker its own copy of these pages.
 gc.freeze()
 gc.enable()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,9 +17,6 @@ _QUARTER_TURNS = (5, 6, 7, 8)
 _ORIENTED_BY = frozenset(("exif", "Raw profile type exif", "xmp"))
 # Decoding or averaging down to this many times the wanted size looks the same as scaling all the way.
 _HEADROOM = 2
-
-# Our own limit is lower, and makes a bad row.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class PictureError(Exception):
