@@ -15,8 +15,18 @@ from pathlib import Path
 import pytest
 
 from tests.project import ROOT, Project, blobs
+from tests.test_manual import blocks
 
 ROOTS = ("src", "flows", "kernels")
+WITHOUT_EXTRAS = """
+import tidemill
+rows = {"x": range(200), "y": [each > 99 for each in range(200)]}
+assert tidemill.train(rows, hidden=[8], epochs=9, store="bare.store", executor="dask").model.predict({"x": 190})
+try:
+    import tidemill.sklearn
+except ImportError as error:
+    print(error)
+"""
 
 
 def normal(name):
@@ -68,7 +78,7 @@ def repository(tmp_path_factory):
 def test_a_wheel_and_a_git_url_install_the_same_working_program(repository, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     run(sys.executable, "-m", "venv", tmp_path / "venv")
-    pip, tidemill = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/tidemill"
+    pip, python, tidemill = (tmp_path / "venv/bin" / name for name in ("pip", "python", "tidemill"))
     run(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, repository)
     (wheel,) = tmp_path.glob("*.whl")
     sources = {
@@ -86,3 +96,15 @@ def test_a_wheel_and_a_git_url_install_the_same_working_program(repository, tmp_
         here = {"cwd": project.folder, "env": environment}
         assert json.loads(run(tidemill, "train", "job.toml", "--json", **here))["outcome"] == "promoted"
         assert "Version 2" in run(tidemill, "demo", **here)
+        if kind == "wheel":
+            assert "needs scikit-learn" in run(python, "-c", WITHOUT_EXTRAS, **here)
+            run(
+                pip,
+                "install",
+                "--no-compile",
+                "--constraint",
+                ROOT / "constraints.txt",
+                f"{wheel}[sklearn]",
+                "pandas",
+            )
+        run(python, "-c", "\n".join(blocks(ROOT / "docs/python.md", "python")), **here)

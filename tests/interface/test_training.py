@@ -43,7 +43,7 @@ def test_the_same_rows_as_a_frame_and_as_a_file_give_the_same_weights():
             data=each,
             target="churned",
             settle_seconds=0,
-            model={"members": 2, "width": 8},
+            hidden=[8],
             epochs=2,
             progress=False,
         )

@@ -175,6 +175,7 @@ def test_a_few_more_rows_leave_a_fitted_model_sound():
     assert fitted.partial_fit(more, labels).score(X, y) > before - 0.02
 
 
+@pytest.mark.slow
 def test_a_pickle_holds_no_rows_and_predicts_in_another_process(tmp_path):
     X, y = line(2000)
     fitted = Regressor(**QUICK).fit(X, y)

@@ -1,36 +1,33 @@
-"""What both estimators share: their parameters, the checks of X, training, and the net's answers."""
+"""What both estimators share: their parameters, their state, and training."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-import pyarrow as pa
 from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_consistent_length, check_random_state
-from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
+from sklearn.utils import check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 import tidemill_kernels
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
-from tidemill.data.columns import PANDAS_INDEX
 from tidemill.errors import InputError
-from tidemill.graph.objective import STANDARD_ROWS
 from tidemill.interface.arguments import dotted
 from tidemill.interface.display import displayed
-from tidemill.interface.tables import as_table
 from tidemill.models.sizing import MOST_EMBEDDED_COLUMNS
 from tidemill.pipeline.scratch import train_once
-from tidemill.readers import limits
 from tidemill.readers.sources.frames import staged
-from tidemill.sklearn.samples import Inputs, Samples, named
+from tidemill.sklearn.answers import answers
+from tidemill.sklearn.samples import Inputs, Samples, as_sparse, named, reservoir
+from tidemill.sklearn.validation import as_value_errors, checked_inputs
 from tidemill.store.memory import in_memory
 from tidemill.versions.model import Model
 from tidemill.versions.snapshot import Snapshot
@@ -46,9 +43,7 @@ _OWN_KEYS = {
     "cluster.workers": "use n_jobs",
     "seed": "use random_state",
 }
-# The values that `partial_fit` keeps for replay, and those of a sparse matrix that is taken as a plain table.
-_MOST_REPLAYED_VALUES, _MOST_DENSE_VALUES = 2_000_000, 50_000_000
-_BLOCK_ROWS = STANDARD_ROWS[-1]
+_MOST_DENSE_VALUES = 50_000_000
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -108,42 +103,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         backend = tidemill_kernels.load("cpu", "fused")
         self._snapshot, self._model = snapshot, Model(snapshot, backend, version=1)
 
-    def _inputs(self, X: Any, reset: bool) -> Inputs:
-        """Frames keep their types. Names and widths are checked by scikit-learn's rules."""
-        if isinstance(X, pa.Table) and PANDAS_INDEX in X.column_names:
-            X = X.drop_columns(PANDAS_INDEX)
-        is_frame = hasattr(X, "columns") and len(getattr(X, "shape", ())) == 2
-        if is_frame and min(X.shape):
-            with _as_value_errors():
-                x = as_table(X)
-        else:
-            # NumPy would turn the numbers of a mixed list into text.
-            is_mixed = isinstance(X, list) and np.asarray(X[:1]).dtype.kind in "SU"
-            x = check_array(
-                np.asarray(X, object) if is_mixed else X,
-                accept_sparse="csr",
-                dtype=None,
-                ensure_all_finite="allow-nan",
-                estimator=self,
-                input_name="X",
-            )
-            for kind in {dict, list, set}.intersection(map(type, x.flat)) if x.dtype == object else ():
-                raise TypeError(
-                    f"Each value of the argument must be a string, a date or a number, not a {kind.__name__}."
-                )
-        validate_data(self, X if is_frame else x, reset=reset, skip_check_array=True)
-        return sparse.csr_array(x) if sparse.issparse(x) else x
-
-    def _weights(self, sample_weight: Any, rows: int) -> NDArray[np.float64] | None:
-        if sample_weight is None:
-            return None
-        given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
-        weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-        if weights.shape != (rows,):
-            raise ValueError(f"sample_weight has the shape {weights.shape}, but it should be ({rows},).")
-        check_non_negative(weights, "sample_weight")
-        return np.asarray(weights)
-
     def _learn(
         self, x: Inputs, y: NDArray[Any], weights: NDArray[np.float64] | None, is_partial: bool
     ) -> Self:
@@ -159,7 +118,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 raise ValueError("Every row has a weight of zero. Give at least one a positive weight.")
             new = new.take(np.flatnonzero(weights))
         with (
-            _as_value_errors(),
+            as_value_errors(),
             in_memory() as store,
             displayed(self.verbose) as progress,
             ExitStack() as stack,
@@ -172,16 +131,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 config, replace(frame, location="X"), progress, parent and _weighted(parent), replayed, seen
             )
         self._adopt(snapshot)
-        self._replayed = self._reservoir(earlier, new, seen, config.seed) if is_partial else None
+        self._replayed = reservoir(earlier, new, seen, self.replay_rows, config.seed) if is_partial else None
         self._rows_seen = seen + len(new)
         return self
 
     def _formed(self, x: Inputs, parent: Snapshot | None) -> Inputs:
-        """As sparse rows or as a table. The first batch decides, and a narrow matrix is learned better as a table."""
+        """As the first batch was. A narrow matrix gives the model of its dense form."""
         rows, width = x.shape
         is_wide = width > MOST_EMBEDDED_COLUMNS or rows * width > _MOST_DENSE_VALUES
         if parent.schema.columns.sparse if parent else sparse.issparse(x) and is_wide:
-            return sparse.csr_array(np.asarray(x) if isinstance(x, pa.Table) else x)
+            return as_sparse(x)
         return named(x, getattr(self, "feature_names_in_", [f"x{each}" for each in range(width)]))
 
     def _config(self, samples: Samples, store: str, rows_seen: int) -> Config:
@@ -207,46 +166,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         # A fold may well have only categories that the others lack.
         return load_config(None, {"data.max_unknown": 1} | given | further | dotted(own))
 
-    def _reservoir(self, earlier: Samples | None, new: Samples, seen: int, seed: int) -> Samples | None:
-        """A bounded sample, in which each batch has its share of all rows so far."""
-        per_row = new.x.nnz / len(new) if sparse.issparse(new.x) else new.x.shape[1]
-        room = min(self.replay_rows, int(_MOST_REPLAYED_VALUES / max(per_row, 1)))
-        random, old = np.random.default_rng(seed), len(earlier or ())
-        due = max(room - old, random.binomial(room, len(new) / (seen + len(new))))
-        added = new.take(np.sort(random.permutation(len(new))[:due]))
-        if not earlier:
-            return added or None
-        return earlier.take(np.sort(random.permutation(old)[: room - len(added)])).join(added) or None
-
     def _answer(self, X: Any, key: str) -> NDArray[Any]:
         check_is_fitted(self)
-        x, columns = self._inputs(X, reset=False), self._model.schema.columns
-        is_numbers = not isinstance(x, pa.Table) and x.dtype.kind in "biuf"
-        if columns.sparse:
-            x = sparse.csr_array(np.asarray(x) if isinstance(x, pa.Table) else x)
-        elif not is_numbers:
-            x = named(x, columns.names[: x.shape[1]])
-        elif len(columns.inputs) < x.shape[1]:
-            x = x[:, list(columns.inputs)]
-        with _as_value_errors():
-            if not sparse.issparse(x):
-                return self._decoded(x)[key]
-            step = limits.block_rows(self._model.schema.features if columns.sparse else x.shape[1])
-            return np.concatenate(
-                [self._decoded(x[at : at + step])[key] for at in range(0, x.shape[0], step)]
-            )
-
-    def _decoded(self, rows: Inputs) -> dict[str, NDArray[Any]]:
-        """Kernels differ in their last bits by the size of a block. With one size, a row's answer is its own."""
-        model = self._model
-        x = model.schema.encode_rows(rows)
-        size = len(x) if model.network.mixes_rows else _BLOCK_ROWS
-        blocks = (x[start : start + size] for start in range(0, len(x), size))
-        outputs = [
-            model.outputs(each if len(each) == size else np.resize(each, (size, x.shape[1])))
-            for each in blocks
-        ]
-        return model.task.decode(np.concatenate(outputs)[: len(x)])
+        with as_value_errors():
+            return answers(self._model, checked_inputs(self, X, reset=False))[key]
 
 
 def _weighted(snapshot: Snapshot) -> Snapshot:
@@ -261,12 +184,3 @@ def _weighted(snapshot: Snapshot) -> Snapshot:
         columns, names=(*columns.names, name), kinds=(*columns.kinds, "number"), weight=len(columns.names)
     )
     return replace(snapshot, schema=replace(snapshot.schema, columns=columns))
-
-
-@contextmanager
-def _as_value_errors() -> Iterator[None]:
-    """Those are what scikit-learn's tools expect of bad input."""
-    try:
-        yield
-    except InputError as error:
-        raise ValueError(str(error)) from None

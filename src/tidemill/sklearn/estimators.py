@@ -12,6 +12,7 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from tidemill.sklearn.base import Estimator
+from tidemill.sklearn.validation import checked_inputs, checked_weights
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -85,7 +86,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
 
     def _classify(self, X: Any, y: Any, classes: Any, sample_weight: Any, is_partial: bool) -> Self:
         is_fitted = self.__sklearn_is_fitted__()
-        x, y = self._inputs(X, reset=not is_fitted), _labels_of(_required(self, y))
+        x, y = checked_inputs(self, X, reset=not is_fitted), _labels_of(_required(self, y))
         every = _distinct(y if classes is None else _labels_of(classes))
         for stray in set(_distinct(y).tolist()).difference(every.tolist()):
             raise ValueError(f"y has the label {stray!r}, which is not among the classes {every.tolist()}.")
@@ -93,7 +94,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         new = every[[each not in labels for each in every.tolist()]]
         labels.update({label: number for number, label in enumerate(new.tolist(), len(labels))})
         codes = np.array([labels[each] for each in y.tolist()])
-        weights = self._weights(sample_weight, len(y))
+        weights = checked_weights(sample_weight, len(y))
         if self.class_weight is not None:
             weights = (1 if weights is None else weights) * self._class_weights(labels, codes, weights)[codes]
         self._learn(x, codes[:, None], weights, is_partial)
@@ -151,14 +152,14 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _regress(self, X: Any, y: Any, sample_weight: Any, is_partial: bool) -> Self:
         is_fitted = self.__sklearn_is_fitted__()
-        x = self._inputs(X, reset=not is_fitted)
+        x = checked_inputs(self, X, reset=not is_fitted)
         y = check_array(_required(self, y), ensure_2d=False, dtype=np.float64, estimator=self, input_name="y")
         y = y.reshape(len(y), -1)
         if is_fitted and y.shape[1] != self._model.schema.outputs:
             raise ValueError(
                 f"y has {y.shape[1]} targets, but earlier rows had {self._model.schema.outputs}."
             )
-        return self._learn(x, y, self._weights(sample_weight, len(y)), is_partial)
+        return self._learn(x, y, checked_weights(sample_weight, len(y)), is_partial)
 
 
 def _required(estimator: Estimator, y: Any) -> Any:

@@ -15,7 +15,9 @@ from scipy import sparse
 from tidemill.interface.tables import as_table
 
 Inputs = Any
-"""An Arrow table, a NumPy matrix of numbers, or SciPy's `csr_array`."""
+"""An Arrow table, a NumPy matrix, or SciPy's `csr_array`."""
+
+_MOST_KEPT_VALUES = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Samples:
     def columns(self) -> dict[str, Any]:
         """The keys of [data] that say what `content` has after the inputs. Columns count from its end."""
         extra = self.y.shape[1] + (self.weights is not None)
-        keys = {"target": list(range(-extra, self.y.shape[1] - extra)), "weight": -1}
+        keys: dict[str, Any] = {"target": list(range(-extra, self.y.shape[1] - extra)), "weight": -1}
         if sparse.issparse(self.x):
             # libsvm begins with the first target. The others go by index, since later batches add columns.
             indices = [str(self.x.shape[1] + each) for each in range(1, extra + 1)]
@@ -64,6 +66,22 @@ class Samples:
                 name += "'"
             table = table.append_column(name, pa.array(np.ascontiguousarray(values)))
         return table
+
+
+def reservoir(earlier: Samples | None, new: Samples, seen: int, most_rows: int, seed: int) -> Samples | None:
+    """A bounded sample, in which `new` has its share beside the rows that were `seen` before it."""
+    per_row = new.x.nnz / len(new) if sparse.issparse(new.x) else new.x.shape[1]
+    room = min(most_rows, int(_MOST_KEPT_VALUES / max(per_row, 1)))
+    random, old = np.random.default_rng(seed), len(earlier or ())
+    due = max(room - old, random.binomial(room, len(new) / (seen + len(new))))
+    added = new.take(np.sort(random.permutation(len(new))[:due]))
+    if not earlier:
+        return added or None
+    return earlier.take(np.sort(random.permutation(old)[: room - len(added)])).join(added) or None
+
+
+def as_sparse(x: Inputs) -> Inputs:
+    return sparse.csr_array(np.asarray(x) if isinstance(x, pa.Table) else x)
 
 
 def named(x: Inputs, names: Sequence[str]) -> pa.Table:
