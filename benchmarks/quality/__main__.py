@@ -3,22 +3,35 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.quality import streams, tables
+from benchmarks.quality import sources, streams, tables
+
+PARTS = ("tables", "classic", "workers", "streams", "deliveries")
+_SCALED = ("online_shoppers", "nass_crashes", "bank_marketing")
+_DELIVERED = ("magic_telescope", "cran_check_times", "nass_crashes", "online_shoppers")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.quality", description=__doc__)
-    parser.add_argument(
-        "data", type=Path, help="the folder with tables/index.tsv and the files of the streams"
-    )
-    parser.add_argument("--tables", nargs="*", metavar="NAME", help="only tables: these, or all")
-    parser.add_argument("--streams", nargs="*", metavar="NAME", help="only streams: these, or all")
+    parser.add_argument("data", type=Path, help="the folder with tables/index.tsv and the other tables")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="only these parts")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="only these tables or streams")
     parser.add_argument("--no-catboost", action="store_true", help="it takes most of the time")
     arguments = parser.parse_args()
-    if arguments.tables is not None or arguments.streams is None:
-        tables.compare(arguments.data / "tables", arguments.tables or (), not arguments.no_catboost)
-    if arguments.streams is not None or arguments.tables is None:
-        streams.compare(arguments.data, arguments.streams or ())
+    indexed, classic = sources.indexed(arguments.data / "tables"), sources.classic(arguments.data)
+
+    def chosen(known: dict, usual=None) -> dict:
+        return {name: known[name] for name in arguments.only or usual or known if name in known}
+
+    if "tables" in arguments.parts:
+        tables.compare("Tables", chosen(indexed), not arguments.no_catboost)
+    if "classic" in arguments.parts:
+        tables.compare("Classic tables", chosen(classic), not arguments.no_catboost, with_dense=True)
+    if "workers" in arguments.parts:
+        tables.scaling(chosen(indexed | classic, _SCALED))
+    if "streams" in arguments.parts:
+        streams.compare(arguments.data, chosen(streams.STREAMS, streams.IN_TIME_ORDER))
+    if "deliveries" in arguments.parts:
+        streams.compare_with_afresh(chosen(indexed | classic, _DELIVERED))
 
 
 if __name__ == "__main__":

@@ -56,18 +56,16 @@ class Trees:
         self.test = np.arange(known, len(x))
 
     def lightgbm(self) -> float:
-        """The better of its defaults and of 3,000 trees at a rate of 0.05 with early stopping."""
+        """The error on its defaults, from all training rows."""
+        return self._error(self._lightgbm().fit(*self._rows(np.concatenate([self.fit, self.stop]))))
+
+    def patient_lightgbm(self) -> float:
+        """The error of 3,000 trees at a rate of 0.05, with early stopping."""
         import lightgbm
 
-        kind = lightgbm.LGBMRegressor if self.is_regression else lightgbm.LGBMClassifier
-        plain, long = kind(verbose=-1), kind(n_estimators=3000, learning_rate=0.05, verbose=-1)
-        plain.fit(*self._rows(np.concatenate([self.fit, self.stop])))
-        long.fit(
-            *self._rows(self.fit),
-            eval_set=[self._rows(self.stop)],
-            callbacks=[lightgbm.early_stopping(50, verbose=False)],
-        )
-        return min(self._error(plain), self._error(long))
+        (x, y), stopping = self._rows(self.stop), lightgbm.early_stopping(50, verbose=False)
+        model = self._lightgbm(n_estimators=3000, learning_rate=0.05)
+        return self._error(model.fit(*self._rows(self.fit), eval_X=x, eval_y=y, callbacks=[stopping]))
 
     def catboost(self) -> tuple[float, float]:
         """The error on its defaults with early stopping, and the seconds of the fit."""
@@ -81,6 +79,13 @@ class Trees:
         model.fit(*self._rows(self.fit), eval_set=self._rows(self.stop), early_stopping_rounds=50)
         seconds = time.perf_counter() - started
         return self._error(model), seconds
+
+    def _lightgbm(self, **settings: float):
+        import lightgbm
+
+        # It isn't timed, and its threads crawl beside any other work.
+        kind = lightgbm.LGBMRegressor if self.is_regression else lightgbm.LGBMClassifier
+        return kind(verbose=-1, n_jobs=1, **settings)
 
     def _rows(self, rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
         return self.x.iloc[rows], self.y[rows]

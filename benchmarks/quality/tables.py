@@ -1,83 +1,114 @@
-"""Whole tables: every fifth row is the test set, and Tidemill's time is that of the whole command."""
+"""Whole tables: Tidemill's error over the trees', and the time of its whole command beside CatBoost's fit."""
 
-import csv
-import gzip
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.figures import print_table
 from benchmarks.quality.contenders import Problem, Trees, error_of_live
+from benchmarks.quality.sources import TUNED_ON, Source
 
-# The defaults were chosen on these. The others are reported apart.
-TUNED_ON = ("hpc_jobs", "phoneme", "cran_check_times", "magic_telescope", "diamonds", "doctor_visits")
+DENSE_NET = {"training.optimiser": "momentum"}
+# With categories and more classes than this, its fit takes longer than all the rest of the benchmark.
+_MOST_CATBOOST_CLASSES = 30
 
 
-def compare(folder: Path, names: Collection[str], with_catboost: bool) -> None:
-    """`folder` has the tables and an `index.tsv` with their file, header, target, task, drop and categories."""
-    with (folder / "index.tsv").open(newline="") as file:
-        entries = {entry["file"].partition(".")[0]: entry for entry in csv.DictReader(file, delimiter="\t")}
-    ratios: dict[bool, list[float]] = {True: [], False: []}
+@dataclass(frozen=True)
+class Result:
+    """The ratios are of Tidemill's error to the others'."""
+
+    over_lightgbm: float
+    over_catboost: float | None
+    seconds: float
+    catboost_seconds: float
+
+
+def compare(title: str, sources: Mapping[str, Source], with_catboost: bool, with_dense: bool = False) -> None:
+    results: dict[str, Result] = {}
 
     def rows() -> Iterator[tuple[object, ...]]:
-        for name in names or entries:
+        for name, source in sources.items():
             with tempfile.TemporaryDirectory() as work:
                 train, test = Path(work, "train.csv"), Path(work, "test.csv")
-                problem = _split(folder, entries[name], train, test)
-                result, seconds = _train(problem, Path(work))
+                count, problem = source.split(train, test), source.problem
+                _, seconds = command(problem, Path(work))
                 ours, trees = error_of_live(Path(work, "job.store"), test), Trees(problem, [train], test)
-            ratios[name in TUNED_ON].append(ratio := ours / trees.lightgbm())
-            theirs = trees.catboost() if with_catboost else None
-            beside = (f"{ours / theirs[0]:.3f}", f"{theirs[1]:.1f}") if theirs else ("", "")
-            yield name, f"{ours:.4g}", f"{ratio:.3f}", result["workers"], f"{seconds:.1f}", *beside
+                if with_dense:
+                    command(problem, Path(work), DENSE_NET | {"store": "dense.store"})
+                dense = [f"{ours / error_of_live(Path(work, 'dense.store'), test):.3f}"] if with_dense else []
+            is_feasible = trees.is_regression or trees.y.max() < _MOST_CATBOOST_CLASSES
+            theirs, their_seconds = trees.catboost() if with_catboost and is_feasible else (None, 0.0)
+            lightgbm = min(trees.lightgbm(), trees.patient_lightgbm())
+            results[name] = each = Result(ours / lightgbm, theirs and ours / theirs, seconds, their_seconds)
+            beside = (f"{each.over_catboost:.3f}", f"{their_seconds:.1f}") if theirs else ("", "")
+            yield (
+                name, f"{count:,}", f"{ours:.4g}", f"{each.over_lightgbm:.3f}", beside[0], *dense, f"{seconds:.1f}",
+                beside[1],
+            )  # fmt: skip
 
+    heads = ("Over LightGBM's", "Over CatBoost's", *["Over the dense net's"] * with_dense)
+    print_table(title, ("Table", "Rows", "Error", *heads, "Seconds", "CatBoost's seconds"), rows())
+    groups = {
+        "Tuned on": [each for name, each in results.items() if name in TUNED_ON],
+        "Others": [each for name, each in results.items() if name not in TUNED_ON],
+        "All": list(results.values()),
+    }
     print_table(
-        "Tables",
-        ("Table", "Error", "Over LightGBM's", "Workers", "Seconds", "Over CatBoost's", "Its seconds"),
-        rows(),
+        f"{title}, in all",
+        ("Tables", "Beats LightGBM", "Median", "Beats CatBoost", "Median", "Time over CatBoost's"),
+        ((key, *_summary(each)) for key, each in groups.items() if each),
     )
-    groups = {"Tuned on": ratios[True], "Others": ratios[False], "All": ratios[True] + ratios[False]}
-    summary = (
-        (key, len(each), sum(one < 1 for one in each), f"{statistics.median(each):.3f}")
-        for key, each in groups.items()
-        if each
-    )
-    print_table("Against LightGBM", ("Tables", "Count", "Won", "Median"), summary)
 
 
-def _split(folder: Path, entry: dict[str, str], train: Path, test: Path) -> Problem:
-    with (gzip.open if entry["file"].endswith(".gz") else open)(
-        folder / entry["file"], "rt", newline=""
-    ) as file:
-        rows = list(filter(None, csv.reader(file)))
-    has_header = entry["header"] == "1"
-    header = rows.pop(0) if has_header else [f"c{place}" for place in range(len(rows[0]))]
-    target = header.index(entry["target"]) if has_header else int(entry["target"])
-    rows = [row for row in rows if row[target] not in ("", "NA")]
-    for path in (train, test):
-        with path.open("w", newline="") as file:
-            csv.writer(file).writerows(
-                [header, *(row for place, row in enumerate(rows) if (place % 5 == 4) == (path == test))]
+def scaling(sources: Mapping[str, Source]) -> None:
+    """Training's speed on two workers over that on one, and what the command takes besides."""
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for name, source in sources.items():
+            with tempfile.TemporaryDirectory() as work:
+                count = source.split(Path(work, "train.csv"), Path(work, "test.csv"))
+                (one, _), (two, seconds) = (
+                    command(
+                        source.problem, Path(work), {"cluster.workers": workers, "store": f"{workers}.store"}
+                    )
+                    for workers in (1, 2)
+                )
+            gain, same = (
+                one["train_seconds"] / two["train_seconds"],
+                one["weights_sha256"] == two["weights_sha256"],
             )
-    ignore, categories = (tuple(filter(None, entry[key].split(","))) for key in ("drop", "categories"))
-    return Problem(header[target], entry["task"], ignore, categories)
+            rest = seconds - two["train_seconds"]
+            yield name, f"{count:,}", two["shards"], f"{gain:.2f}", "yes" if same else "NO", f"{rest:.1f}"
+
+    heads = ("Table", "Rows", "Shards", "Two workers over one", "Same weights", "Seconds outside training")
+    print_table("Workers", heads, rows())
 
 
-def _train(problem: Problem, work: Path) -> tuple[dict, float]:
-    settings = problem.settings | {"data.train": "train.csv", "retrain.settle_seconds": 0}
-    (work / "job.toml").write_text(
-        "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
-    )
+def command(problem: Problem, work: Path, settings: Mapping[str, object] = {}) -> tuple[dict, float]:
+    """What `tidemill train --json` prints for the folder's train.csv, and its seconds."""
+    keys = problem.settings | {"data.train": "train.csv", "retrain.settle_seconds": 0, **settings}
+    (work / "job.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
     started = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-m", "tidemill_flows", "train", "job.toml", "--json"],
         cwd=work,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
         check=True,
     )
     return json.loads(done.stdout), time.perf_counter() - started
+
+
+def _summary(results: list[Result]) -> Iterator[str]:
+    timed = [each for each in results if each.over_catboost]
+    for ratios in ([each.over_lightgbm for each in results], [each.over_catboost for each in timed]):
+        yield f"{sum(each < 1 for each in ratios)} of {len(ratios)}" if ratios else ""
+        yield f"{statistics.median(ratios):.3f}" if ratios else ""
+    theirs = sum(each.catboost_seconds for each in timed)
+    yield f"{sum(each.seconds for each in timed) / theirs:.2f}" if timed else ""

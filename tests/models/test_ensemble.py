@@ -12,8 +12,7 @@ from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.evaluation.gate import Verdict
 from tidemill.export.files import export
-from tidemill.models.ensemble import Ensemble, NumberEmbedding
-from tidemill.models.factories import Codes
+from tidemill.models.ensemble import Ensemble, NumberEmbedding, TableShape
 from tidemill.pipeline.evaluating.stage import Evaluator
 from tidemill.pipeline.planning import plan_run
 from tidemill.training import checkpoints
@@ -47,7 +46,7 @@ def test_a_number_is_embedded_by_a_function_that_is_linear_between_its_knots():
 @pytest.mark.parametrize("logits", [False, True])
 def test_a_prediction_is_the_members_mean_value_or_probability(logits):
     with nn.seeded(0):
-        net = Ensemble([(0, 1)], Codes(1, 5), 3, members=4, width=16, logits=logits)
+        net = Ensemble(TableShape([(0, 1)], [False], 5), 3, members=4, width=16, logits=logits)
     net.dropout.p, inputs = 0.0, (np.float32([[0.2], [7]]), np.int32([[1], [4]]))
     each, mean = net.train()(*inputs), net.eval()(*inputs)
     assert each.shape == (2, 4, 3) and np.ptp(each, axis=1).min() > 0

@@ -24,7 +24,7 @@ from tidemill.config.model import (
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.graph.ops.images import pair
-from tidemill.models.ensemble import Ensemble
+from tidemill.models.ensemble import Ensemble, TableShape
 from tidemill.models.factories import Codes, from_factory
 from tidemill.models.sizing import Size
 
@@ -96,19 +96,12 @@ def build(
 
 
 def build_ensemble(
-    size: Size,
-    knots: Sequence[Sequence[float]],
-    codes: Codes | None,
-    outputs: int,
-    seed: int,
-    *,
-    logits: bool,
+    size: Size, table: TableShape, outputs: int, seed: int, *, logits: bool
 ) -> tuple[nn.Module, Network]:
-    """The default net for a table with these `knots` for each of its numbers."""
-    count = codes.columns if codes else 0
+    """The default net for a table."""
     with nn.seeded(seed):
-        net = Ensemble(knots, codes, outputs, size.members, size.hidden[0], logits=logits)
-    return net, nn.trace(net, (len(knots) + count,), codes=count)
+        net = Ensemble(table, outputs, size.members, size.hidden[0], logits=logits)
+    return net, nn.trace(net, (len(table.knots) + len(table.is_seldom),), codes=len(table.is_seldom))
 
 
 def _stacked(

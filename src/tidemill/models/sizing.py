@@ -9,9 +9,15 @@ from tidemill.config.model import ModelConfig
 MOST_EMBEDDED_COLUMNS = 300
 # A net is sized again once there are this many times the rows, so all rebuilding costs twice the last.
 _GROWTH = 2
+# Many small deliveries are learned less well than all rows at once, so after those it takes less.
+_MANY_RETRAININGS, _SLOW_GROWTH = 8, 1.3
 LEAST_CONVOLVED_SIDE = 16
 _LAST_SIDE, _FEWEST_STAGES, _MOST_CHANNELS, _FEWEST_CHANNELS = 4, 3, 256, 16
 _MANY_IMAGES = 150_000
+# By rows. More members help most where rows are few, and there they cost seconds.
+_MEMBERS = ((8_000, 12), (25_000, 8), (math.inf, 4))
+_WIDTH = 128
+_FEW_CATEGORIES, _ROWS_TO_A_CATEGORY = 20, 100
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,8 @@ class Size:
     channels: tuple[int, ...] = ()
     mirrored: bool = False
 
-    def is_outgrown(self, rows: int) -> bool:
-        return rows >= _GROWTH * self.rows
+    def is_outgrown(self, rows: int, retrainings: int) -> bool:
+        return rows >= self.rows * (_GROWTH if retrainings < _MANY_RETRAININGS else _SLOW_GROWTH)
 
 
 def convnet_size(shape: tuple[int, ...], rows: int) -> Size:
@@ -40,10 +46,19 @@ def convnet_size(shape: tuple[int, ...], rows: int) -> Size:
     return Size((), rows=rows, channels=channels)
 
 
+def are_seldom(categories: int, rows: int) -> bool:
+    """Whether a column has so many categories for its rows that the net could memorise them."""
+    return categories > max(_FEW_CATEGORIES, rows / _ROWS_TO_A_CATEGORY)
+
+
 def dense_size(rows: int) -> Size:
     return Size((256, 256) if rows >= 2_000 else (128, 64))
 
 
-def ensemble_size(model: ModelConfig, rows: int) -> Size:
-    width = model.width or 128
-    return Size((width, width), model.members or 4, rows)
+def ensemble_size(model: ModelConfig, rows: int, parent: Size | None = None) -> Size:
+    """Where the config is silent, a net that goes on keeps its `parent`'s size."""
+    members = next(members for most, members in _MEMBERS if rows < most)
+    given = parent or Size((_WIDTH, _WIDTH), members, rows)
+    return Size(
+        (model.width,) * 2 if model.width else given.hidden, model.members or given.members, given.rows
+    )

@@ -44,7 +44,8 @@ class Contest:
         rows = sum(each.rows for each in self.ledger.usable())
         if fresh or live is None:
             return self._train(None)
-        if not is_outgrown(self.config, live, rows):
+        retrainings = len(list(self.ledger.lineage(self.ledger.live))) - 1
+        if not is_outgrown(self.config, live, rows, retrainings):
             return self._train(live)
         self.progress.say(
             f"The data has outgrown the net of version {self.ledger.live}, so a new one is trained on all rows."

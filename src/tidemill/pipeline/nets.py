@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,20 +10,30 @@ import numpy as np
 from tidemill import nn
 from tidemill.config.settings import Config
 from tidemill.data.columns import Columns
+from tidemill.data.features.inputs import LIMIT, Input
 from tidemill.data.features.schema import Schema
 from tidemill.errors import InputError
 from tidemill.graph.network import Network
 from tidemill.models.bag import build_bag
 from tidemill.models.building import build, build_ensemble
 from tidemill.models.convnet import build_convnet
+from tidemill.models.ensemble import Periods, TableShape
 from tidemill.models.factories import Codes
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
-from tidemill.models.sizing import MOST_EMBEDDED_COLUMNS, Size, convnet_size, dense_size, ensemble_size
+from tidemill.models.sizing import (
+    MOST_EMBEDDED_COLUMNS,
+    Size,
+    are_seldom,
+    convnet_size,
+    dense_size,
+    ensemble_size,
+)
 from tidemill.nn.tracing import weights_of
 from tidemill.pipeline.images import wants_convnet
 from tidemill.training.image_defaults import for_convnet
 from tidemill.versions.snapshot import Floats, Snapshot
 
+_MARGIN = 1 / 128
 _CHANGED = (
     "The config's model is not the live version's. Run `tidemill train --fresh` to train it on all stored "
     "data (the history is kept), or put the [model] table back."
@@ -66,15 +77,15 @@ def _is_open(config: Config) -> bool:
     return not (config.model.describes_net or is_tuned)
 
 
-def is_outgrown(config: Config, live: Snapshot, rows: int) -> bool:
-    """Whether to try a new default net on all `rows`: the data has doubled, or the net is an older default."""
+def is_outgrown(config: Config, live: Snapshot, rows: int, retrainings: int) -> bool:
+    """Whether to try a new default net on all `rows`: the data has grown much, or the net is an older default."""
     columns, is_current = live.schema.columns, live.size.members or live.size.channels
     may_choose = (
         not config.model.describes_net
         if is_current
         else wants_ensemble(config, columns) or wants_bag(config, columns) or wants_convnet(config, columns)
     )
-    return may_choose and live.size.is_outgrown(rows)
+    return may_choose and live.size.is_outgrown(rows, retrainings)
 
 
 def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | None) -> Size:
@@ -86,7 +97,7 @@ def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | Non
             return ensemble_size(model, rows)
         return convnet_size(columns.shape or (), rows) if wants_convnet(config, columns) else dense_size(rows)
     if parent.size.members and not model.describes_net:
-        return ensemble_size(model, parent.size.rows)
+        return ensemble_size(model, rows, parent.size)
     if parent.size.members or model.members or model.width or (parent.size.channels and model.describes_net):
         raise InputError(_CHANGED)
     return parent.size
@@ -132,11 +143,32 @@ def _build(
     logits = schema.task == "classification"
     codes = Codes(schema.codes, len(schema.vocabulary) + 1) if schema.codes else None
     if size.members:
-        knots = [each.knots for each in schema.inputs if each.form != "code"]
-        return build_ensemble(size, knots, codes, schema.outputs, config.seed, logits=logits)
+        return build_ensemble(size, _table(schema, size.rows), schema.outputs, config.seed, logits=logits)
     return build(
         config.model, schema.input_shape, schema.outputs, config.seed, size.hidden, logits=logits, codes=codes
     )
+
+
+def _table(schema: Schema, rows: int) -> TableShape:
+    numbers = [each for each in schema.inputs if each.form != "code"]
+    categories = Counter(each.column for each in schema.vocabulary)
+    return TableShape(
+        [each.knots for each in numbers],
+        [are_seldom(categories[each.column], rows) for each in schema.inputs if each.form == "code"],
+        len(schema.vocabulary) + 1,
+        [_periods(place, each) for place, each in enumerate(numbers) if each.period],
+    )
+
+
+def _periods(place: int, date: Input) -> Periods:
+    """From the first date that the net was built for. The last period is left out, as all later dates count as it."""
+    assert date.window
+    first = date.mean + date.knots[0] / date.gain
+    last = min(date.window[1], date.mean + LIMIT / date.gain)
+    # Just before the period's true start, so that rounding can't move a time such as midnight to the one before.
+    start = (first // date.period - _MARGIN) * date.period
+    count = max(int((last - start) / date.period), 0)
+    return Periods(place, (start - date.mean) * date.gain, date.period * date.gain, count)
 
 
 def _grown(parent: Snapshot, old: Floats, network: Network, fresh: Floats) -> Floats:

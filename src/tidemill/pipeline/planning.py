@@ -25,7 +25,6 @@ from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
 from tidemill.training import defaults, image_defaults
 from tidemill.training.plan import Plan, Schedule, State
-from tidemill.training.plateau import Stopping
 from tidemill.training.shards import default_shards
 from tidemill.training.strategies import LocalSteps, Strategy, Synchronous
 from tidemill.versions.ledger import Ledger
@@ -72,7 +71,11 @@ def plan_run(
         binned=is_ensemble,
         bagged=wants_bag(config, columns),
     )
-    training = defaults.for_ensemble(config.training, selection.rows) if is_ensemble else config.training
+    training = (
+        defaults.for_ensemble(config.training, selection.rows, selection.holds_out)
+        if is_ensemble
+        else config.training
+    )
     if schema.bag:
         # It takes the ensemble's rate and stopping.
         training, is_ensemble = defaults.for_bag(training, selection.rows), True
@@ -193,6 +196,6 @@ def _schedule(
         epochs and epochs * sampling.steps_per_epoch,
         training.schedule == "cosine",
         training.warmup_steps,
-        defaults.ENSEMBLE_STOPPING if is_ensemble else Stopping(),
+        defaults.stopping(sampling.rows, is_ensemble),
         training.schedule == "linear",
     )

@@ -5,23 +5,29 @@ from dataclasses import dataclass, replace
 _CUT = 0.2
 # A net that has memorised its rows would otherwise gain its share for ever.
 _FLOOR = 1e-4
-_MOST_CHECKS = 400
 _MOST_STEPS = 2000
 
 
 @dataclass(frozen=True)
 class Stopping:
-    """A plateau is `patience` checks without a gain of `least_gain`, as a share of the loss."""
+    """A plateau is `patience` checks without a gain of `least_gain`, as a share of the loss.
+
+    The first is also at least `wait` times the checks that the best loss took, since a net that has gained for long
+    gains slowly. Those after a cut are `later_patience` checks. A run that still gains ends after `most_checks`.
+    """
 
     patience: int = 6
+    later_patience: int = 6
+    wait: float = 0.0
     cuts: int = 2
     least_gain: float = 0.002
     fewest_steps: int = 200
+    most_checks: int = 400
 
     def interval(self, steps_per_epoch: int) -> int:
         """Steps between checks: about an epoch, and so many that no run stops before it has seen every row."""
         interval = min(max(steps_per_epoch, self.fewest_steps), _MOST_STEPS)
-        return max(interval, -(-steps_per_epoch // (self.patience * (self.cuts + 1))))
+        return max(interval, -(-steps_per_epoch // (self.patience + self.later_patience * self.cuts)))
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Plateau:
         return _CUT**self.cuts
 
     def is_over(self, rule: Stopping) -> bool:
-        return self.cuts > rule.cuts or self.checks >= _MOST_CHECKS
+        return self.cuts > rule.cuts or self.checks >= rule.most_checks
 
     def checks_to_cut(self, rule: Stopping) -> int:
         """The fewest further checks that could cut the rate or end the run."""
@@ -54,6 +60,7 @@ class Plateau:
         checked = replace(self, checks=self.checks + 1)
         if self.improves(loss, rule):
             return replace(checked, best=loss, stale=0)
-        if self.stale + 1 < rule.patience:
+        first_patience = max(rule.patience, rule.wait * (self.checks - self.stale))
+        if self.stale + 1 < (rule.later_patience if self.cuts else first_patience):
             return replace(checked, stale=self.stale + 1)
         return replace(checked, stale=0, cuts=self.cuts + 1)

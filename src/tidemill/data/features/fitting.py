@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import Columns
@@ -17,7 +18,7 @@ from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, Input, category_
 from tidemill.data.features.schema import Schema, TargetScale, checked_weights
 from tidemill.data.features.survey import Survey, spread, survey
 from tidemill.data.labels import aliases_of, check_class_count, in_order
-from tidemill.data.segments.portions import Portion
+from tidemill.data.segments.portions import Portion, count_rows
 from tidemill.errors import InputError
 from tidemill.readers.spelling import listed
 from tidemill.store.objects import Store
@@ -27,8 +28,10 @@ _MOST_CODES = 100_000
 _PIXELS_TO_JUDGE = 500_000
 # Finer bins overfit. A column of few values, such as the hour, has a knot at each.
 _BINS_BY_ROWS = {0: 2, 2_000: 16, 16_000: 16, 32_000: 32}
-_MOST_VALUES, _ROWS_TO_A_VALUE = 32, 32
+_MOST_VALUES, _ROWS_TO_A_VALUE = 128, 32
+_CAPPINGS = 8
 _KNOT_DECIMALS = 5
+_PERIODS, _ROWS_TO_A_PERIOD, _MOST_PERIODS = (3600.0, 86400.0), 8, 30_000
 _MOST_SEEN_ONCE = 20_000
 # A cycle gets inputs once the dates have gone nearly round it. In a phase never seen, a net answers at random.
 _WHOLE_CYCLE = 0.85
@@ -74,6 +77,8 @@ def build_schema(
         )
     if binned:
         inputs = tuple(_with_knots(each, found) for each in inputs)
+    if binned and not previous:
+        inputs = tuple(_with_period(each, found, count_rows(portions)) for each in inputs)
     seen_once = _seen_once(found, inputs)
     inputs, vocabulary = _coded(inputs) if coded else (inputs, ())
     schema = Schema(
@@ -123,10 +128,34 @@ def _with_knots(value: Input, found: Survey) -> Input:
     sample = found.sample[found.number_columns.index(value.column)]
     scaled = ((sample[~np.isnan(sample)] - value.mean) * value.gain).clip(-LIMIT, LIMIT)
     bins = int(np.interp(len(scaled), list(_BINS_BY_ROWS), list(_BINS_BY_ROWS.values())))
-    knots = np.unique(scaled.round(_KNOT_DECIMALS))
+    knots, counts = np.unique(scaled.round(_KNOT_DECIMALS), return_counts=True)
     if len(knots) > max(bins + 1, min(len(scaled) // _ROWS_TO_A_VALUE, _MOST_VALUES)):
-        knots = np.unique(np.quantile(scaled, np.linspace(0, 1, bins + 1)).round(_KNOT_DECIMALS))
+        knots = knots[_quantiles(counts, bins)]
     return value._replace(knots=tuple(knots.tolist()))
+
+
+def _quantiles(counts: NDArray[np.intp], bins: int) -> NDArray[np.intp]:
+    """Places among sorted values with these counts. None counts for more than a bin, or zeros might take them all."""
+    shares = counts.astype(np.float64)
+    for _ in range(_CAPPINGS):
+        shares = np.minimum(counts, shares.sum() / bins)
+    middles = np.cumsum(shares) - shares / 2
+    places = np.interp(np.linspace(middles[0], middles[-1], bins + 1), middles, np.arange(len(counts)))
+    return np.unique(places.round().astype(np.intp))
+
+
+def _with_period(value: Input, found: Survey, rows: int) -> Input:
+    """The shortest that the dates tell apart, and of which they have enough rows in each."""
+    if not (value.window and value.knots):
+        return value
+    moments = found.sample[found.number_columns.index(value.column)]
+    moments, span = moments[~np.isnan(moments)], (value.knots[-1] - value.knots[0]) / value.gain
+    for period in _PERIODS:
+        taken = len(np.unique(moments // period))
+        is_distinct = period == _PERIODS[-1] or taken > len(np.unique(moments // _PERIODS[-1]))
+        if is_distinct and rows >= _ROWS_TO_A_PERIOD * taken and 1 < span / period < _MOST_PERIODS:
+            return value._replace(period=period)
+    return value
 
 
 def _seen_once(found: Survey, inputs: tuple[Input, ...]) -> tuple[tuple[int, str], ...]:

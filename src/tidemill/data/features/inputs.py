@@ -43,6 +43,7 @@ class Input(NamedTuple):
     gain: float = 1.0
     window: tuple[float, float] | None = None
     knots: tuple[float, ...] = ()  # scaled quantiles of the values, for a net that embeds them
+    period: float = 0.0  # of a date: the seconds of a day or an hour, if such a net has a vector for each
 
     @classmethod
     def from_json(cls, parts: Sequence[Any]) -> Input:
