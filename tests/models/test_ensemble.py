@@ -13,6 +13,7 @@ from tidemill.errors import InputError
 from tidemill.evaluation.gate import Verdict
 from tidemill.export.files import export
 from tidemill.models.ensemble import Ensemble, NumberEmbedding, TableShape
+from tidemill.models.sizing import Size
 from tidemill.pipeline.evaluating.stage import Evaluator
 from tidemill.pipeline.planning import plan_run
 from tidemill.training import checkpoints
@@ -58,7 +59,7 @@ def test_a_prediction_is_the_members_mean_value_or_probability(logits):
 @pytest.mark.parametrize(
     ("settings", "members"),
     [
-        ({}, 4),
+        ({}, 12),
         ({"model.members": 2, "training.learning_rate": 0.01}, 2),
         ({"model.hidden": [8]}, 0),
         ({"training.optimiser": "momentum"}, 0),
@@ -110,6 +111,51 @@ def test_it_is_retrained_with_new_categories_and_built_anew_when_the_rows_have_d
         project.train({"model.members": 2})
 
 
+def test_after_many_small_deliveries_it_is_built_anew_sooner():
+    size = Size((8, 8), 2, rows=1000)
+    assert [size.is_outgrown(*each) for each in ((1400, 2), (1400, 8), (1200, 50))] == [False, True, False]
+
+
+def stormy_days(days):
+    """Every hour's level, which is 1 or -1 for a whole day."""
+    hours = np.arange(24 * days.start, 24 * days.stop)
+    levels = np.random.default_rng(0).choice([-1, 1], 200)[hours // 24]
+    return list(zip((np.datetime64("2024-01-01T00:00") + 60 * hours).astype(str), levels + 0.5, strict=True))
+
+
+def test_it_knows_each_past_day_and_takes_none_of_them_for_a_later_one(project):
+    project.deliver("1.csv", csv(stormy_days(range(100)), "time,level"))
+    project.train({"training.epochs": 15, "model.members": 2})
+    project.deliver("2.csv", csv(stormy_days(range(100, 130)), "time,level"))
+    assert project.train({"training.epochs": 40}).parent == 1
+    assert "all rows are replayed" not in project.said
+    model = tidemill.load(project.config_path)
+    for days, is_known in ((range(99), True), (range(100, 129), True), (range(130, 200), False)):
+        times, levels = zip(*stormy_days(days), strict=True)
+        answers = model.predict({"time": list(map(str, times))})
+        assert (np.mean(np.sign(answers - 0.5) == np.sign(levels)) > 0.95) == is_known
+
+
+def test_a_column_of_mostly_zeros_has_bins_for_its_other_values(project):
+    x = np.where(np.arange(3000) % 10, 0, np.random.default_rng(0).lognormal(size=3000))
+    project.deliver("a.csv", csv(zip(x, np.arange(3000), x > 1, strict=True), "x,other,y"))
+    project.ingest()
+    ledger = project.ledger()
+    schema = plan_run(project.config(), ledger, None, ledger.usable(), Engine()).plan.schema
+    assert len(schema.inputs[0].knots) >= 15
+
+
+def test_without_a_holdout_it_is_not_sure_of_what_is_mostly_chance(project):
+    random = np.random.default_rng(0)
+    x = random.standard_normal((2150, 8))
+    y = (random.random(2150) < 1 / (1 + np.exp(-x[:, 0]))).astype(int)
+    project.deliver("a.csv", csv([(*row, label) for row, label in zip(x[:150], y, strict=False)], None))
+    project.train()
+    assert "Too few distinct rows" in project.said
+    chances = tidemill.load(project.config_path).predict_proba(x[150:])[np.arange(2000), y[150:]]
+    assert -np.log(chances).mean() < 1.2 * np.log(2)
+
+
 def test_an_older_default_goes_on_if_the_new_net_fails_the_gate_and_moves_once_it_passes(
     project, monkeypatch
 ):
@@ -136,7 +182,7 @@ def test_an_older_default_goes_on_if_the_new_net_fails_the_gate_and_moves_once_i
     project.deliver("3.csv", blobs(200, 3))
     assert project.train(SHORT).parent == 2
     project.deliver("4.csv", blobs(700, 4))
-    assert (project.train(SHORT).parent, size_of(project).members) == (None, 4)
+    assert (project.train(SHORT).parent, size_of(project).members) == (None, 12)
 
 
 def test_its_onnx_file_predicts_the_same(project):

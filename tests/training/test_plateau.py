@@ -5,12 +5,12 @@ import pytest
 from tidemill.training.plateau import Plateau, Stopping
 
 
-def scales(losses):
+def scales(losses, rule=Stopping()):  # noqa: B008
     """The rate's scale before each check, until the rule stops."""
     plateau, seen = Plateau(), []
     for loss in losses:
         seen.append(plateau.scale)
-        if (plateau := plateau.after(loss, Stopping())).is_over(Stopping()):
+        if (plateau := plateau.after(loss, rule)).is_over(rule):
             break
     return seen
 
@@ -35,3 +35,11 @@ def test_no_cut_comes_sooner_than_the_rule_foresees():
     assert plateau.after(1.0, rule).after(1.0, rule).checks_to_cut(rule) == 1
     assert plateau.after(1.0, rule).after(0.5, rule).checks_to_cut(rule) == 3
     assert Plateau(0.5, checks=399).checks_to_cut(rule) == 1
+
+
+def test_a_loss_that_has_fallen_for_long_is_given_longer_but_not_for_ever():
+    rule = Stopping(patience=2, later_patience=1, wait=0.5, cuts=1, most_checks=50)
+    falling = [0.9**check for check in range(60)]
+    assert scales(falling[:2] + [1] * 60, rule) == [1] * 4 + [0.2]
+    assert scales(falling[:20] + [1] * 60, rule) == [1] * 30 + [0.2]
+    assert len(scales(falling, rule)) == 50
