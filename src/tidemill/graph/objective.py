@@ -149,6 +149,8 @@ class Forward:
         """(rows, features) on the host -> (rows, outputs) on the host."""
         if x.shape[1:] != (self._features,):
             raise ShapeError(f"the network takes shape (None, {self._features}), not {x.shape}")
+        if len(x) == 1 and self.backend.device == "cpu":
+            return self._one_row(x)
         backend, outputs, start = self.backend, np.empty((len(x), self.network.outputs), np.float32), 0
         with self._lock:
             while start < len(x):
@@ -166,6 +168,14 @@ class Forward:
         """Compile and run every standard size now, so that no later call has to wait."""
         for size in self._sizes:
             self(np.zeros((size, self._features), np.float32))
+
+    def _one_row(self, x: NDArray[Any]) -> NDArray[np.float32]:
+        """Cutting it into blocks would take as long as a small net does."""
+        with self._lock:
+            batch, call, result = self._compiled.get(1) or self._compile(1)
+            batch[...] = x
+            call()
+            return np.array(result)
 
     def _next_size(self, rows: int) -> int:
         for size in reversed(self._sizes):

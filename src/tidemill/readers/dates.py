@@ -26,6 +26,9 @@ _FORMS = [
         rf"{_MONTH} (?P<day>\d\d?),? (?P<year>\d{{4}})",
     )
 ]
+# The commonest form, which Python reads several times as quickly.
+_USUAL = re.compile(r"\d{4}-\d\d-\d\d(?:[T ](?:[01]\d|2[0-3]):\d\d:\d\dZ?)?", re.ASCII)
+_START = datetime(1970, 1, 1)
 
 
 def looks_like_date(text: str) -> bool:
@@ -47,6 +50,11 @@ def shown_order(values: Iterable[str]) -> DateOrder | None:
 
 def seconds(text: str, order: DateOrder | None) -> float:
     """Infinity if the text is no date, or is one like 01/02/2024 and the order isn't known."""
+    if _USUAL.fullmatch(text):
+        try:
+            return (datetime.fromisoformat(text.removesuffix("Z")) - _START).total_seconds()
+        except ValueError:
+            return math.inf
     fields = _fields(text)
     if fields is None or ("first" in fields and order is None):
         return math.inf

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from tidemill.readers.truths import truth_among
 # A scaled input stops at this many deviations, so that no outlier can throw training or a prediction.
 LIMIT = 10.0
 CYCLE_SECONDS = {"year": 365.2425 * 86400, "week": 7 * 86400.0, "day": 86400.0}
-_WAVES = {"sine": np.sin, "cosine": np.cos}
+_WAVES = {"sine": "sin", "cosine": "cos"}
 _TILE_ROWS = 64
 _LONGEST_PADDED = 14
 
@@ -51,10 +52,10 @@ class Input(NamedTuple):
         return cls(*values)
 
 
-def of_date(each: Input, seconds: Any) -> Any:
-    """A date's input other than its value and its gap. `seconds` are a float, an array, or an array of ONNX."""
+def of_date(each: Input, seconds: Any, xp: ModuleType = np) -> Any:
+    """A date's input other than its value and its gap. `seconds` are an array, ONNX's too, or for `math` a float."""
     period = CYCLE_SECONDS[each.detail]
-    return _WAVES[each.form](seconds % period * (2 * np.pi / period))
+    return getattr(xp, _WAVES[each.form])(seconds % period * (2 * np.pi / period))
 
 
 def category_key(value: str) -> str:

@@ -139,7 +139,7 @@ def _number_step(inputs: dict[int, Input], spelling: Spelling, is_date: bool) ->
             # An overflow times a gain of 0 is NaN, which fails all three tests.
             x[place] = scaled if -LIMIT <= scaled <= LIMIT else LIMIT * ((scaled > 0) - (scaled < 0))
         for place, each in others:
-            x[place] = of_date(each, number)
+            x[place] = of_date(each, number, math)
 
     return step
 
