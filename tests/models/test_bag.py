@@ -66,6 +66,16 @@ def test_a_matrix_gets_the_predictions_of_its_file(trained):
     assert -np.log(chances[np.arange(50), y]).mean() == pytest.approx(scores(trained, text)["loss"], 1e-3)
 
 
+def test_records_of_indices_get_the_predictions_of_their_matrix(trained):
+    text, model = documents(5, 5, words=6000), tidemill.load(trained.store.location, 1)
+    records = [dict.fromkeys(line.replace(":1", "").split()[1:], 1) for line in text.splitlines()]
+    expected = model.predict_proba(as_matrix(text)[0])
+    np.testing.assert_allclose(model.predict_proba([*records, {}])[:-1], expected, atol=1e-6)
+    np.testing.assert_allclose(model.predict_proba(records[0] | {"0": 1, "7": None}), expected[:1], atol=1e-6)
+    with pytest.raises(tidemill.TidemillError, match="Row 1 of the input, column '7': 'many'"):
+        model.predict([{}, {"7": "many"}])
+
+
 def test_its_onnx_file_takes_dense_rows_of_any_length(trained):
     model, random = tidemill.load(trained.store.location, 1), np.random.default_rng(0)
     export(model, path := trained.folder / "model.onnx")

@@ -10,6 +10,7 @@ from tidemill.versions.model import Model
 
 MOST_ROWS = 10_000
 """A short row can stand for many inputs, so the size of a body doesn't bound the work."""
+_SMALL_TABLE = 1_000_000
 _SHAPE = 'Send {"rows": [{"COLUMN": VALUE, ...}, ...]}.'
 _VALUES = {
     "number": {"type": ["number", "null"]},
@@ -33,6 +34,8 @@ async def read_body(request: Request, most_bytes: int) -> bytearray:
 def answer(model: Model, body: bytearray) -> tuple[bytes, int]:
     """The JSON, and the number of rows."""
     rows = _rows(body)
+    if len(rows) > 1 and isinstance(rows[0], dict) and not model.schema.columns.sparse:
+        _check_names(rows, len(body))
     content: dict[str, Any] = {"version": model.version, "predictions": []}
     if model.schema.classes:
         content |= {"probabilities": [], "classes": model.classes.tolist()}
@@ -57,6 +60,14 @@ def _rows(body: bytearray) -> list[Any]:
         if not isinstance(row, dict | list) or type(row) is not type(rows[0]):
             raise HTTPException(422, f"Row {place}: all rows must be objects, or else all lists. {_SHAPE}")
     return rows
+
+
+def _check_names(rows: list[dict[str, Any]], size: int) -> None:
+    """Records become a table with a column for each name, which must not be far larger than the body."""
+    if len(rows) * (names := len(set().union(*rows))) > max(size, _SMALL_TABLE):
+        raise HTTPException(
+            422, f"The rows have {names:,} different names between them. Give each the same columns."
+        )
 
 
 def described(model: Model | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`tidemill serve` in a process of its own."""
 
+import json
 import os
 import re
 import shutil
@@ -105,6 +106,9 @@ def test_no_rows_get_no_predictions(client):
         ('{"rows": [{"x": 1, "y": 2}, {"x": [1], "y": 2}]}', 422, "Row 1.*'x'"),
         ('{"rows": [{"x": 1, "y": 2}, 7]}', 422, "Row 1"),
         ('{"rows": [[1, 2], {"x": 1, "y": 2}]}', 422, "Row 1"),
+        ('{"rows": [[1, 2], [1]]}', 422, "row 1 has 1"),
+        ('{"rows": [[1, 2], [1, [2]]]}', 422, "Row 1.*column"),
+        (json.dumps({"rows": [{f"name {row}": 1} for row in range(2000)]}), 422, "2,000 different names"),
         ('{"rows": [[1, 2, 3, 4]]}', 422, "4 columns"),
         ('{"rows": [{}]}', 422, ""),
         ('{"rows": {"x": 1}}', 422, "list of rows"),

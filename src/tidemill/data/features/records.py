@@ -43,13 +43,14 @@ class RecordEncoder:
     def __init__(self, schema: Schema) -> None:
         self._schema, self._features = schema, schema.features
         self._width = len(schema.columns.inputs)
+        self._has_categories = bool(schema.columns.of_kind("category"))
         self._is_table = not (schema.columns.shape or schema.columns.sparse)
         self._steps: dict[int, _Step] = {}
         self._layout = lru_cache(_LAYOUTS_KEPT)(self._steps_for)
 
     def __call__(self, rows: Any) -> NDArray[np.float32] | None:
         """What `encode_rows` gives, or None if it has to be asked."""
-        rows = _listed(rows, self._width) if self._is_table else None
+        rows = _listed(rows, self._width, self._has_categories) if self._is_table else None
         if not rows:
             return None
         x, kind = np.zeros((len(rows), self._features), np.float32), type(rows[0])
@@ -78,16 +79,18 @@ class RecordEncoder:
         return [(found.places[column], steps[column]) for column in (*found.numbers, *found.texts)]
 
 
-def _listed(rows: Any, width: int) -> Sequence[Any] | None:
+def _listed(rows: Any, width: int, has_categories: bool) -> Sequence[Any] | None:
     """A few dicts, or a few sequences. A flat list is one row, unless a row is one value."""
     kind = type(rows)
     if kind is dict:
         return (rows,) if len(rows) <= _MOST_VALUES else None
     if kind is np.ndarray:
-        # Narrower floats are scaled in their own precision.
-        is_exact = rows.dtype in (np.float64, np.int64, object)
+        # As a float64, the float32 category 0.1 would be another.
+        is_exact = rows.dtype in (np.float64, np.int64, object) or (
+            rows.dtype == np.float32 and not has_categories
+        )
         return (
-            _listed(rows.tolist(), width)
+            _listed(rows.tolist(), width, has_categories)
             if is_exact and rows.ndim in (1, 2) and rows.size <= _MOST_IN_ARRAY
             else None
         )

@@ -197,6 +197,16 @@ def _matrix(rows: Any) -> NDArray[Any]:
     try:
         matrix = np.asarray(rows)
     except ValueError:
-        raise InputError("The rows of the input differ in length.") from None
+        lengths = [len(row) if _is_column(row) else 1 for row in rows]
+        for row, length in enumerate(lengths):
+            if length != lengths[0]:
+                raise InputError(
+                    f"The rows of the input differ in length: row 0 has {lengths[0]:,} values, "
+                    f"and row {row} has {length:,}."
+                ) from None
+        # Some value is a list itself, which its column will refuse.
+        matrix = np.empty((len(lengths), lengths[0]), object)
+        for row, place in np.ndindex(matrix.shape):
+            matrix[row, place] = rows[row][place] if _is_column(rows[row]) else rows[row]
     # NumPy turns the numbers of a mixed list into text.
     return np.asarray(rows, object) if matrix.dtype.kind in "SU" else matrix
