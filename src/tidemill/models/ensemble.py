@@ -7,8 +7,8 @@ Kotelnikov and Babenko, with their piecewise-linear embeddings.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,8 @@ _FULL_PACE_BINS = 32
 _SOFT_LIMIT = 3.0
 
 
-class Periods(NamedTuple):
+@dataclass(frozen=True)
+class Periods:
     """`count` days or hours of the number in `column`. They begin at `start`, and each is `length` long."""
 
     column: int
@@ -59,7 +60,7 @@ class PeriodEmbedding(nn.Module):
         self.table.weight.data[:] = 0
 
     def forward(self, x: g.Symbol) -> Any:
-        column, start, length, count = self._periods
+        column, start, length, count = astuple(self._periods)
         place = (x[:, column] - (start - length)) * (1 / length)
         return self.table(
             g.cast(g.where((self.forgetting(place) > 0) & (place < count + 1), place, 0), np.int32)
@@ -80,7 +81,7 @@ class NumberEmbedding(nn.Module):
             self._centres[column, 0, : len(widths)] = edges[:-1] + widths / 2
             self._slopes[column, 0, : len(widths)] = 1 / widths
         counts = np.maximum([len(each) - 1 for each in knots], _FULL_PACE_BINS)
-        self._pace = np.float32(_FULL_PACE_BINS / counts)[:, None, None] ** 0.75
+        self._pace = (_FULL_PACE_BINS / counts).astype(np.float32)[:, None, None] ** 0.75
         self.bins = nn.Parameter(np.zeros((len(knots), bins, EMBEDDING)), input_axes=[1])
         self.linear = nn.Parameter(_uniform((len(knots), EMBEDDING), EMBEDDING), input_axes=[])
 

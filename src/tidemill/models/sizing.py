@@ -1,7 +1,7 @@
 """The net that a config gets if it describes none: an ensemble for a table, a convolutional one, or a dense one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tidemill.config.model import ModelConfig
 
@@ -14,8 +14,9 @@ _MANY_RETRAININGS, _SLOW_GROWTH = 8, 1.3
 LEAST_CONVOLVED_SIDE = 16
 _LAST_SIDE, _FEWEST_STAGES, _MOST_CHANNELS, _FEWEST_CHANNELS = 4, 3, 256, 16
 _MANY_IMAGES = 150_000
-# By rows. More members help most where rows are few, and there they cost seconds.
-_MEMBERS = ((8_000, 12), (25_000, 8), (math.inf, 4))
+# By a member's work in an epoch, in which the second layer counts as that many columns. More members help most
+# where rows are few, and there they cost seconds.
+_MEMBERS, _COLUMNS_OF_A_LAYER = ((250_000, 12), (625_000, 8), (math.inf, 4)), 16
 _WIDTH = 128
 _FEW_CATEGORIES, _ROWS_TO_A_CATEGORY = 20, 100
 
@@ -55,10 +56,13 @@ def dense_size(rows: int) -> Size:
     return Size((256, 256) if rows >= 2_000 else (128, 64))
 
 
-def ensemble_size(model: ModelConfig, rows: int, parent: Size | None = None) -> Size:
-    """Where the config is silent, a net that goes on keeps its `parent`'s size."""
-    members = next(members for most, members in _MEMBERS if rows < most)
-    given = parent or Size((_WIDTH, _WIDTH), members, rows)
-    return Size(
-        (model.width,) * 2 if model.width else given.hidden, model.members or given.members, given.rows
-    )
+def ensemble_size(model: ModelConfig, rows: int, columns: int) -> Size:
+    work = rows * (columns + _COLUMNS_OF_A_LAYER)
+    members = next(members for most, members in _MEMBERS if work < most)
+    return resized(Size((_WIDTH, _WIDTH), members, rows), model)
+
+
+def resized(size: Size, model: ModelConfig) -> Size:
+    """An ensemble's size, with whatever the config says of it."""
+    hidden = (model.width, model.width) if model.width else size.hidden
+    return replace(size, hidden=hidden, members=model.members or size.members)

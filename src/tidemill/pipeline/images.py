@@ -18,8 +18,8 @@ from tidemill.errors import InputError
 from tidemill.models.sizing import LEAST_CONVOLVED_SIDE, Size
 from tidemill.pipeline.selection import Portions
 from tidemill.store.objects import Store
-from tidemill.training import image_defaults
 from tidemill.training.plan import Plan
+from tidemill.training.recipes import images as recipe
 from tidemill_kernels import Augmentation
 
 _SAMPLED_OF_A_CLASS, _FEWEST_SAMPLED, _MOST_SAMPLED_VALUES = 200, 1000, 24_000_000
@@ -61,7 +61,7 @@ def augmentation_for(plan: Plan, training: TrainingConfig, size: Size) -> Augmen
     """A net that the config describes gets only what the config asks for."""
     shape, shift, mirror = plan.schema.input_shape, training.shift, size.mirrored or bool(training.mirror)
     if shift is None and size.channels:
-        shift = image_defaults.shift(shape, (plan.schedule.steps or 0) / plan.sampling.steps_per_epoch)
+        shift = recipe.shift(shape, (plan.schedule.steps or 0) / plan.sampling.steps_per_epoch)
     if not (shift or mirror):
         return None
     if len(shape) != 3:

@@ -27,10 +27,11 @@ from tidemill.models.sizing import (
     convnet_size,
     dense_size,
     ensemble_size,
+    resized,
 )
 from tidemill.nn.tracing import weights_of
 from tidemill.pipeline.images import wants_convnet
-from tidemill.training.image_defaults import for_convnet
+from tidemill.training.recipes.images import smoothing
 from tidemill.versions.snapshot import Floats, Snapshot
 
 _MARGIN = 1 / 128
@@ -94,10 +95,10 @@ def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | Non
         return replace(dense_size(rows), rows=rows)
     if not parent:
         if wants_ensemble(config, columns):
-            return ensemble_size(model, rows)
+            return ensemble_size(model, rows, len(columns.inputs))
         return convnet_size(columns.shape or (), rows) if wants_convnet(config, columns) else dense_size(rows)
     if parent.size.members and not model.describes_net:
-        return ensemble_size(model, rows, parent.size)
+        return resized(parent.size, model)
     if parent.size.members or model.members or model.width or (parent.size.channels and model.describes_net):
         raise InputError(_CHANGED)
     return parent.size
@@ -134,8 +135,8 @@ def _build(
     config: Config, schema: Schema, size: Size, images: Floats | None = None
 ) -> tuple[nn.Module, Network]:
     if size.channels:
-        smoothing = for_convnet(config.training, size.rows).label_smoothing
-        return build_convnet(size, schema.input_shape, schema.outputs, config.seed, images, smoothing)
+        share = smoothing(config.training)
+        return build_convnet(size, schema.input_shape, schema.outputs, config.seed, images, share)
     if bag := schema.bag:
         if config.model.describes_net:
             raise InputError(_CHANGED)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tidemill.config.settings import Config
-from tidemill.config.training import TrainingConfig
 from tidemill.data.columns import Columns
 from tidemill.data.features.fitting import build_schema
 from tidemill.data.features.schema import Schema
@@ -18,15 +17,16 @@ from tidemill.engine import Engine
 from tidemill.errors import InputError
 from tidemill.executor import Mapper, serially
 from tidemill.models.sizing import Size
-from tidemill.nn.optimisers import Average, Optimiser
+from tidemill.nn.optimisers import Average
 from tidemill.pipeline import images
 from tidemill.pipeline.nets import Net, carried_slots, first_net, size_for, wants_bag
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
-from tidemill.training import defaults, image_defaults
-from tidemill.training.plan import Plan, Schedule, State
+from tidemill.training.plan import Plan, State
+from tidemill.training.recipes.dense import Recipe
+from tidemill.training.recipes.images import ConvnetRecipe
+from tidemill.training.recipes.tables import BagRecipe, EnsembleRecipe
 from tidemill.training.shards import default_shards
-from tidemill.training.strategies import LocalSteps, Strategy, Synchronous
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Snapshot
 
@@ -71,23 +71,15 @@ def plan_run(
         binned=is_ensemble,
         bagged=wants_bag(config, columns),
     )
-    training = (
-        defaults.for_ensemble(config.training, selection.rows, selection.holds_out)
-        if is_ensemble
-        else config.training
-    )
-    if schema.bag:
-        # It takes the ensemble's rate and stopping.
-        training, is_ensemble = defaults.for_bag(training, selection.rows), True
+    recipe = _recipe_for(size, schema)(config.training, schema, selection.rows, selection.holds_out)
+    training = recipe.training
     sample = images.sample_of(ledger.store, selection.trained, schema) if size.channels else None
     if sample:
-        training = image_defaults.for_convnet(training, selection.rows)
         size = images.with_mirroring(size, training.mirror, sample, bool(parent))
     net = first_net(config, schema, size, parent, sample and sample.x)
     # By generation and not by version number, so that a rejected run leaves no trace in the next.
-    strategy = _strategy(training)
     sampling = _sampling(
-        training, config.retrain.replay, selection, net, strategy, engine, seed=(config.seed, len(lineage))
+        recipe, config.retrain.replay, selection, net, engine, seed=(config.seed, len(lineage))
     )
     grew = net.disturbed or (earlier and schema.outputs != earlier.outputs)
     novelty = 1.0 if grew else selection.novelty
@@ -96,20 +88,13 @@ def plan_run(
         schema=schema,
         network=net.network,
         loss=task_of(schema).loss(training.class_weights, training.label_smoothing),
-        optimiser=_optimiser(training, is_ensemble),
-        schedule=_schedule(
-            training, schema, sampling, novelty if parent else None, is_ensemble, selection.holds_out
-        ),
+        optimiser=recipe.optimiser(sampling.batch),
+        schedule=recipe.schedule(sampling, novelty if parent else None),
         sampling=sampling,
         engine=engine,
-        strategy=strategy,
+        strategy=recipe.strategy(),
         average=Average(training.average) if training.average else None,
     )
-    if schema.bag:
-        plan = replace(plan, optimiser=replace(plan.optimiser, epsilon=defaults.BAG_EPSILON / sampling.batch))
-    if size.channels:
-        schedule = image_defaults.schedule(training, sampling, schema.features, novelty if parent else None)
-        plan = replace(plan, schedule=schedule)
     plan = replace(plan, augmentation=images.augmentation_for(plan, training, size))
     if net.network.takes_statistics and plan.shard_rows < 2:
         raise InputError(
@@ -126,32 +111,25 @@ def plan_run(
     return PlannedRun(plan, start, number, deliveries, selection, size, notes)
 
 
-def _strategy(training: TrainingConfig) -> Strategy:
-    if training.local_steps == 1:
-        return Synchronous()
-    given = training.block_momentum
-    return LocalSteps(
-        training.local_steps, defaults.block_momentum(training.shards or 1) if given is None else given
-    )
+def _recipe_for(size: Size, schema: Schema) -> type[Recipe]:
+    if size.channels:
+        return ConvnetRecipe
+    return BagRecipe if schema.bag else EnsembleRecipe if size.members else Recipe
 
 
 def _sampling(
-    training: TrainingConfig,
-    replay: float,
-    selection: Selection,
-    net: Net,
-    strategy: Strategy,
-    engine: Engine,
-    seed: tuple[int, ...],
+    recipe: Recipe, replay: float, selection: Selection, net: Net, engine: Engine, seed: tuple[int, ...]
 ) -> Sampling:
     replayed = selection.old_rows
     if not net.disturbed:
         replayed = min(round(replay * selection.new_rows), replayed)
-    batch = training.window.rows if training.window else training.batch_size
-    batch = batch or defaults.batch_size(selection.new_rows + replayed)
-    shards = training.shards or default_shards(net.network, min(batch, selection.rows), engine.device)
-    whole = net.network.mixes_rows and not strategy.replicas
-    return selection.sampling(replayed, batch, 1 if whole else shards, seed, strategy.replicas)
+    batch, replicas = recipe.batch(selection.new_rows + replayed), recipe.strategy().replicas
+    shards = recipe.training.shards or max(
+        default_shards(net.network, min(batch, selection.rows), engine.device),
+        recipe.fewest_shards() if engine.device == "cpu" else 1,
+    )
+    whole = net.network.mixes_rows and not replicas
+    return selection.sampling(replayed, batch, 1 if whole else shards, seed, replicas)
 
 
 def _notes(selection: Selection, net: Net, sampling: Sampling) -> Iterator[str]:
@@ -160,42 +138,3 @@ def _notes(selection: Selection, net: Net, sampling: Sampling) -> Iterator[str]:
     yield from selection.notes()
     if net.network.mixes_rows and not sampling.replicas:
         yield f"The batch stays in one shard, on one worker, because {net.network.mixes_rows}."
-
-
-def _optimiser(training: TrainingConfig, is_ensemble: bool) -> Optimiser:
-    clip_norm = training.clip_norm or (None if training.learning_rate else defaults.CLIP_NORM)
-    decay = defaults.WEIGHT_DECAY if training.weight_decay is None else training.weight_decay
-    return Optimiser(
-        kind=training.optimiser,
-        momentum=training.momentum,
-        l2=training.l2,
-        clip_norm=clip_norm,
-        square_decay=defaults.ENSEMBLE_SQUARE_DECAY if is_ensemble else Optimiser.square_decay,
-        weight_decay=decay if training.optimiser == "adamw" else 0.0,
-    )
-
-
-def _schedule(
-    training: TrainingConfig,
-    schema: Schema,
-    sampling: Sampling,
-    novelty: float | None,
-    is_ensemble: bool,
-    holds_out: bool,
-) -> Schedule:
-    """`novelty` is None for a training from scratch."""
-    epochs, rate = training.epochs, defaults.learning_rate(training, schema.task, is_ensemble)
-    if novelty is not None:
-        # The holdout can't stop a retraining: its best weights might be the ones that it started from.
-        epochs = epochs or defaults.retraining_epochs(sampling.steps_per_epoch, novelty, is_ensemble)
-        rate *= defaults.retraining_rate_scale(novelty)
-    elif is_ensemble and not holds_out:
-        epochs = epochs or defaults.epochs_without_holdout(sampling.steps_per_epoch)
-    return Schedule(
-        training.learning_rate or rate,
-        epochs and epochs * sampling.steps_per_epoch,
-        training.schedule == "cosine",
-        training.warmup_steps,
-        defaults.stopping(sampling.rows, is_ensemble),
-        training.schedule == "linear",
-    )

@@ -1,0 +1,71 @@
+"""The recipes for the default nets of a table and of sparse rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from tidemill.config.training import TrainingConfig
+from tidemill.data.sampling.order import Sampling
+from tidemill.nn.optimisers import Optimiser
+from tidemill.training.plateau import Stopping
+from tidemill.training.recipes.dense import WEIGHT_DECAY, Recipe, by_rows
+
+_SQUARE_DECAY = 0.99
+_BATCHES = ((1_000, 32), (2_000, 64), (8_000, 128), (200_000, 256), (math.inf, 1024))
+_FEWEST_SHARDS = ((5_000, 1), (200_000, 2), (math.inf, 8))
+_FEWEST_SHARD_ROWS = 32
+# Averaging does most of what a lower rate would, so one cut is enough. The more rows, the less a check is left to
+# chance, and the more an epoch has to gain to be worth its time.
+_PATIENT = Stopping(5, 3, wait=0.3, cuts=1, least_gain=0.001, fewest_steps=20, most_checks=100)
+_STOPPING = (
+    (25_000, _PATIENT),
+    (200_000, replace(_PATIENT, patience=4, later_patience=2, most_checks=60)),
+    (math.inf, replace(_PATIENT, patience=2, later_patience=1, wait=0, least_gain=0.005, most_checks=30)),
+)
+_BLIND_EPOCHS, _BLIND_STEPS = 15, 250
+_BLIND_DECAY_ROWS, _MOST_BLIND_DECAY = 500, 3.0
+_BAG_BATCHES = ((2_000, 32), (200_000, 128), (math.inf, 512))
+# Over the batch's rows. Adam then moves a rare column by its gradient, where a full step would memorise its rows.
+_BAG_EPSILON = 1.25
+
+
+class EnsembleRecipe(Recipe):
+    adaptive_rate = 0.006
+    pace = 2
+
+    def settings(self, given: TrainingConfig) -> dict[str, Any]:
+        own = {"optimiser": "adamw", "average": 0.15, "batch_size": by_rows(_BATCHES, self.rows)}
+        if not (self.holds_out or given.learning_rate):
+            # Nothing tells when the net begins to memorise, so the fewer the rows, the harder it is held back.
+            own["weight_decay"] = min(max(_BLIND_DECAY_ROWS / self.rows, WEIGHT_DECAY), _MOST_BLIND_DECAY)
+        return own
+
+    def fewest_shards(self) -> int:
+        return max(min(by_rows(_FEWEST_SHARDS, self.rows), self.batch(self.rows) // _FEWEST_SHARD_ROWS), 1)
+
+    def optimiser(self, batch: int) -> Optimiser:
+        return replace(super().optimiser(batch), square_decay=_SQUARE_DECAY)
+
+    def _epochs(self, sampling: Sampling, novelty: float | None) -> int | None:
+        if novelty is None and not self.holds_out:
+            # The loss on the training rows would keep it going until it had memorised them.
+            return max(_BLIND_EPOCHS, -(-_BLIND_STEPS // sampling.steps_per_epoch))
+        return super()._epochs(sampling, novelty)
+
+    def _stopping(self, sampling: Sampling) -> Stopping:
+        return by_rows(_STOPPING, sampling.rows)
+
+
+class BagRecipe(EnsembleRecipe):
+    def settings(self, given: TrainingConfig) -> dict[str, Any]:
+        """A column's momentum would lie idle until the next batch that has it."""
+        batch = by_rows(_BAG_BATCHES, self.rows)
+        return {"optimiser": "adamw", "momentum": 0.0, "average": 0.15, "batch_size": batch}
+
+    def fewest_shards(self) -> int:
+        return 1
+
+    def optimiser(self, batch: int) -> Optimiser:
+        return replace(super().optimiser(batch), epsilon=_BAG_EPSILON / batch)
