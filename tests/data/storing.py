@@ -23,7 +23,7 @@ from tidemill.store.folder import Folder
 class UnflushedStore(Folder):
     """Hundreds of tiny segments would spend most of their time waiting for the disk."""
 
-    def _flush(self, keys):
+    def _flush(self, *_):
         pass
 
 

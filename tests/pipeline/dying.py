@@ -17,7 +17,7 @@ def die():
 
 
 def arm(moment):
-    create, put_all, deliveries = Folder.create, Folder.put_all, count(1)
+    create, put_each, deliveries = Folder.create, Folder.put_each, count(1)
 
     def dying_create(store, key, data):
         if b'"delivery"' in data and moment == f"before delivery {next(deliveries)}":
@@ -28,14 +28,15 @@ def arm(moment):
         created = create(store, key, data)
         return die() if is_version and moment == "after the commit" else created
 
-    def dying_put_all(store, objects):
-        folder = next(iter(objects)).partition("/")[0]
+    def dying_put_each(store, objects):
+        objects = list(objects)
+        folder = objects[0][0].partition("/")[0]
         if moment == f"amid {folder}" and store.list(folder):
-            put_all(store, dict(list(objects.items())[: len(objects) // 2]))
+            put_each(store, objects[: len(objects) // 2])
             die()
-        put_all(store, objects)
+        put_each(store, objects)
 
-    Folder.create, Folder.put_all = dying_create, dying_put_all
+    Folder.create, Folder.put_each = dying_create, dying_put_each
     checkpoints._SHORTEST_INTERVAL, checkpoints._MOST_TIME_SPENT = 0, float("inf")
     return Listener(on_leg=lambda step, total: moment == "between legs" and step > total / 3 and die())
 

@@ -1,3 +1,4 @@
+import asyncio
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,7 @@ import zarr
 from numcodecs import blosc
 
 from tidemill.errors import DamageError, PassingError
-from tidemill.store import groups, open_store
+from tidemill.store import folder, objects, open_store
 from tidemill.store.groups import Group, write_group
 
 ARRAYS = {
@@ -73,8 +74,31 @@ def test_compressing_makes_no_semaphore_for_a_killed_worker_to_leak():
     assert blosc.get_mutex() is None
 
 
-def test_large_arrays_are_stored_one_by_one_and_removed_if_a_later_one_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr(groups, "_MOST_WAITING_BYTES", 100)
+def test_a_thread_with_a_running_event_loop_can_write(store):
+    async def cell():
+        write_group(store, "two", ARRAYS, {})
+
+    asyncio.run(cell())
+    np.testing.assert_array_equal(Group(store, "two").read("numbers"), ARRAYS["numbers"])
+
+
+def test_every_file_and_folder_is_flushed_once_whatever_its_size(tmp_path, monkeypatch):
+    flushed = []
+    monkeypatch.setattr(folder, "_LARGE_BYTES", 500)
+    monkeypatch.setattr(folder.Folder, "_flush_one", lambda _, path: flushed.append(tmp_path / path))
+    write_group(open_store(str(tmp_path)), "segments/one", ARRAYS, {})
+    assert sorted(flushed) == sorted([tmp_path, *tmp_path.rglob("*")])
+
+
+def test_a_store_that_takes_objects_in_batches_gets_them_all_in_their_order(tmp_path, monkeypatch):
+    batches = []
+    monkeypatch.setattr(objects, "_MOST_WAITING_BYTES", 5)
+    monkeypatch.setattr(folder.Folder, "put_all", lambda _, batch: batches.append("".join(batch)))
+    objects.Store.put_each(open_store(str(tmp_path)), ((key, b"123") for key in "abcde"))
+    assert batches == ["ab", "cd", "e"]
+
+
+def test_arrays_are_stored_one_by_one_and_removed_if_a_later_one_fails(tmp_path):
     store, arrays = (
         open_store(str(tmp_path)),
         dict(zip("ab", np.random.default_rng(0).random((2, 500)), strict=True)),

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from obstore.store import LocalStore
 
-from tidemill.errors import PassingError, UnfitStoreError
+from tidemill.errors import UnfitStoreError
 from tidemill.store.names import unique_name
 from tidemill.store.objects import Item, Listed, Result, Store
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _FLUSHES_AT_ONCE = 8
 # What FAT, SMB shares and mounted buckets answer.
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK)
+_LARGE_BYTES = 1 << 20
 
 
 class Folder(Store):
@@ -43,17 +44,23 @@ class Folder(Store):
                 os.close(descriptor)
 
     def put_all(self, objects: Mapping[str, Buffer]) -> None:
-        """They are flushed together."""
+        self.put_each(objects.items())
+
+    def put_each(self, objects: Iterable[tuple[str, Buffer]]) -> None:
+        """A large object is flushed while the next is made, and the small ones together at the end."""
         with self._explained("create", ""):
             Path(self.location).mkdir(parents=True, exist_ok=True)
-        for written, (key, data) in enumerate(objects.items()):
-            try:
+        keys: list[str] = []
+        early: dict[str, Future[None]] = {}
+        with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as threads, self._removed_on_failure(keys):
+            for key, data in objects:
                 self._put(key, data)
-            except PassingError:
-                # Or each failed run would eat whatever room had been made on a full disk.
-                self.delete(list(objects)[:written])
-                raise
-        self._flush(objects)
+                keys.append(key)
+                if memoryview(data).nbytes > _LARGE_BYTES:
+                    early[key] = threads.submit(self._flush_one, Path(key))
+        self._flush(keys, early)
+        for flush in early.values():
+            flush.result()
 
     def create(self, key: str, data: bytes) -> bool:
         # Flushed before it has its name, so that a power cut can't leave an empty entry in the log.
@@ -94,9 +101,9 @@ class Folder(Store):
             for folder in Path(key).parents[:-2]:
                 Path(self.location, folder).rmdir()
 
-    def _flush(self, keys: Iterable[str]) -> None:
-        files = [Path(key) for key in keys]
-        folders = {folder for file in files for folder in file.parents}
+    def _flush(self, keys: Collection[str], flushed: Collection[str] = ()) -> None:
+        files = [Path(key) for key in keys if key not in flushed]
+        folders = {folder for key in keys for folder in Path(key).parents}
         # Side by side, they share a commit of the file system's journal.
         with ThreadPoolExecutor(_FLUSHES_AT_ONCE) as threads:
             list(threads.map(self._flush_one, [*files, *folders]))

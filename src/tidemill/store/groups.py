@@ -10,7 +10,6 @@ takes a chunk that is missing from a shard for zeros, and spends a millisecond o
 from __future__ import annotations
 
 import json
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -21,18 +20,16 @@ from numpy.typing import NDArray
 
 from tidemill.errors import DamageError, PassingError
 from tidemill.store.objects import Store
-from tidemill.store.sealed import damage, read_sealed, seal
+from tidemill.store.sealed import damage, read_sealed
 
 if TYPE_CHECKING:
-    import zarr
+    from typing_extensions import Buffer
 
 # It would add a filter to those of the program that imports Tidemill.
 with warnings.catch_warnings():
     from numcodecs import blosc
 
 _CHECKSUM_BYTES = 4
-# A larger array is stored at once, so that a group of many never lies in memory whole.
-_MOST_WAITING_BYTES = 8 << 20
 # The CRC-32C of any bytes followed by their own, so a check needs no copy without it.
 _RESIDUE = 0x48674BC7
 
@@ -40,8 +37,6 @@ _RESIDUE = 0x48674BC7
 blosc.use_threads = False
 # Nor is the lock to be made: it is a named semaphore, which a killed worker would leave behind.
 blosc._MUTEX_IS_INIT = True
-# zarr's config is the process's, and two threads that change it at once would not put it back.
-_configuring = threading.Lock()
 
 Layout = dict[str, Any]
 """An array's `shape`, `dtype` and `chunk_rows`, and the `bytes` of its shard unless it is empty."""
@@ -55,40 +50,24 @@ def write_group(
     chunk_rows: Mapping[str, int] | None = None,
 ) -> None:
     """Write numeric arrays, each in chunks of its `chunk_rows` along the first axis (default: one chunk)."""
-    written: dict[str, Any] = {}
-    layouts: dict[str, Layout] = {}
-    stored_keys: list[str] = []
+    # Imported here, so that commands which only read start sooner.
+    from tidemill.store.encoding import Encoder, group_metadata
 
-    def put(files: Mapping[str, Any]) -> None:
-        objects = {f"{name}/{key}": data.as_numpy_array().data for key, data in files.items()}
-        try:
-            store.put_all(objects)
-        except PassingError:
-            # Or each failed run would eat whatever room had been made on a full disk.
-            store.delete(stored_keys)
-            raise
-        stored_keys.extend(objects)
+    def objects(encoder: Encoder) -> Iterator[tuple[str, Buffer]]:
+        layouts: dict[str, Layout] = {}
+        for key, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
+            rows = len(np.atleast_1d(array))
+            chunk = min((chunk_rows or {}).get(key, rows), rows) or 1
+            layout = layouts[key] = {"shape": array.shape, "dtype": array.dtype.name, "chunk_rows": chunk}
+            files = encoder.files(layout, array)
+            if array.size:
+                layout["bytes"] = len(files[_shard_name(layout)])
+            yield from ((f"{name}/{key}/{file}", data) for file, data in files.items())
+        # Last, since it is what makes the group exist.
+        yield f"{name}/zarr.json", group_metadata({**attributes, "arrays": layouts})
 
-    for key, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
-        rows = len(np.atleast_1d(array))
-        chunk = min((chunk_rows or {}).get(key, rows), rows) or 1
-        layouts[key] = {"shape": array.shape, "dtype": array.dtype.name, "chunk_rows": chunk}
-        stored = _create_array(written, key, layouts[key])
-        if array.size:
-            if array.ndim:
-                stored[...] = array
-            else:
-                # zarr reads a shard without axes, but writes only the same bytes with one.
-                vector: dict[str, Any] = {}
-                _create_array(vector, key, layouts[key] | {"shape": (1,)})[...] = array
-                written[f"{key}/c"] = vector[f"{key}/c.0"]
-            layouts[key]["bytes"] = len(written[shard := _shard_key(key, layouts[key])])
-            if layouts[key]["bytes"] > _MOST_WAITING_BYTES:
-                put({shard: written.pop(shard)})
-    # Last, since it is what makes the group exist.
-    written.pop("zarr.json", None)
-    written["zarr.json"] = _group_metadata({**attributes, "arrays": layouts})
-    put(written)
+    with Encoder() as encoder:
+        store.put_each(objects(encoder))
 
 
 class Group:
@@ -127,11 +106,14 @@ class Group:
 
     def damaged_metadata(self) -> dict[str, bytes]:
         """The files that only other zarr readers use and that are not as they should be, with their right content."""
-        right: dict[str, Any] = {}
-        for array, layout in self._layouts.items():
-            _create_array(right, array, layout)
-        right["zarr.json"] = _group_metadata({**self.attributes, "arrays": self._layouts})
-        files = {f"{self.name}/{key}": data.to_bytes() for key, data in right.items()}
+        from tidemill.store.encoding import Encoder, group_metadata
+
+        with Encoder() as encoder:
+            files = {
+                f"{self.name}/{array}/zarr.json": bytes(encoder.files(layout)["zarr.json"])
+                for array, layout in self._layouts.items()
+            }
+        files[f"{self.name}/zarr.json"] = group_metadata({**self.attributes, "arrays": self._layouts})
         return {key: data for key, data in files.items() if not self._means(key, data)}
 
     def _means(self, key: str, metadata: bytes) -> bool:
@@ -162,7 +144,7 @@ class Group:
         return self._indexes[array]
 
     def _checked(self, array: str, start: int, stop: int, what: str) -> memoryview:
-        key = f"{self.name}/{_shard_key(array, self._layouts[array])}"
+        key = f"{self.name}/{array}/{_shard_name(self._layouts[array])}"
         try:
             stored = self.store.get_range(key, start, stop)
         except FileNotFoundError:
@@ -178,37 +160,5 @@ class Group:
         return memoryview(stored)[:-_CHECKSUM_BYTES]
 
 
-def _shard_key(array: str, layout: Layout) -> str:
-    return f"{array}/c" + ".0" * len(layout["shape"])
-
-
-def _create_array(files: dict[str, Any], key: str, layout: Layout) -> zarr.Array[Any]:
-    # Imported here, so that commands which only read start sooner.
-    import zarr
-    from zarr.codecs import BloscCodec, Crc32cCodec
-
-    shape, dtype = tuple(layout["shape"]), np.dtype(layout["dtype"])
-    chunks = tuple(max(size, 1) for size in (layout["chunk_rows"], *shape[1:]))[: len(shape)]
-    return zarr.create_array(
-        files,
-        name=key,
-        shape=shape,
-        dtype=dtype,
-        chunks=chunks,
-        shards=tuple(max(-(-size // chunk), 1) * chunk for size, chunk in zip(shape, chunks, strict=True)),
-        compressors=[
-            BloscCodec(cname="lz4", clevel=1, shuffle="shuffle", typesize=dtype.itemsize),
-            Crc32cCodec(),
-        ],
-        chunk_key_encoding={"name": "default", "separator": "."},
-        config={"write_empty_chunks": True},
-    )
-
-
-def _group_metadata(attributes: dict[str, Any]) -> Any:
-    import zarr
-
-    files: dict[str, Any] = {}
-    with _configuring, zarr.config.set({"json_indent": None}):
-        zarr.create_group(files, attributes=seal(attributes))
-    return files["zarr.json"]
+def _shard_name(layout: Layout) -> str:
+    return "c" + ".0" * len(layout["shape"])

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_MOST_WAITING_BYTES = 32 << 20
+
 
 def first_line(error: BaseException) -> str:
     """obstore follows its message with a dump of the Rust error."""
@@ -62,6 +64,23 @@ class Store(ABC):
     def put_all(self, objects: Mapping[str, Buffer]) -> None:
         """Each object appears whole or not at all, and the last only after all the others."""
 
+    def put_each(self, objects: Iterable[tuple[str, Buffer]]) -> None:
+        """As `put_all`, for objects that are made one by one and never lie in memory together.
+
+        If the store fails, those already written are removed.
+        """
+        waiting: dict[str, Buffer] = {}
+        keys: list[str] = []
+        size = 0
+        with self._removed_on_failure(keys):
+            for key, data in objects:
+                waiting[key], size = data, size + memoryview(data).nbytes
+                if size > _MOST_WAITING_BYTES:
+                    self.put_all(waiting)
+                    keys += waiting
+                    waiting, size = {}, 0
+            self.put_all(waiting)
+
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
         """Write an object unless it exists. Of several writers of one key, exactly one gets True."""
@@ -99,6 +118,15 @@ class Store(ABC):
             f"Could not {verb} {self.path(key)}: {first_line(error)}. "
             "Nothing committed is lost; run again once the store is in order."
         )
+
+    @contextmanager
+    def _removed_on_failure(self, keys: Iterable[str]) -> Iterator[None]:
+        """Or each failed run would eat whatever room had been made on a full disk."""
+        try:
+            yield
+        except PassingError:
+            self.delete(keys)
+            raise
 
     @contextmanager
     def _explained(self, verb: str, key: str) -> Iterator[None]:

@@ -81,8 +81,8 @@ class EmbeddedCluster(LocalCluster):
             )
         try:
             self.scale(settings.workers or gpus or min(internals.CORES, MOST_WORKERS))  # type: ignore[no-untyped-call]
-            # Every run ends by writing with it, and the workers are not there yet.
-            import_module("zarr")
+            # Every run ends by writing through zarr, and the workers are not there yet.
+            import_module("tidemill.store.encoding")
             self.sync(self._started)  # type: ignore[no-untyped-call]
         except BaseException:
             self.close()

@@ -16,7 +16,7 @@ _MODULES = (
     "tidemill.evaluation.scoring",
     "tidemill_kernels.cpu.backend",
     "numpy.ma",
-    "zarr",
+    "tidemill.store.encoding",
 )
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

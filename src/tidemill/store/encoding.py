@@ -1,0 +1,77 @@
+"""The files of a group's arrays and metadata, as the zarr library writes them into memory."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.api.asynchronous import create_array
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from tidemill.store.sealed import seal
+
+if TYPE_CHECKING:
+    from tidemill.store.groups import Layout
+
+
+class Encoder(ThreadPoolExecutor):
+    """Runs zarr on one thread of its own, since the caller's may have an event loop already, as a notebook's does."""
+
+    def __init__(self) -> None:
+        super().__init__(1, "tidemill-zarr")
+        self._loop = _InlineLoop()
+
+    def files(self, layout: Layout, array: NDArray[Any] | None = None) -> dict[str, memoryview]:
+        """An array's metadata, and its shard if it is given and has any values, by their keys in the array."""
+        files = self.submit(self._loop.run_until_complete, _encode(layout, array)).result()
+        return {key: data.as_numpy_array().data for key, data in files.items()}
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown()
+        self._loop.close()
+
+
+def group_metadata(attributes: dict[str, Any]) -> bytes:
+    files: dict[str, Any] = {}
+    with zarr.config.set({"json_indent": None}):
+        zarr.create_group(files, attributes=seal(attributes))
+    return bytes(files["zarr.json"].to_bytes())
+
+
+class _InlineLoop(asyncio.SelectorEventLoop):
+    """zarr would hand each chunk to another thread, which takes longer than compressing it."""
+
+    def run_in_executor(self, executor: Any, function: Callable[..., Any], *arguments: Any) -> Any:  # type: ignore[override]
+        done = self.create_future()
+        done.set_result(function(*arguments))
+        return done
+
+
+async def _encode(layout: Layout, array: NDArray[Any] | None) -> dict[str, Any]:
+    files: dict[str, Any] = {}
+    shape, dtype = tuple(layout["shape"]), np.dtype(layout["dtype"])
+    chunks = tuple(max(size, 1) for size in (layout["chunk_rows"], *shape[1:]))[: len(shape)]
+    stored = await create_array(
+        files,
+        shape=shape,
+        dtype=dtype,
+        chunks=chunks,
+        shards=tuple(max(-(-size // chunk), 1) * chunk for size, chunk in zip(shape, chunks, strict=True)),
+        compressors=[
+            BloscCodec(cname="lz4", clevel=1, shuffle="shuffle", typesize=dtype.itemsize),
+            Crc32cCodec(),
+        ],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+    )
+    if array is not None and not shape:
+        # zarr reads a shard without axes, but writes only the same bytes with one.
+        files["c"] = (await _encode(layout | {"shape": (1,)}, array.reshape(1)))["c.0"]
+    elif array is not None and array.size:
+        await stored.setitem(..., array)
+    return files
