@@ -59,7 +59,7 @@ class Scorer:
 
     def score(self, sample: Sample, run: Mapper) -> Scored:
         return Scored.joined(
-            [Scored(self.schema, *each) for each in run("evaluate", partial(_score, self), sample)]
+            [Scored(self.schema, *each) for each in run("evaluate", partial(score_picks, self), sample)]
         )
 
     def check(self, sample: Sample, run: Mapper, weights: Floats) -> tuple[float, float]:
@@ -101,7 +101,8 @@ def _in_blocks(forward: Forward, x: Floats) -> Floats:
     return outputs
 
 
-def _score(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats, Floats | None]:
+def score_picks(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats, Floats | None]:
+    """One task's outputs, targets and rows' weights."""
     x, y, weights = _rows(pickle.dumps((scorer.store, scorer.schema, picks)))
     return scorer.outputs(x), y, weights
 

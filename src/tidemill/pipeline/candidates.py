@@ -77,7 +77,7 @@ class Contest:
         ]
         for numbers in (*unfinished, list(due)):
             deliveries = [due[each] for each in numbers]
-            planned = plan_run(self.config, ledger, parent, deliveries, context.engine, context.executor.map)
+            planned = plan_run(self.config, ledger, parent, deliveries, context.engine, context.map)
             checkpoints = (Checkpoints if ledger.is_durable else NoCheckpoints)(
                 planned.plan, planned.start, ledger.live, numbers
             )

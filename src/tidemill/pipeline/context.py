@@ -5,28 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tidemill.cluster.access import InProcess, Workers
 from tidemill.cluster.dask.forks import start_fork_server
+from tidemill.cluster.local import count_gpus
 from tidemill.cluster.threads import ThreadExecutor
 from tidemill.config.cluster import ClusterConfig
 from tidemill.config.settings import Config
 from tidemill.data.ingest.arrivals import training_files
 from tidemill.engine import Engine
 from tidemill.errors import InputError, TidemillError
-from tidemill.executor import Executor, Item, Result
+from tidemill.executor import Executor, Item, Mapper, Result
 from tidemill.progress import Progress
+from tidemill.readers.limits import RANGE_BYTES
 from tidemill.readers.sources.files import Source
 from tidemill.readers.sources.frames import Frame
 from tidemill.store import open_store
 from tidemill.store.markers import marked
 
 if TYPE_CHECKING:
+    from tidemill.cluster.dask.embedded import EmbeddedCluster
     from tidemill.cluster.dask.executor import DaskExecutor
 
 
 _CACHE_MB = {"cpu": 256, "cuda": 2048}
+# As much text as one task reads, so workers would be no quicker.
+_SMALL_BYTES, _FEW_TASKS = RANGE_BYTES, 8
 
 
 class RunContext(ExitStack):
@@ -36,26 +42,61 @@ class RunContext(ExitStack):
         """The config names `frames` as it would files."""
         super().__init__()
         self.frames = {frame.name: frame for frame in frames}
+        self.only_ingests = False
+        """Then small files need no workers at all."""
         self._config, self._progress, self._workers = config, progress, workers
 
     @cached_property
     def executor(self) -> Executor:
         if isinstance(self._workers, InProcess) and not self._config.cluster.address:
-            # The marker also keeps `prune` from what this run writes.
-            self.enter_context(marked(open_store(self._config.store)))
+            _ = self._marker
             return ThreadExecutor(self._config.cluster, self._progress)
         return self._dask
+
+    def map(self, name: str, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """The executor's, for callers that seldom have anything to map: no workers start until they do."""
+        return self.executor.map(name, function, items)
+
+    def reader(self, source: Source) -> Mapper:
+        """What ingests a file, ready to start. A small one is stored here, while this run's own workers start."""
+        if not self._starts_workers or source.members is not None or source.size > _SMALL_BYTES:
+            return self.executor.map
+        if not self.only_ingests:
+            _ = self._cluster
+        _ = self._marker, import_module("tidemill.store.encoding")
+        here = ThreadExecutor(ClusterConfig(device="cpu"), self._progress)
+        return lambda name, function, items: (here if len(items) <= _FEW_TASKS else self).map(
+            name, function, items
+        )
+
+    @cached_property
+    def _marker(self) -> str:
+        """It keeps `prune` from what this run writes."""
+        return self.enter_context(marked(open_store(self._config.store)))
+
+    @property
+    def _starts_workers(self) -> bool:
+        return not self._config.cluster.address and not self._workers
+
+    @cached_property
+    def _cluster(self) -> EmbeddedCluster:
+        """This run's own, whose workers may not have joined yet."""
+        start_fork_server()
+        from tidemill.cluster.dask.embedded import EmbeddedCluster
+
+        return self.enter_context(EmbeddedCluster(self._config.cluster, wait=False))
 
     @cached_property
     def _dask(self) -> DaskExecutor:
         self._progress.advance("start workers", 0, None)
-        self._prepare()
+        own = self._cluster if self._starts_workers else None
         from tidemill.cluster.dask.connection import connect
         from tidemill.cluster.dask.executor import DaskExecutor
 
-        store = open_store(self._config.store)
-        marker = self.enter_context(marked(store))
-        client = self.enter_context(connect(self._config.cluster, self._workers))
+        store, marker = open_store(self._config.store), self._marker
+        client = self.enter_context(connect(self._config.cluster, own.access if own else self._workers))
+        if own:
+            own.wait()
         executor = DaskExecutor(client, self._config.cluster, store, marker, self._progress)
         executor.reports_idle = self._config.training.shards is not None
         workers = len(executor.workers())
@@ -65,7 +106,8 @@ class RunContext(ExitStack):
     @cached_property
     def engine(self) -> Engine:
         settings = self._config.cluster
-        device: Any = "cuda" if self.executor.on_gpus() else "cpu"
+        may_have_gpus = not self._starts_workers or count_gpus(settings)
+        device: Any = "cuda" if may_have_gpus and self.executor.on_gpus() else "cpu"
         megabytes = _CACHE_MB[device] if settings.cache_mb is None else settings.cache_mb
         return Engine(device, settings.kernels, settings.tf32, megabytes * 2**20)
 
@@ -75,7 +117,9 @@ class RunContext(ExitStack):
         """Map light work where the sample files can be read: here, unless the cluster is somebody else's."""
         if self._config.cluster.address:
             return self.executor.map(name, function, items)
-        self._prepare()
+        if self._starts_workers and not self.only_ingests:
+            # Work is coming, so the workers can do their imports while this process does its own.
+            start_fork_server()
         return ThreadExecutor(ClusterConfig(device="cpu"), Progress()).map(name, function, items)
 
     def sources(self, patterns: Iterable[str], known: Iterable[str] = ()) -> list[Source]:
@@ -95,11 +139,6 @@ class RunContext(ExitStack):
             sources = _agreed(first, self._dask.everywhere("find", training_files, *arguments))
         self._dask.files = [source.location for source in (*sources[:1], *sources[-1:])]
         return sources
-
-    def _prepare(self) -> None:
-        """Work is coming, so embedded workers can do their imports while this process does its own."""
-        if not self._config.cluster.address and not self._workers:
-            start_fork_server()
 
 
 def _agreed(first: dict[str, Any], second: dict[str, Any]) -> list[Source]:

@@ -71,6 +71,7 @@ def ingest(
 ) -> IngestReport:
     ledger = Ledger(open_store(config.store))
     with RunContext(config, progress, workers) as context:
+        context.only_ingests = True
         return _ingest(config, ledger, context, progress, replacing)
 
 
@@ -176,7 +177,7 @@ def _can_continue(config: Config, ledger: Ledger, context: RunContext, live: Sna
     if not ledger.pending():
         return False
     try:
-        plan_run(config, ledger, live, ledger.pending(), context.engine, context.executor.map)
+        plan_run(config, ledger, live, ledger.pending(), context.engine, context.map)
     except InputError:
         # A fault that isn't the live version's comes up again in the plan from scratch.
         return False

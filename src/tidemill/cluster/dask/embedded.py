@@ -8,7 +8,6 @@ from __future__ import annotations
 import logging
 import os
 import sys
-from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -46,7 +45,8 @@ _SETTINGS = {
 
 
 class EmbeddedCluster(LocalCluster):
-    def __init__(self, settings: ClusterConfig, dashboard_port: int | None = None) -> None:
+    def __init__(self, settings: ClusterConfig, dashboard_port: int | None = None, wait: bool = True) -> None:
+        """Without `wait`, it returns once the scheduler is up."""
         forks.start_fork_server()
         # Now, as in the fork server.
         build()
@@ -55,6 +55,8 @@ class EmbeddedCluster(LocalCluster):
         self._gpus = (visible.split(",") if visible else [str(index) for index in range(gpus)])[:gpus]
         self._keys: Any = new_security()
         dask.config.set(_SETTINGS)
+        # It reports a message to a worker that has ended, even after the cluster has closed.
+        logging.getLogger("distributed.batched").setLevel(logging.WARNING)
         # Dask puts its scratch folder first on the import path, and by default takes one that any user may have made.
         self._scratch = TemporaryDirectory(prefix="dask-", dir=scratch_folder(), ignore_cleanup_errors=True)
         with dask.config.set({"temporary-directory": self._scratch.name, **_web_settings(dashboard_port)}):
@@ -81,9 +83,8 @@ class EmbeddedCluster(LocalCluster):
             )
         try:
             self.scale(settings.workers or gpus or min(internals.CORES, MOST_WORKERS))  # type: ignore[no-untyped-call]
-            # Every run ends by writing through zarr, and the workers are not there yet.
-            import_module("tidemill.store.encoding")
-            self.sync(self._started)  # type: ignore[no-untyped-call]
+            if wait:
+                self.wait()
         except BaseException:
             self.close()
             raise
@@ -105,6 +106,10 @@ class EmbeddedCluster(LocalCluster):
         config = {**dask.config.config, _LOG_LENGTH: 1000}
         own = {"environment": environment, "config": config, "is_wanted": self.worker_spec.__contains__}
         return {name: {**spec, "options": spec["options"] | own}}
+
+    def wait(self) -> None:
+        """Until every worker has joined."""
+        self.sync(self._started)  # type: ignore[no-untyped-call]
 
     async def _started(self) -> None:
         await self

@@ -39,6 +39,7 @@ def shared_imports() -> Iterator[None]:
     global _requests
     os.environ.update(ONE_THREAD)
     yield
+    forgo_pandas()
     if _CAN_FORK:
         _requests, theirs = socket.socketpair()
         with theirs, _uninterrupted():
@@ -46,6 +47,21 @@ def shared_imports() -> Iterator[None]:
                 _requests.close()
                 _last(partial(_serve, theirs.detach()))
         atexit.register(_kill, server)
+
+
+def forgo_pandas() -> None:
+    """Arrow looks for pandas once, at its first array, and importing it takes longer than reading most tables."""
+
+    class Refusal:
+        def find_spec(self, name: str, *_: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, Refusal())
+    try:
+        import_module("pyarrow").array([0])
+    finally:
+        del sys.meta_path[0]
 
 
 def start_fork_server() -> None:

@@ -4,9 +4,10 @@ import ctypes
 import gc
 import logging
 import platform
-import sys
 import warnings
 from importlib import import_module
+
+from tidemill.cluster.dask import forks
 
 _MODULES = (
     "tidemill.cluster.dask.processes",
@@ -21,12 +22,6 @@ _MODULES = (
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-class _NoPandas:
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
 gc.disable()
 for name in _MODULES:
     import_module(name)
@@ -34,10 +29,10 @@ for name in _MODULES:
 import_module("tidemill.cluster.dask.preflight").build()
 import_module("tidemill.cluster.dask.internals").forgo_system_certificates()
 
-# Arrow looks for pandas once, at its first array, and importing it takes longer than reading most tables.
-sys.meta_path.insert(0, _NoPandas())
-import_module("pyarrow").array([0])
-del sys.meta_path[0]
+forks.forgo_pandas()
+# The first kernel that is loaded takes as long as the next ten.
+with import_module("tidemill_kernels").load().session():
+    pass
 
 if platform.libc_ver()[0] == "glibc":
     # At its own thresholds, glibc maps and unmaps every chunk that a worker reads.

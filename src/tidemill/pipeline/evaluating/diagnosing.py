@@ -1,6 +1,8 @@
 """What a run finds out about its columns: which have drifted, which give the target away, and which matter."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tidemill.evaluation.checks.excerpts import Excerpt, excerpt
 from tidemill.evaluation.checks.inspection import EARLIER_DELIVERIES
@@ -9,7 +11,7 @@ from tidemill.evaluation.drift import Drift, drift
 from tidemill.evaluation.giveaways import giveaways, warning
 from tidemill.evaluation.importance import importance
 from tidemill.evaluation.scoring import Scorer
-from tidemill.executor import Mapper
+from tidemill.pipeline.evaluating.jobs import Jobs
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.versions.ledger import Ledger
 
@@ -30,45 +32,35 @@ class Findings:
         ]
 
 
-@dataclass(frozen=True)
-class _Request:
-    new: Excerpt
-    earlier: list[Excerpt]
-    held_out: Excerpt
-    candidate: Scorer
-
-
-def diagnose(ledger: Ledger, planned: PlannedRun, candidate: Scorer, run: Mapper) -> Findings:
+def diagnose(ledger: Ledger, planned: PlannedRun, candidate: Scorer, jobs: Jobs) -> Callable[[], Findings]:
+    """The findings, once the jobs have run."""
     if ledger.is_scratch:
-        return Findings([], [], [])
+        return lambda: Findings([], [], [])
     schema, inherited = candidate.schema, ledger.learned(planned.parent)
     earlier = [each for each in ledger.usable() if each.rows and each.number in inherited]
     selection = planned.selection
     before = filter(None, (selection.stored.all([each]) for each in earlier[-EARLIER_DELIVERIES:]))
-    request = _Request(
-        excerpt(
-            selection.arrived + selection.stored.all(selection.revised) or selection.stored.all(earlier),
-            schema,
-            1 / 2,
-        ),
-        [excerpt(each, schema, 1 / 8) for each in before],
-        excerpt(selection.scored([*earlier, *planned.deliveries]), schema, 1 / 4),
-        candidate,
-    )
-    (findings,) = run("evaluate", _diagnose, [request])
-    return findings
+    new = selection.arrived + selection.stored.all(selection.revised) or selection.stored.all(earlier)
+    held_out = selection.scored([*earlier, *planned.deliveries])
+    ranked = jobs.add(candidate, partial(_importance, excerpt(held_out, schema, 1 / 4)))
+    excerpts = [*(excerpt(each, schema, 1 / 8) for each in before), excerpt(new, schema, 1 / 2)]
+    changes = jobs.add(candidate, partial(_drift_and_giveaways, excerpts))
+    return lambda: Findings(*changes(), ranked())
 
 
-def _diagnose(request: _Request) -> Findings:
-    scorer, columns = request.candidate, request.candidate.schema.columns
+def _read(rows: Excerpt, scorer: Scorer) -> Rows:
+    return rows_of(rows.read(scorer.store), scorer, rows.total)
 
-    def read(each: Excerpt) -> Rows:
-        return rows_of(each.read(scorer.store), scorer, each.total)
 
-    new, earlier = read(request.new), [*map(read, request.earlier)]
+def _importance(held_out: Excerpt, scorer: Scorer) -> list[tuple[str, float]]:
+    return importance(_read(held_out, scorer), scorer)
+
+
+def _drift_and_giveaways(excerpts: list[Excerpt], scorer: Scorer) -> tuple[list[Drift], list[str]]:
+    """The last of the excerpts has the new rows."""
+    (*earlier, new), columns = (_read(each, scorer) for each in excerpts), scorer.schema.columns
     latest = together([*earlier, new]).take(slice(-max(len(new), _ROWS_FOR_GIVEAWAYS), None))
-    return Findings(
+    return (
         drift(new.batch, [each.batch for each in periods(earlier, new.total)], columns) if earlier else [],
         giveaways(latest.batch, columns),
-        importance(read(request.held_out), scorer),
     )

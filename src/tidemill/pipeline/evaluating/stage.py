@@ -22,6 +22,7 @@ from tidemill.evaluation.scoring import MOST_KEPT_WEIGHTS, Scorer, affordable_ro
 from tidemill.executor import serially
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating.diagnosing import Findings, diagnose
+from tidemill.pipeline.evaluating.jobs import Jobs
 from tidemill.pipeline.evaluating.sets import evaluation_sets
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.readers.sources.files import Source, find
@@ -53,44 +54,49 @@ class Evaluator:
     ) -> None:
         self._config, self._ledger, self._planned, self._context = config, ledger, planned, context
         _refuse_unfit(config, ledger, planned)
-        self._sets = evaluation_sets(ledger, planned, live, config.seed, context.executor.map)
+        self._sets = evaluation_sets(ledger, planned, live, config.seed, context.map)
 
     def holdout(self) -> Holdout:
         """What training checks its weights on: the holdout of all that they learn from."""
         scorer, sample = self._scorer(np.empty(0, np.float32)), self._sets.watched
         is_light = len(sample) == 1 and scorer.network.size <= MOST_KEPT_WEIGHTS
-        run = serially if is_light else self._context.executor.map
+        run = serially if is_light else self._context.map
         return Holdout(partial(scorer.check, sample, run), is_light)
 
     def evaluate(self, weights: Floats, live: Snapshot | None, may_leap: bool = False) -> Evaluation:
         """With `may_leap`, new rows that contradict the recent ones count as a real change."""
-        plan, pool, sets = self._planned.plan, self._context.executor.map, self._sets
-        scored = self._on_holdout(weights)
+        plan, sets, data = self._planned.plan, self._sets, self._config.data
+        candidate, jobs = self._scorer(weights), Jobs()
+        tested = data.test and jobs.add(candidate, partial(_score_tests, self._context.frames, data))
+        diagnosed = diagnose(self._ledger, self._planned, candidate, jobs)
+        on_holdout = jobs.score(candidate, sets.holdout)
+        if live is None:
+            arrived, most = self._planned.selection.arrived, affordable_rows(plan.network)
+            trained = jobs.score(candidate, draw(arrived, plan.schema, self._config.seed, most))
+        else:
+            incumbent = Scorer(plan.store, live.schema, live.network, live.weights, plan.engine)
+            pairs = [
+                [jobs.score(scorer, each) for scorer in (candidate, incumbent) if each]
+                for each in (sets.new, sets.recent, sets.older, sets.delivered)
+            ]
+        jobs.run(self._context.map)
+
+        scored, findings, residuals = on_holdout(), diagnosed(), []
         metrics = summarise(plan.schema, [scored])
         metrics["on"] = "holdout" if sets.is_unseen else "training rows"
-        if self._config.data.test:
-            (metrics["test"],) = pool(
-                "evaluate",
-                partial(_score_tests, self._scorer(weights), self._context.frames),
-                [self._config.data],
-            )
-        findings, residuals = diagnose(self._ledger, self._planned, self._scorer(weights), pool), []
+        if tested:
+            metrics["test"] = tested()
         if plan.schema.task == "regression":
             predicted, true = (each[:: len(scored) // _RESIDUALS + 1, 0].tolist() for each in scored.values())
             residuals = list(zip(true, predicted, strict=True))
         mistakes = worst_mistakes(plan.store, sets.holdout, scored)
         if live is None:
             return Evaluation(
-                self._judge_first(weights, scored), metrics, None, {}, findings, residuals, mistakes
+                self._judge_first(scored, trained()), metrics, None, {}, findings, residuals, mistakes
             )
 
-        candidate = self._scorer(weights)
-        incumbent = Scorer(plan.store, live.schema, live.network, live.weights, plan.engine)
         new, recent, older, delivered = (
-            Comparison(candidate.score(each, pool), incumbent.score(each, pool), plan.loss.class_weights)
-            if each
-            else None
-            for each in (sets.new, sets.recent, sets.older, sets.delivered)
+            Comparison(pair[0](), pair[1](), plan.loss.class_weights) if pair else None for pair in pairs
         )
         verdict = gate.judge(new, recent, self._config.gate.metric)
         is_change = sets.is_released or (may_leap and verdict.is_leap)
@@ -105,19 +111,12 @@ class Evaluator:
         before = summarise(live.schema, [delivered.live]) if delivered else None
         return Evaluation(verdict, metrics, before, record, findings, residuals, mistakes)
 
-    def _judge_first(self, weights: Floats, on_holdout: Scored) -> gate.Verdict:
-        plan = self._planned.plan
-        sample = draw(
-            self._planned.selection.arrived, plan.schema, self._config.seed, affordable_rows(plan.network)
-        )
+    def _judge_first(self, on_holdout: Scored, on_trained: Scored) -> gate.Verdict:
         held_out, trained = (
-            Comparison(each, each, plan.loss.class_weights).against_constant
-            for each in (on_holdout, self._scorer(weights).score(sample, self._context.executor.map))
+            Comparison(each, each, self._planned.plan.loss.class_weights).against_constant
+            for each in (on_holdout, on_trained)
         )
         return gate.judge_first(held_out if self._sets.is_unseen else None, trained, self._config.gate.metric)
-
-    def _on_holdout(self, weights: Floats) -> Scored:
-        return self._scorer(weights).score(self._sets.holdout, self._context.executor.map)
 
     def _scorer(self, weights: Floats) -> Scorer:
         plan = self._planned.plan
@@ -149,7 +148,7 @@ def _refuse_unfit(config: Config, ledger: Ledger, planned: PlannedRun) -> None:
         )
 
 
-def _score_tests(scorer: Scorer, frames: Mapping[str, Source], data: DataConfig) -> dict[str, Any]:
+def _score_tests(frames: Mapping[str, Source], data: DataConfig, scorer: Scorer) -> dict[str, Any]:
     """Test files never steer a run, so one that can't be read costs only its score."""
     try:
         sources = [frames[each] for each in data.test if each in frames] or find(data.test)

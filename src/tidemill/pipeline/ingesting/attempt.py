@@ -23,6 +23,7 @@ from tidemill.data.ingest.contents import (
 from tidemill.data.ingest.files import Ingested, ingest_file
 from tidemill.data.segments.holdout import Split
 from tidemill.errors import InputError
+from tidemill.executor import Mapper
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.ingesting.report import Delivered
 from tidemill.progress import Progress
@@ -94,10 +95,10 @@ class Attempt:
             progress.say(f"{name} has grown by less than a line, which waits for its line end.")
         return wanted
 
-    def deliver(self, wanted: Claim) -> Delivered | None:
+    def deliver(self, wanted: Claim, run: Mapper) -> Delivered | None:
         """None if another run has made a delivery meanwhile, which may have some of the same rows."""
         ledger, history, store = self._ledger, self._history, self._ledger.store
-        read, own = self._read(wanted), history.parts_of(wanted.extends)
+        read, own = self._read(wanted, run), history.parts_of(wanted.extends)
         mended = wanted.retires if wanted.mends else ()
         precedents = Precedents(
             history.after(wanted.retires, self._arrival.damaged),
@@ -107,7 +108,7 @@ class Attempt:
             self._ARE_DISTINCT,
         )
         split = Split.asked(self._data, read.columns)
-        kept = deduplicate(store, read.segments, read.columns, split, precedents, self._context.executor.map)
+        kept = deduplicate(store, read.segments, read.columns, split, precedents, run)
         delivery = Delivery(
             number=ledger.length,
             location=self._source.name,
@@ -139,7 +140,7 @@ class Attempt:
             repeats_held_rows=bool(kept.overlap and ledger.held().keys() & kept.overlap.repeats),
         )
 
-    def _read(self, wanted: Claim) -> Ingested:
+    def _read(self, wanted: Claim, run: Mapper) -> Ingested:
         ledger, is_written = self._ledger, self._arrival.is_written
         columns = Columns.from_json(ledger.columns) if ledger.columns else None
 
@@ -148,7 +149,6 @@ class Attempt:
             return is_log and self._read_content().prefixes == self._content.prefixes
 
         try:
-            run = self._context.executor.map
             read = ingest_file(
                 self._source,
                 self._data,

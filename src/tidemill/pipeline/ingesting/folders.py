@@ -18,6 +18,7 @@ from tidemill.data.history.deliveries import Delivery
 from tidemill.data.ingest.contents import Claim, Content, Prefix
 from tidemill.data.ingest.files import Ingested, ingest_file
 from tidemill.errors import DamageError, InputError
+from tidemill.executor import Mapper
 from tidemill.pipeline.ingesting.attempt import LOG_SECONDS, Attempt, StillWrittenError
 from tidemill.progress import Progress
 from tidemill.readers.formats.pictures import class_depth
@@ -75,12 +76,12 @@ class FolderAttempt(Attempt):
         digest = hashlib.sha256(members.names().tobytes() + members.sizes.tobytes()).hexdigest()
         return Content(size, None, {size: Prefix(digest, True, True)})
 
-    def _read(self, wanted: Claim) -> Ingested:
+    def _read(self, wanted: Claim, run: Mapper) -> Ingested:
         """Pictures that come or change meanwhile are no harm: the next run finds them unlisted."""
         ledger, members = self._ledger, self._members
         data = self._data.model_copy(update={"class_depth": self._data.class_depth or class_depth(members)})
         columns = Columns.from_json(ledger.columns) if ledger.columns else None
-        source, run = replace(self._source, members=self._new), self._context.executor.map
+        source = replace(self._source, members=self._new)
         try:
             read = ingest_file(source, data, columns, ledger.store, run, known_labels=self._labels(wanted))
         except InputError:

@@ -90,9 +90,9 @@ class Ingester:
             return True
         # Starting the workers is no part of the ingest's time.
         started = time.perf_counter()
-        _ = self._context.executor
+        run = self._context.reader(source)
         self._ingested.ingest_seconds -= time.perf_counter() - started
-        if delivered := attempt.deliver(wanted):
+        if delivered := attempt.deliver(wanted, run):
             self._ingested.add(delivered)
             for message in (" ".join(delivered.sentences()), *delivered.read.notes):
                 self._progress.say(message)
