@@ -71,6 +71,7 @@ def main() -> None:
                 endurance.streaming(workloads, arguments.repeats, arguments.seconds)
             case "start-up":
                 startup.commands(3 * arguments.repeats)
+                startup.first_trainings(arguments.repeats)
             case "compilation":
                 functions.compilation(workloads)
             case "functions":
