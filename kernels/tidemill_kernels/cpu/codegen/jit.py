@@ -8,24 +8,20 @@ it carries its checksum, so a damaged one is compiled again.
 import hashlib
 import os
 import tempfile
-import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, partial, wraps
 from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import binding
-from numba.misc.appdirs import user_cache_dir
 
 from tidemill_kernels.cpu.codegen.builder import Code
 from tidemill_kernels.cpu.native import host
 from tidemill_kernels.cpu.native.compiler import digest
 from tidemill_kernels.cpu.native.programs import Program, instruction
-
-_compiling = threading.Lock()
+from tidemill_kernels.cpu.native.routines import Routine, cache_folder
 
 
 def generated(write: Callable[..., None]) -> Callable[..., Callable[..., Program]]:
@@ -39,21 +35,20 @@ def generated(write: Callable[..., None]) -> Callable[..., Callable[..., Program
     def variant(*data: Hashable) -> Callable[..., Program]:
         key = repr((write.__qualname__, data, digest(), binding.llvm_version_info))
         name = f"{write.__name__.strip('_')}_{hashlib.sha256(key.encode()).hexdigest()[:32]}"
-        with _compiling:
-            return partial(_bind, _address(name, lambda code: write(code, *data)))
+        return partial(_bind, Routine(name, partial(_address, name, lambda code: write(code, *data))))
 
     return variant
 
 
-def _bind(address: int, *words: Any) -> Program:
+def _bind(routine: Routine, *words: Any) -> Program:
     table = np.array([word if isinstance(word, int) else word.ctypes.data for word in words], np.int64)
-    return instruction(address, [table.ctypes.data], (table, *words))
+    return instruction(routine, [table.ctypes.data], (table, *words))
 
 
 def _address(name: str, write: Callable[[Code], None]) -> int:
     engine, _ = _llvm()
     if not engine.get_function_address(name):
-        path = Path(numba.config.CACHE_DIR or user_cache_dir("numba"), "tidemill", name)
+        path = cache_folder() / name
         engine.add_object_file(
             binding.ObjectFileRef.from_data(_read(path) or _keep(path, _compile(name, write)))
         )

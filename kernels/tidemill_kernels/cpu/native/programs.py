@@ -20,6 +20,7 @@ from tidemill_kernels.cpu.native.compiler import (
     parameter_types,
     primitive,
 )
+from tidemill_kernels.cpu.native.routines import Routine, load_all
 from tidemill_kernels.specs import Array, Call
 
 MAX_ARGUMENTS = 11
@@ -27,9 +28,9 @@ MAX_ARGUMENTS = 11
 
 @dataclass(frozen=True, repr=False)
 class Program:
-    """Each instruction is a function's address and its arguments. `buffers` keeps their memory alive."""
+    """Each instruction is a function and its arguments. `buffers` keeps their memory alive."""
 
-    instructions: tuple[tuple[int, ...], ...] = ()
+    instructions: tuple[tuple[Routine, tuple[int, ...]], ...] = ()
     buffers: tuple[Array, ...] = ()
 
     def __call__(self) -> None:
@@ -37,18 +38,20 @@ class Program:
 
     @cached_property
     def _run(self) -> Call:
-        table = np.array(self.instructions, np.int64).reshape(-1, 1 + MAX_ARGUMENTS)
+        load_all(routine for routine, _ in self.instructions)
+        rows = [(routine.address, *words) for routine, words in self.instructions]
+        table = np.array(rows, np.int64).reshape(-1, 1 + MAX_ARGUMENTS)
         return partial(for_python(_interpret), table)
 
 
-def instruction(address: int, words: Sequence[int], buffers: tuple[Array, ...]) -> Program:
+def instruction(routine: Routine, words: Sequence[int], buffers: tuple[Array, ...]) -> Program:
     """The program that calls one C function."""
-    return Program(((address, *words, *(0,) * (MAX_ARGUMENTS - len(words))),), buffers)
+    return Program(((routine, (*words, *(0,) * (MAX_ARGUMENTS - len(words)))),), buffers)
 
 
 def join(programs: Iterable[Program]) -> Program:
     """One program that runs these in order."""
-    instructions: list[tuple[int, ...]] = []
+    instructions: list[tuple[Routine, tuple[int, ...]]] = []
     buffers: list[Array] = []
     for program in programs:
         instructions += program.instructions
@@ -65,6 +68,7 @@ def loop(function: Function) -> Callable[..., Program]:
     """Mark a function of pointers and integers. Calling it, with arrays for pointers, returns a program."""
     kinds = parameter_types(function)
     dtypes = [np.dtype(kind.dtype.name) if isinstance(kind, types.CPointer) else None for kind in kinds]
+    routine = Routine(function.__qualname__, lambda: for_programs(function).address)
 
     def bind(*arguments: Any) -> Program:
         words = []
@@ -72,7 +76,7 @@ def loop(function: Function) -> Callable[..., Program]:
             if dtype is not None and argument.dtype != dtype:
                 raise TypeError(f"the fused kernel {function.__name__} takes {dtype}, not {argument.dtype}")
             words.append(argument if dtype is None else argument.ctypes.data)
-        return instruction(for_programs(function).address, words, arguments)
+        return instruction(routine, words, arguments)
 
     return bind
 
