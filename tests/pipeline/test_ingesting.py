@@ -14,6 +14,7 @@ from tidemill.data.ingest.arrivals import training_files
 from tidemill.errors import InputError
 from tidemill.executor import serially
 from tidemill.pipeline import overview
+from tidemill.pipeline.context import RunContext
 from tidemill.readers.sources.files import Source, stat
 from tidemill.store.notices import Notices, write_notices
 
@@ -249,3 +250,20 @@ def test_a_folder_that_cant_be_listed_is_not_taken_for_one_that_is_gone(project,
     monkeypatch.setattr(os, "scandir", denied)
     with pytest.raises(InputError, match=r"Could not list .*incoming: Permission denied"):
         training_files([str(project.incoming)], [], known, project.store.location)
+
+
+def test_a_small_file_is_stored_without_workers_and_as_they_would_store_it(project, on_dask, monkeypatch):
+    def stored(each):
+        each.deliver("a.csv", blobs(300, 0))
+        each.ingest()
+        ((segment,),) = (delivery.segments for delivery in each.ledger().active())
+        return {
+            one.key.removeprefix(segment.name): each.store.get(one.key)
+            for one in each.store.list(segment.name)
+        }
+
+    by_workers = stored(on_dask)
+    project.workers = None
+    monkeypatch.delattr(RunContext, "executor")
+    assert stored(project) == by_workers
+    assert not project.store.list("runs")

@@ -57,13 +57,9 @@ def main(words: Sequence[str] | None = None) -> int:
 
 def _first_import(name: str) -> ModuleType:
     """A command's module, in a process that has done nothing else."""
-    from tidemill.cluster.dask.forks import shared_imports
+    from tidemill.cluster.dask.forks import shared_imports, uncollected
 
-    # Imports make little garbage, and a fifth of their time would go to looking for it.
-    gc.disable()
-    try:
-        with shared_imports() if name.endswith(".runs") else nullcontext():
-            return import_module(name)
-    finally:
+    with uncollected(), shared_imports() if name.endswith(".runs") else nullcontext():
+        module = import_module(name)
         gc.freeze()
-        gc.enable()
+    return module

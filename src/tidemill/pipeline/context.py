@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tidemill.cluster.access import InProcess, Workers
-from tidemill.cluster.dask.forks import start_fork_server
+from tidemill.cluster.dask.forks import start_fork_server, uncollected
 from tidemill.cluster.local import count_gpus
 from tidemill.cluster.threads import ThreadExecutor
 from tidemill.config.cluster import ClusterConfig
@@ -61,9 +61,10 @@ class RunContext(ExitStack):
         """What ingests a file, ready to start. A small one is stored here, while this run's own workers start."""
         if not self._starts_workers or source.members is not None or source.size > _SMALL_BYTES:
             return self.executor.map
-        if not self.only_ingests:
-            _ = self._cluster
-        _ = self._marker, import_module("tidemill.store.encoding")
+        with uncollected():
+            if not self.only_ingests:
+                _ = self._cluster
+            _ = self._marker, import_module("tidemill.store.encoding")
         here = ThreadExecutor(ClusterConfig(device="cpu"), self._progress)
         return lambda name, function, items: (here if len(items) <= _FEW_TASKS else self).map(
             name, function, items
@@ -82,7 +83,8 @@ class RunContext(ExitStack):
     def _cluster(self) -> EmbeddedCluster:
         """This run's own, whose workers may not have joined yet."""
         start_fork_server()
-        from tidemill.cluster.dask.embedded import EmbeddedCluster
+        with uncollected():
+            from tidemill.cluster.dask.embedded import EmbeddedCluster
 
         return self.enter_context(EmbeddedCluster(self._config.cluster, wait=False))
 
@@ -96,6 +98,9 @@ class RunContext(ExitStack):
         store, marker = open_store(self._config.store), self._marker
         client = self.enter_context(connect(self._config.cluster, own.access if own else self._workers))
         if own:
+            if not self.only_ingests:
+                # The run will write through zarr, and the workers may not be there yet.
+                import_module("tidemill.store.encoding")
             own.wait()
         executor = DaskExecutor(client, self._config.cluster, store, marker, self._progress)
         executor.reports_idle = self._config.training.shards is not None

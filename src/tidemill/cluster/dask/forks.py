@@ -8,6 +8,7 @@ the driver has imported Dask.
 from __future__ import annotations
 
 import atexit
+import gc
 import os
 import signal
 import socket
@@ -27,6 +28,18 @@ _CAN_FORK = sys.platform == "linux"
 
 _lock = threading.Lock()
 _requests: socket.socket | None = None
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """For large imports. They make little garbage, and a fifth of their time would go to looking for it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager
