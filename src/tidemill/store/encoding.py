@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +20,10 @@ from tidemill.store.sealed import seal
 if TYPE_CHECKING:
     from tidemill.store.groups import Layout
 
+# zarr makes several asyncio tasks for each batch of chunks, and indents JSON in slow Python.
+_SETTINGS = {"codec_pipeline.batch_size": 8, "json_indent": None}
+_settings_lock = threading.Lock()
+
 
 class Encoder(ThreadPoolExecutor):
     """Runs zarr on one thread of its own, since the caller's may have an event loop already, as a notebook's does."""
@@ -28,7 +34,8 @@ class Encoder(ThreadPoolExecutor):
 
     def files(self, layout: Layout, array: NDArray[Any] | None = None) -> dict[str, memoryview]:
         """An array's metadata, and its shard if it is given and has any values, by their keys in the array."""
-        files = self.submit(self._loop.run_until_complete, _encode(layout, array)).result()
+        with _configured():
+            files = self.submit(self._loop.run_until_complete, _encode(layout, array)).result()
         return {key: data.as_numpy_array().data for key, data in files.items()}
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -38,9 +45,16 @@ class Encoder(ThreadPoolExecutor):
 
 def group_metadata(attributes: dict[str, Any]) -> bytes:
     files: dict[str, Any] = {}
-    with zarr.config.set({"json_indent": None}):
+    with _configured():
         zarr.create_group(files, attributes=seal(attributes))
     return bytes(files["zarr.json"].to_bytes())
+
+
+@contextmanager
+def _configured() -> Iterator[None]:
+    """zarr's settings are the process's, so two threads would restore each other's."""
+    with _settings_lock, zarr.config.set(_SETTINGS):
+        yield
 
 
 class _InlineLoop(asyncio.SelectorEventLoop):

@@ -88,11 +88,11 @@ class Group:
         layout = self._layouts[array]
         (rows, *row_shape), size = layout["shape"] or [1], layout["chunk_rows"]
         stop = rows if stop is None else min(stop, rows)
-        chunks = range(start // size, -(-stop // size))
+        chunks = range(start // size, -(-stop // size)) if start < stop else range(0)
         values = np.empty((len(chunks), size, *row_shape), layout["dtype"])
         for chunk, into in zip(chunks, values, strict=True) if values.size else ():
             blosc.decompress(self._chunk(array, chunk), into)
-        found = values.reshape(len(chunks) * size, *row_shape)[start % size :][: stop - start]
+        found = values.reshape(len(chunks) * size, *row_shape)[start % size :][: max(stop - start, 0)]
         return found if layout["shape"] else found.reshape(())
 
     def damaged_arrays(self) -> Iterator[DamageError]:

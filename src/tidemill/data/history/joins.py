@@ -151,6 +151,16 @@ def _load(
     return rows.take(rows.identities.argsort(kind="stable"))
 
 
+def _meets(join: Join, earlier: Earlier, new: _Rows) -> bool:
+    def has_any(portion: Portion) -> bool:
+        index = open_index(join.store, portion.segment, join.basis)
+        return index.has_any(0, stop, among)
+
+    stop = _limit(earlier.share)
+    among = new.identities[: new.identities.searchsorted(np.uint64(stop - 1), "right")]
+    return any(join.store.map(has_any, earlier.portions))
+
+
 def _counted(rows: _Rows | None) -> _Rows | None:
     return rows if rows is None or rows.counted.all() else rows.take(rows.counted)
 
@@ -166,6 +176,9 @@ def _count(join: Join, span: tuple[int, int]) -> tuple[Sighting, dict[int, Sight
         stop = min(high, _limit(earlier.share))
         # Leaving out some of a delivery's segments would make the rest look more alike than it is.
         among = new.identities if len(earlier.portions) == 1 or is_keyed(join.basis) else None
+        # In the only range, a delivery without a match needs no tally. Most have none.
+        if among is None and 0 == low < stop == _limit(earlier.share) and not _meets(join, earlier, new):
+            return None
         if stop <= low or (old := _counted(_load(join, earlier.portions, low, stop, among))) is None:
             return None
         own = np.sort(old.wholes, kind="stable")

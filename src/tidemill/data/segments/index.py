@@ -86,13 +86,7 @@ class Index:
 
     def between(self, low: int, high: int, among: Hashes | None = None) -> Indexed:
         """The rows whose identities are from `low` up to `high`; or none, if none is `among` these sorted ones."""
-        start = max(bisect_left(self._firsts, low) - 1, 0) * CHUNK_ROWS
-        stop = bisect_left(self._firsts, high) * CHUNK_ROWS
-        identities = self._whole.identities if self._whole else self._group.read("identities", start, stop)
-        first, last = (
-            len(identities) if at == HASHES else int(identities.searchsorted(np.uint64(at)))
-            for at in (low, high)
-        )
+        start, identities, first, last = self._locate(low, high)
         if among is not None and not _intersect(identities[first:last], among):
             last = first
         if self._whole:
@@ -100,11 +94,27 @@ class Index:
         found = self._read(start + first, start + last, identities[first:last])
         return found.take(~np.isin(found.identities, self._left_out)) if len(self._left_out) else found
 
+    def has_any(self, low: int, high: int, among: Hashes) -> bool:
+        """Whether one of these sorted identities is in that range. It reads nothing else."""
+        _, identities, first, last = self._locate(low, high)
+        return _intersect(identities[first:last], among)
+
     def in_row_order(self) -> RowHashes:
         found = self._read(0, None)
         identities, contents = np.empty_like(found.identities), np.empty_like(found.contents)
         identities[found.rows], contents[found.rows] = found.identities, found.contents
         return RowHashes(identities, contents, (self.chances[0], self.chances[1]))
+
+    def _locate(self, low: int, high: int) -> tuple[int, Hashes, int, int]:
+        """The place and the identities of the chunks that hold a range, and where in them it begins and ends."""
+        start = max(bisect_left(self._firsts, low) - 1, 0) * CHUNK_ROWS
+        stop = bisect_left(self._firsts, high) * CHUNK_ROWS
+        identities = self._whole.identities if self._whole else self._group.read("identities", start, stop)
+        first, last = (
+            len(identities) if at == HASHES else int(identities.searchsorted(np.uint64(at)))
+            for at in (low, high)
+        )
+        return start, identities, first, last
 
     def _read(self, start: int, stop: int | None, identities: Hashes | None = None) -> Indexed:
         identities = self._group.read("identities", start, stop) if identities is None else identities
