@@ -7,6 +7,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from tidemill.config.locations import is_url
 from tidemill.data.history.deliveries import Delivery, History
 from tidemill.executor import Mapper
 from tidemill.readers.formats.detection import can_grow
@@ -151,10 +152,17 @@ def _prefixes(source: Source, lengths: list[int], run: Mapper) -> dict[int, Pref
 def _hash_block(task: tuple[Source, int, list[int]]) -> dict[int, tuple[bytes, bytes]]:
     """For each cut, the digest of the block so far, and the byte on each side."""
     source, start, cuts = task
-    data = memoryview(source.read(start, min(cuts[-1] + 1, source.size)))
-    digest, position, found = hashlib.sha256(), 0, {}
+    # A fresh buffer for a whole block would cost half as much as hashing it, but each request of a URL costs more.
+    step = _BLOCK_BYTES if is_url(source.location) else _READ_BYTES
+    digest, position, found = hashlib.sha256(), start, {}
+    data, offset = memoryview(b""), start
     for cut in cuts:
-        digest.update(data[position : cut - start])
-        position = cut - start
-        found[cut] = digest.digest(), bytes(data[position - 1 : position + 1])
+        while position < cut:
+            if position >= offset + len(data) - 1:
+                # With a byte to spare, which may be the one after a cut.
+                data, offset = memoryview(source.read(position, min(position + step, cuts[-1]) + 1)), position
+            stop = min(cut, offset + step)
+            digest.update(data[position - offset : stop - offset])
+            position = stop
+        found[cut] = digest.digest(), bytes(data[cut - offset - 1 : cut - offset + 1])
     return found
