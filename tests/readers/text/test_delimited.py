@@ -183,6 +183,11 @@ def test_a_total_below_the_table_is_no_sample(tmp_path):
     assert "line 11: this row looks like a total" in Shelf(tmp_path, ignore="name").refusal(text)
 
 
+def test_a_total_is_also_known_by_its_key(tmp_path):
+    text = "x,id,y\n" + table(*((n, 100 + n, n * 1.5) for n in range(9))) + "36,Total,54\n"
+    assert "line 11: this row looks like a total" in Shelf(tmp_path, key=["id"]).refusal(text)
+
+
 @pytest.mark.parametrize("ending", ["1.25", "1.25,", "1.25,3,", "1.25,3,vers", '1.25,3,"vers'])
 def test_a_file_cut_off_in_a_row_is_refused_even_if_bad_rows_are_allowed(ending, tmp_path):
     text = "x,z,y\n" + "1.25,3,versicolor\n2.25,4,setosa\n" * 5 + ending

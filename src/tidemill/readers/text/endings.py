@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tidemill.readers.blocks import BadRow, Request
 from tidemill.readers.spelling import is_number
@@ -18,7 +18,7 @@ _ROWS_TO_SHOW_A_FORMAT = 30
 def ends_plainly(text: bytes) -> bool:
     """Whether `bad_ending` could find nothing wrong with the last row."""
     last_line = text[-4096:].rstrip(b",;|\t \r\n").rpartition(b"\n")[2].decode(errors="replace")
-    return text.endswith(b"\n") and not _TOTAL.match(last_line.lstrip('",;|\t '))
+    return text.endswith(b"\n") and not any(map(_TOTAL.match, re.split(r'[",;|\s]+', last_line)))
 
 
 def bad_ending(rows: Sequence[Record], known: BadRow | None, request: Request, width: int) -> BadRow | None:
@@ -30,7 +30,7 @@ def bad_ending(rows: Sequence[Record], known: BadRow | None, request: Request, w
         mend = f"correct the row ({known.problem})" if known else "end it with a line break"
         problem = f"{CUT_OFF}; if it is whole, {mend}"
         return BadRow(last.line + 1, problem, known.column if known else None, last.text, fatal=True)
-    if is_total([row.fields for row in rows]):
+    if is_total([row.fields for row in rows], request.key):
         return BadRow(last.line + 1, LIKE_A_TOTAL, text=last.text)
     return None
 
@@ -51,9 +51,12 @@ def _ends_early(rows: Sequence[Record], width: int) -> bool:
     return 2 * len(set(others)) <= len(others) and any(other.startswith(last) for other in others)
 
 
-def is_total(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether the last of these rows begins with a word such as Total that none above it has."""
-    filled = ((position, text.strip()) for position, text in enumerate(rows[-1]) if text.strip())
-    position, text = next(filled, (0, ""))
-    above = (fields[position].strip() for fields in rows[:-1] if position < len(fields))
-    return bool(_TOTAL.fullmatch(text)) and len(rows) > 2 and text not in above
+def is_total(rows: Sequence[Sequence[str]], key: Collection[int]) -> bool:
+    """Whether the last of these rows begins with a word such as Total that none above it has, or has it for a key."""
+    filled = {position: text.strip() for position, text in enumerate(rows[-1]) if text.strip()}
+    return len(rows) > 2 and any(
+        _TOTAL.fullmatch(text)
+        and all(fields[position].strip() != text for fields in rows[:-1] if position < len(fields))
+        for position, text in filled.items()
+        if position == min(filled) or position in key
+    )
