@@ -77,3 +77,8 @@ def test_a_bad_row_leaves_the_old_output_alone_or_keeps_its_place(tmp_path):
     assert not list(tmp_path.glob(".*"))
     _, rows = predicted(tmp_path, text, max_bad_rows=2)
     assert [row[:2] for row in rows] == [["1", "-5"], ["2", ""], ["3", ""], ["4", "-5"]]
+
+
+def test_the_bare_rows_below_a_spreadsheets_table_get_no_predictions(tmp_path):
+    _, rows = predicted(tmp_path, "id,x,y\r\n1,1,\r\n,,\r\n2,,\r\n,,\r\n,,\r\n")
+    assert [row[0] for row in rows] == ["1", "", "2"]

@@ -62,3 +62,8 @@ def test_na_is_a_class_among_two_letter_codes_and_is_said_to_be_missing_elsewher
     assert (coded.labels, "took the label 'NA' for a class" in coded.notes[-1]) == (("AS", "EU", "NA"), True)
     worded = Shelf(tmp_path).ingest(table(("x", "y"), *enumerate(["cat", "NA", "dog"] * 3)))
     assert (worded.labels, "took the label 'NA' for missing" in worded.notes[-2]) == (("cat", "dog"), True)
+
+
+def test_dates_that_a_spreadsheet_saved_as_numbers_are_pointed_out(tmp_path):
+    (note,) = Shelf(tmp_path, target="y").ingest("day,sales,y\n45489,45000,a\n45490,46000,b\n").notes
+    assert "read 'day' as numbers, though 45489 looks like a spreadsheet's count of days" in note

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,10 @@ from tidemill.readers.sources.frames import Frame
 from tidemill.readers.spelling import listed
 
 _NUMBER: tuple[Kind] = ("number",)
+_NAME_OF_A_DATE, _SERIAL_DATE = (
+    re.compile(r"(?i)date|day|time|_(at|on)$"),
+    re.compile(r"[345]\d{4}([.,]\d+)?"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,7 @@ def plan_reading(source: Source, data: DataConfig, columns: Columns | None, star
     found = replace(found, hashed=_hashed(source.name, layout, found))
     check_dates(source.name, layout, found)
     notes += _on_marks(source.name, layout, found, new)
+    notes += _on_serial_dates(source.name, layout, found, new)
     if source.partitions and (layout.targets or not (layout.named or layout.folder_keys)):
         notes.append(
             f"{source.name}: its format has no place for {listed(list(dict(source.partitions)))} of its folders."
@@ -95,6 +101,19 @@ def _on_marks(name: str, layout: Layout, found: Match, new: Collection[int]) -> 
         yield f"{name}: took the label {listed(notation.values)} for a class. If it isn't, list it in data.missing."
     if notation and (gaps := sorted(set(notation.gaps).intersection(layout.sample(found.places[target])))):
         yield f"{name}: took the label {listed(gaps)} for missing. If it is a class, set data.missing = []."
+
+
+def _on_serial_dates(name: str, layout: Layout, found: Match, new: Collection[int]) -> Iterator[str]:
+    """A spreadsheet saves a date without its format as the days since 1900, which only its name tells from a count."""
+    columns = found.columns
+    for column in columns.of_kind("number") if new and columns.named and not columns.sparse else ():
+        if column in new and _NAME_OF_A_DATE.search(columns.names[column]):
+            values = list(filter(None, map(str.strip, layout.sample(found.places[column]))))
+            if values and all(map(_SERIAL_DATE.fullmatch, values)):
+                yield (
+                    f"{name}: read {columns.names[column]!r} as numbers, though {values[0]} looks like a "
+                    "spreadsheet's count of days. To learn from weekdays and seasons, save it as dates."
+                )
 
 
 def _hashed(name: str, layout: Layout, found: Match) -> dict[int, Kind]:

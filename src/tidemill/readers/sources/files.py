@@ -60,7 +60,7 @@ class Source:
         if start >= stop:
             return b""
         if is_url(self.location):
-            content = (web if web.is_web(self.location) else buckets).read(
+            content = (web.read if web.is_web(self.location) else buckets.read)(
                 self.location, self.fingerprint, start, stop
             )
         else:

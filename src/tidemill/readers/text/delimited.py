@@ -18,7 +18,7 @@ from tidemill.readers.cells import is_rounded, to_block
 from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import is_number, is_value
 from tidemill.readers.text.dialect import Dialect, guess_dialect, infer_spelling
-from tidemill.readers.text.endings import bad_ending, ends_plainly
+from tidemill.readers.text.endings import bad_ending, ends_plainly, without_bare_rows
 from tidemill.readers.text.lines import TOO_LONG, Head, LineReader, after_lines, count_lines
 from tidemill.readers.text.records import SPACES, Record, inside_quotes, records, well_quoted
 
@@ -64,6 +64,8 @@ class DelimitedReader(LineReader):
 
     def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         """Narrows down on what Arrow can't read, so that one odd line slows only its neighbours."""
+        if ends_file and self.dialect.width > 2:
+            text = without_bare_rows(text, self.dialect.delimiter)
         block = self._parse_with_arrow(text, request) if not ends_file or ends_plainly(text) else None
         if block is not None:
             yield block

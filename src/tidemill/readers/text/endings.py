@@ -13,6 +13,15 @@ from tidemill.readers.text.records import Record
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 LIKE_A_TOTAL = "this row looks like a total, not a sample (if it is a sample, move it up)"
 _ROWS_TO_SHOW_A_FORMAT = 30
+_TAIL_BYTES = 1 << 20
+
+
+def without_bare_rows(text: bytes, delimiter: str) -> bytes:
+    """A spreadsheet leaves rows of nothing but delimiters below its table."""
+    tail = text[-_TAIL_BYTES:]
+    filled = len(tail.rstrip(f"{delimiter} \r\n".encode()))
+    end = tail.find(b"\n", filled) + 1
+    return text[: end - len(tail)] if filled and 0 < end < len(tail) else text
 
 
 def ends_plainly(text: bytes) -> bool:
