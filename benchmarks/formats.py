@@ -26,7 +26,7 @@ from tidemill.data.ingest.reading import plan_reading
 from tidemill.executor import serially
 from tidemill.readers.sources.files import stat
 from tidemill.store import open_store
-from tidemill.versions.writers import write_table
+from tidemill.versions.writers import prepared, write_table
 
 DATA = DataConfig(train=("unused",), target=("label",))
 AIM = 2
@@ -59,17 +59,18 @@ def write(path: Path, rows: int) -> None:
         columns
         | {name: pa.array(each).take(random.integers(len(each), size=rows)) for name, each in words.items()}
     )
+    text = path.with_name("rows.csv")
     if path.suffix == ".feather":
         feather.write_feather(table, path)
     elif path.suffix == ".zip":
-        write_table([table], text := path.with_name("rows.csv"))
+        write_table([prepared(text, table)], text)
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.write(text, text.name)
     elif path.suffix == ".xz":
-        write_table([table], text := path.with_name("rows.csv"))
+        write_table([prepared(text, table)], text)
         path.write_bytes(lzma.compress(text.read_bytes(), preset=0))
     else:
-        write_table([table], path)
+        write_table([prepared(path, table)], path)
 
 
 def read(path: Path) -> None:
