@@ -92,7 +92,7 @@ def measured(name: str, rows: int, runs: int) -> list[str]:
             started = time.process_time()
             (BARE[name], read, ingest)[place](path)
             times[run, place] = time.process_time() - started
-    bare, *ours = times.min(axis=0)
+    bare, *ours = times.min(axis=0).tolist()
     ratios = [against(each / bare, AIM, at_most=True) for each in ours]
     return [name, f"{rows:,}", f"{bare:.3f}", *ratios, f"{rows / ours[1]:,.0f}"]
 

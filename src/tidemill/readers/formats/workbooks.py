@@ -57,12 +57,13 @@ class WorkbookReader(Reader):
         _loaded.cache_clear()
         rows = (row for row in _rows(sheet, self.above) if row[1] != self.header)
         size = max(1, limits.block_rows(sheet.width) // _BLOCK_SHARE)
+        labels = [self.places[at] for at in (*request.key, *request.copied)]
         waiting, before = list(islice(rows, size)), list[Row]()
         while now := waiting:
             waiting = list(islice(rows, size))
             block = self._block(now, request)
             before = [*before, *now[-_TOP_ROWS:]][-_TOP_ROWS:]
-            if not waiting and is_total([_texts(cells) for _, cells in before]):
+            if not waiting and is_total([_texts(cells) for _, cells in before], labels):
                 total = BadRow(now[-1][0], LIKE_A_TOTAL, text=",".join(_texts(now[-1][1])))
                 block = replace(block, bad={**block.bad, len(now) - 1: total})
             yield block
@@ -89,7 +90,7 @@ def open_workbook(source: Source, data: DataConfig, hints: Hints) -> Layout:
     step = max(1, sheet.height // min(_SAMPLE_ROWS, limits.block_rows(sheet.width)))
     body = [row for row in top if row[0] > above] + list(islice(_rows(sheet, top[-1][0]), 0, None, step))
     body = [row for row in body if row[1] != header]
-    if is_total([_texts(cells) for _, cells in body[-_TOP_ROWS:]] or [[]]):
+    if is_total([_texts(cells) for _, cells in body[-_TOP_ROWS:]] or [[]], ()):
         body.pop()
     used = [
         at

@@ -39,7 +39,7 @@ def bad_ending(rows: Sequence[Record], known: BadRow | None, request: Request, w
         mend = f"correct the row ({known.problem})" if known else "end it with a line break"
         problem = f"{CUT_OFF}; if it is whole, {mend}"
         return BadRow(last.line + 1, problem, known.column if known else None, last.text, fatal=True)
-    if is_total([row.fields for row in rows], request.key):
+    if is_total([row.fields for row in rows], {*request.key, *request.copied}):
         return BadRow(last.line + 1, LIKE_A_TOTAL, text=last.text)
     return None
 
