@@ -15,6 +15,7 @@ from tidemill.config.data import DataConfig
 from tidemill.config.loading import parse_setting
 from tidemill.config.locations import absolute, is_url, public
 from tidemill.data.ingest.guesses import why_to_ignore
+from tidemill.data.ingest.identifiers import watched
 from tidemill.data.ingest.reading import Reading, plan_reading
 from tidemill.errors import InputError
 from tidemill.evaluation.giveaways import giveaways_in_file, warning
@@ -114,11 +115,14 @@ def _described(reading: Reading) -> list[dict[str, Any]]:
     for position, (name, kind) in enumerate(zip(columns.names, columns.kinds, strict=True)):
         is_shown = position < _MOST_COLUMNS_SHOWN or position not in inputs or kind != "number"
         values = reading.layout.sample(position) if is_shown else []
+        reason = None if columns.shape else why_to_ignore(name, reading.layout.kind(position), values)
         if position in columns.targets:
             use = "target"
         elif position == columns.weight:
             use = "weight"
-        elif reason := None if columns.shape else why_to_ignore(name, reading.layout.kind(position), values):
+        elif reason == "an identifier" and position in watched(columns):
+            use = "input once its values repeat"
+        elif reason:
             use = f"ignored: {reason}"
         else:
             use = "input" if position in inputs else "ignored"

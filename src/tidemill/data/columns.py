@@ -44,6 +44,7 @@ class Columns:
     weight: int | None = None  # stored like a number, but no input
     notations: tuple[tuple[int, Notation], ...] = ()
     partitioned: bool = False  # the first file got columns from its folders' names
+    identifiers: tuple[int, ...] = ()  # as they seemed at first. They may turn out to be categories.
     label_type: ValueType | None = None  # of the target in the first frame; a file's labels are guessed
 
     @property
@@ -147,6 +148,7 @@ class Columns:
             "date_order": self.date_order,
             "decimal": self.decimal,
             "key": list(self.key),
+            **({"identifiers": list(self.identifiers)} if self.identifiers else {}),
             "weight": self.weight,
             "kinds": kinds,
             "targets": list(self.targets),
@@ -162,6 +164,7 @@ class Columns:
         tuples: dict[str, Any] = {
             "names": tuple(map(str, _unpacked(record["names"] or positions(len(record["kinds"]))))),
             "key": tuple(record.get("key", ())),
+            "identifiers": tuple(record.get("identifiers", ())),
             "kinds": tuple(_KINDS[letter] for letter in record["kinds"]),
             "targets": tuple(record["targets"]),
             "shape": record["shape"] and tuple(record["shape"]),

@@ -59,6 +59,8 @@ def match(name: str, layout: Layout, columns: Columns, *, with_targets: bool) ->
     by_name = layout.named and columns.named and is_alike
     places = places_by_name(columns.names, layout.names) if by_name else _by_position(name, layout, columns)
     needed = () if columns.sparse and by_name else columns.of_kind("number", "date", "category")
+    # Files did without a column while it was taken for an identifier, and must not fail once it isn't.
+    needed = tuple(each for each in needed if each not in columns.identifiers)
     absent = [each for each in (*needed, *(columns.targets if with_targets else ())) if each not in places]
     if absent:
         has = f"It has {listed(layout.names, 30)}" if by_name else f"It has {len(layout.names):,} columns"
@@ -74,7 +76,8 @@ def _by_position(name: str, layout: Layout, columns: Columns) -> dict[int, int]:
     own_targets = layout.targets or ()
     others = [each for each in range(len(layout.names)) if each not in own_targets]
     untargeted = tuple(sorted((*columns.inputs, *columns.unused)))
-    orders = [untargeted, columns.inputs] + (
+    without_identifiers = tuple(each for each in columns.inputs if each not in columns.identifiers)
+    orders = [untargeted, columns.inputs, without_identifiers] + (
         [tuple(range(len(columns.names)))] if layout.targets is None else []
     )
     order = next((each for each in orders if len(each) == len(others)), None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tidemill.config.settings import Config
+from tidemill.data.columns import Columns
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating.stage import Evaluation, Evaluator
 from tidemill.pipeline.nets import is_outgrown
@@ -45,7 +46,9 @@ class Contest:
         if fresh or live is None:
             return self._train(None)
         retrainings = len(list(self.ledger.lineage(self.ledger.live))) - 1
-        if not is_outgrown(self.config, live, rows, retrainings):
+        assert self.ledger.columns
+        columns = Columns.from_json(self.ledger.columns).under(self.config.data)
+        if not is_outgrown(self.config, live, columns, rows, retrainings):
             return self._train(live)
         self.progress.say(
             f"The data has outgrown the net of version {self.ledger.live}, so a new one is trained on all rows."

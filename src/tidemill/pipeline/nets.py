@@ -78,15 +78,19 @@ def _is_open(config: Config) -> bool:
     return not (config.model.describes_net or is_tuned)
 
 
-def is_outgrown(config: Config, live: Snapshot, rows: int, retrainings: int) -> bool:
-    """Whether to try a new default net on all `rows`: the data has grown much, or the net is an older default."""
+def is_outgrown(config: Config, live: Snapshot, now: Columns, rows: int, retrainings: int) -> bool:
+    """Whether to try a new default net on all `rows`: the data has grown much, or the net is an older default.
+
+    Nor has the ensemble a place for a column that has only `now` become one of categories.
+    """
     columns, is_current = live.schema.columns, live.size.members or live.size.channels
     may_choose = (
         not config.model.describes_net
         if is_current
         else wants_ensemble(config, columns) or wants_bag(config, columns) or wants_convnet(config, columns)
     )
-    return may_choose and live.size.is_outgrown(rows, retrainings)
+    lacks_a_column = live.size.members and set(now.of_kind("category")) > set(columns.of_kind("category"))
+    return may_choose and (live.size.is_outgrown(rows, retrainings) or bool(lacks_a_column))
 
 
 def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | None) -> Size:

@@ -65,6 +65,8 @@ class Ledger:
         self.versions: dict[int, Version] = {}
         self.live: int | None = None
         self.columns: dict[str, Any] | None = None
+        self.sketches: dict[str, str] = {}
+        """Some values of each column that has looked like an identifier so far."""
         self.fingerprints: dict[str, str] = {}
         """Each location as it was when last read."""
         self.pruned: set[str] = set()
@@ -166,6 +168,7 @@ class Ledger:
         if not is_format_1:
             self.copied_since = min(self.copied_since, entry["time"] if self.format_1_shares else 0)
         self.columns = entry.get("columns", self.columns)
+        self.sketches = entry.get("sketches", self.sketches)
         if entry.keys() & {"delivery", "retire", "drop"}:
             self._apply_to_history(entry, is_format_1)
         if "version" in entry:

@@ -179,7 +179,9 @@ class FileStream:
     def _copied(self, name: str, layout: Layout, found: Match, names: Sequence[str]) -> list[int]:
         """The ignored columns, the key, identifiers, and those that were asked for."""
         columns, places = found.columns, found.places
-        copied = {places[each] for each in columns.of_kind("ignored") if each in places}
+        copied = {
+            places[each] for each in (*columns.of_kind("ignored"), *columns.identifiers) if each in places
+        }
         for wanted in self._keep:
             if not (kept := find_columns("keep", [wanted], names, optional=True)):
                 raise InputError(f"--keep names the column {wanted!r}, but {name} has {listed(names, 30)}.")

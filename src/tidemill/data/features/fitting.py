@@ -32,7 +32,7 @@ _MOST_VALUES, _ROWS_TO_A_VALUE = 128, 32
 _CAPPINGS = 8
 _KNOT_DECIMALS = 5
 _PERIODS, _ROWS_TO_A_PERIOD, _MOST_PERIODS = (3600.0, 86400.0), 8, 30_000
-_MOST_SEEN_ONCE = 20_000
+_MOST_SEEN_ONCE = 100_000
 # A cycle gets inputs once the dates have gone nearly round it. In a phase never seen, a net answers at random.
 _WHOLE_CYCLE = 0.85
 
@@ -80,7 +80,9 @@ def build_schema(
     if binned and not previous:
         inputs = tuple(_with_period(each, found, count_rows(portions)) for each in inputs)
     seen_once = _seen_once(found, inputs)
-    inputs, vocabulary = _coded(inputs) if coded else (inputs, ())
+    inputs, vocabulary = (
+        _coded(inputs, _with_codes(columns, previous) if binned else None) if coded else (inputs, ())
+    )
     schema = Schema(
         columns,
         inputs,
@@ -172,10 +174,23 @@ def _seen_once(found: Survey, inputs: tuple[Input, ...]) -> tuple[tuple[int, str
     )
 
 
-def _coded(inputs: tuple[Input, ...]) -> tuple[tuple[Input, ...], tuple[Input, ...]]:
-    """The inputs with a code for each column of categories, and the vocabulary."""
-    vocabulary = tuple(Input(*each[:3]) for each in inputs if each.form == "is")
-    codes = [Input(column, "code") for column in dict.fromkeys(each.column for each in vocabulary)]
+def _with_codes(columns: Columns, previous: Schema | None) -> Sequence[int]:
+    """The ensemble can't gain a column of codes. So it has one from the start, even if no value has repeated yet."""
+    return (
+        [each.column for each in previous.inputs if each.form == "code"]
+        if previous
+        else columns.of_kind("category")
+    )
+
+
+def _coded(
+    inputs: tuple[Input, ...], columns: Sequence[int] | None
+) -> tuple[tuple[Input, ...], tuple[Input, ...]]:
+    """The inputs with a code for each of `columns`, or else each that has categories; and the vocabulary."""
+    if columns is None:
+        columns = [*dict.fromkeys(each.column for each in inputs if each.form == "is")]
+    vocabulary = tuple(Input(*each[:3]) for each in inputs if each.form == "is" and each.column in columns)
+    codes = [Input(column, "code") for column in columns]
     return (*(each for each in inputs if each.form != "is"), *codes), vocabulary
 
 

@@ -6,13 +6,13 @@ Every read of the file goes through the mapper, since the workers may see files 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import Columns
-from tidemill.data.ingest import bad_rows
+from tidemill.data.ingest import bad_rows, identifiers
 from tidemill.data.ingest.parts import Assignment, PartResult, discard, ingest_parts
 from tidemill.data.ingest.reading import plan_reading
 from tidemill.data.labels import check_labels, in_order
@@ -39,6 +39,8 @@ class Ingested:
     labels: tuple[str, ...]
     bad_rows_key: str | None
     bad_rows_checksum: str | None
+    sketches: dict[str, str]
+    """Of the columns that still look like identifiers, in this file and those before."""
 
 
 def ingest_file(
@@ -50,8 +52,10 @@ def ingest_file(
     start: int = 0,
     stop: int | None = None,
     known_labels: Sequence[str] = (),
+    sketches: Mapping[str, str] | None = None,
 ) -> Ingested:
     """Write a file's rows, or those between two line ends, as segments. A refused file leaves none behind."""
+    is_first, earlier = columns is None, identifiers.from_json(sketches or {})
     source = source if stop is None else replace(source, size=stop)
     ((assignment, parts, notes, may_be_many),) = run(
         "inspect", partial(_plan, data, columns, store, start), [source]
@@ -63,8 +67,19 @@ def ingest_file(
         while True:
             columns, labels = assignment.match.columns, sum((each.labels for each in results), Counter[str]())
             is_guess = not data.task and not columns.one_hot and labels
+            seen = identifiers.merged([earlier, *(each for result in results for each in result.sketches)])
             if kinds := _late_kinds(results, data):
                 columns = columns.with_kinds(kinds)
+            elif recurring := identifiers.recurring(seen, columns):
+                columns = columns.with_kinds(dict.fromkeys(recurring, "category"))
+                hashed = {at: kind for at, kind in assignment.match.hashed.items() if at not in recurring}
+                assignment = replace(assignment, match=replace(assignment.match, hashed=hashed))
+                notes += [
+                    f"{source.name}: the values of {columns.names[each]!r} repeat, so it is an input from now on "
+                    "(see data.ignore)."
+                    for each in recurring
+                    if not is_first
+                ]
             elif is_guess and (
                 why := why_no_classes(source.name, labels, known_labels, columns, may_be_many)
             ):
@@ -89,6 +104,13 @@ def ingest_file(
         discard(store, results)
         raise
 
+    watched = identifiers.watched(columns)
+    notes += [
+        f"{assignment.name}: ignored the column {columns.names[each] or each!r}, which has another value in nearly "
+        "every row. It is used once its values repeat, or if you list it in data.categories."
+        for each in watched
+        if is_first
+    ]
     if unlabelled:
         notes.append(f"{assignment.name}: left out {_rows(unlabelled)} without a target.")
     key = checksum = None
@@ -99,7 +121,16 @@ def ingest_file(
         )
     found = tuple(in_order(labels))
     return Ingested(
-        assignment.match.columns, segments, rows, len(bad), unlabelled, tuple(notes), found, key, checksum
+        assignment.match.columns,
+        segments,
+        rows,
+        len(bad),
+        unlabelled,
+        tuple(notes),
+        found,
+        key,
+        checksum,
+        identifiers.to_json({each: seen[each] for each in watched if each in seen}),
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from tidemill.config.data import DataConfig, TaskName
@@ -13,7 +14,7 @@ from tidemill.errors import InputError
 from tidemill.readers.blocks import Kind, Layout
 from tidemill.readers.spelling import Spelling
 
-_ROWS_TO_BE_SURE = 500
+_ROWS_TO_BE_SURE, _EVER_NEW = 500, 0.9
 
 
 def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns, list[str]]:
@@ -35,7 +36,8 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
         )
     is_image = data.shape or layout.shape
     kinds: list[Kind] = ["number" if is_image else layout.kind(each) for each in range(len(names))]
-    for each in sorted(set(range(len(names))).difference(targets, ignored, asked_kinds(data, names))):
+    open_to_guess = sorted(set(range(len(names))).difference(targets, ignored, asked_kinds(data, names)))
+    for each in open_to_guess:
         if reason := _never_an_input(layout, each, kinds[each]):
             kinds[each] = "ignored"
             notes.append(f"ignored the column {names[each] or each!r}, which {reason}")
@@ -44,7 +46,14 @@ def guess_columns(name: str, layout: Layout, data: DataConfig) -> tuple[Columns,
     if is_doubtful and kinds[targets[0]] == "number" and len(set(layout.sample(targets[0]))) > 2:
         notes.append(f"took the whole numbers in {names[targets[0]]!r} for classes (see data.task)")
     columns = Columns(names, layout.named, tuple(kinds), targets, task, layout.shape, layout.sparse)
-    columns = columns.under(data)
+    identifiers = tuple(
+        each for each in open_to_guess if kinds[each] == "category" and _is_ever_new(layout.sample(each))
+    )
+    doubting = replace(
+        columns.with_kinds(dict.fromkeys(identifiers, "ignored")), identifiers=identifiers
+    ).under(data)
+    # With nothing else to learn from, they had better be categories.
+    columns = doubting if doubting.inputs else columns.under(data)
     if not columns.inputs:
         raise InputError(
             f"{name} has no column to learn from besides the target. "
@@ -63,8 +72,8 @@ def why_to_ignore(name: str, kind: Kind, values: Sequence[str]) -> str | None:
         words = sum(len(text.split()) for text in present) / len(present)
         if words >= 4 and (2 * distinct > len(present) or (distinct > 5 and 2 * len(present) < len(values))):
             return "free text"
-        if distinct == len(present) or (2 * distinct > len(present) and distinct > 50):
-            return "an identifier"
+        # Values that repeat are categories, however many there are and whatever their name.
+        return "an identifier" if distinct > _EVER_NEW * len(present) else None
     if distinct > 20 and name.lower().replace(" ", "_").rpartition("_")[2] in ("id", "uuid"):
         return "an identifier"
     if kind == "number" and distinct == len(present) and all(text.isdecimal() for text in present):
@@ -84,11 +93,12 @@ def _never_an_input(layout: Layout, position: int, kind: Kind) -> str | None:
         and position in (0, len(layout.names) - layout.folder_keys - 1)
     ):
         return "has no name"
-    if kind == "category":
-        values = [text for text in layout.sample(position) if text.strip()]
-        if len(values) >= _ROWS_TO_BE_SURE and len(set(values)) > 0.98 * len(values):
-            return "has another value in nearly every row (list it in data.categories to use it)"
     return None
+
+
+def _is_ever_new(sample: Sequence[str]) -> bool:
+    values = [text for text in sample if text.strip()]
+    return len(values) >= _ROWS_TO_BE_SURE and len(set(values)) > _EVER_NEW * len(values)
 
 
 def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig) -> TaskName:

@@ -16,6 +16,7 @@ import numpy as np
 from tidemill.config.data import DataConfig
 from tidemill.data.batches import Batch, batch_of, joined, value_counts
 from tidemill.data.ingest.bad_rows import too_many
+from tidemill.data.ingest.identifiers import Sketches, sketches_of
 from tidemill.data.labels import aliases_of, check_class_count
 from tidemill.data.matches import Match
 from tidemill.data.segments.holdout import Holdout, Split
@@ -55,6 +56,7 @@ class PartResult:
     unlabelled: int = 0
     labels: Counter[str] = field(default_factory=Counter)
     first_values: dict[int, list[str]] = field(default_factory=dict)  # of columns that had seemed empty
+    sketches: list[Sketches] = field(default_factory=list)
 
 
 def ingest_parts(assignment: Assignment, parts: Sequence[Part], run: Mapper) -> list[PartResult]:
@@ -132,5 +134,7 @@ def _write(assignment: Assignment, waiting: list[Batch], result: PartResult) -> 
     batch = replace(batch, categories=categories)
     columns, basis = assignment.match.columns, basis_of(assignment.match)
     holdout = Holdout(Split.asked(assignment.data, columns), columns)
-    derived = index_of(hash_rows(batch, basis, columns)), holdout.of_batch(batch)
+    hashes = hash_rows(batch, basis, columns)
+    result.sketches.append(sketches_of(batch, hashes, columns))
+    derived = index_of(hashes), holdout.of_batch(batch)
     result.segments.append(write_segment(assignment.store, batch, columns, basis, *derived))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import NO_NAME, Columns, find_columns
 from tidemill.data.ingest.guesses import guess_columns
+from tidemill.data.ingest.identifiers import watched
 from tidemill.data.ingest.notations import notations_in
 from tidemill.data.matches import Match, match
 from tidemill.errors import InputError, NoRowsError
@@ -123,7 +124,11 @@ def _hashed(name: str, layout: Layout, found: Match) -> dict[int, Kind]:
         raise InputError(f"{name} lacks the column {listed(absent)}, which data.key names. Add it.")
     if columns.key:
         # As text, since 007 and 7 may be two keys.
-        return {each: "date" if kinds[each] == "date" else "category" for each in columns.key}
+        return {
+            each: "date" if kinds.get(each) == "date" else "category"
+            for each in (*columns.key, *watched(columns))
+            if each in found.places
+        }
     return {
         each: kinds[each] if kinds.get(each) in ("number", "date") else "category"
         for each in columns.of_kind("ignored")

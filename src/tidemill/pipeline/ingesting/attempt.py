@@ -124,7 +124,7 @@ class Attempt:
             repeated_rows=kept.repeated_rows,
             place=precedents.place,
         )
-        if not ledger.commit(partial(self._entry, delivery, wanted, read.columns)):
+        if not ledger.commit(partial(self._entry, delivery, wanted, read)):
             store.delete([read.bad_rows_key] if read.bad_rows_key else [])
             store.map(partial(delete_own, store), delivery.groups)
             return None
@@ -158,6 +158,7 @@ class Attempt:
                 wanted.start,
                 wanted.stop,
                 self._labels(wanted),
+                ledger.sketches,
             )
         except InputError:
             # A fault in a log's whole lines won't be mended by waiting for its writer.
@@ -172,8 +173,8 @@ class Attempt:
         staying = [each for each in self._ledger.usable() if each.number not in wanted.retires]
         return sorted({label for each in staying for label in each.labels})
 
-    def _entry(self, delivery: Delivery, wanted: Claim, columns: Columns) -> Entry | None:
-        ledger = self._ledger
+    def _entry(self, delivery: Delivery, wanted: Claim, read: Ingested) -> Entry | None:
+        ledger, columns = self._ledger, read.columns
         if ledger.history is not self._history:
             return None
         entry: Entry = {"retire": wanted.retires}
@@ -181,6 +182,8 @@ class Attempt:
             entry["fingerprints"] = {self._source.name: stamp(self._source)}
         if columns.to_json() != ledger.columns:
             entry["columns"] = columns.to_json()
+        if read.sketches != ledger.sketches:
+            entry["sketches"] = read.sketches
         retired = [ledger.deliveries[number] for number in wanted.retires]
         if self._incomplete().intersection(wanted.retires):
             entry["drop"] = sorted(

@@ -102,5 +102,5 @@ class FolderAttempt(Attempt):
             )
         return replace(read, notes=tuple(notes))
 
-    def _entry(self, delivery: Delivery, wanted: Claim, columns: Columns) -> Entry | None:
-        return super()._entry(replace(delivery, listing=self._listing), wanted, columns)
+    def _entry(self, delivery: Delivery, wanted: Claim, read: Ingested) -> Entry | None:
+        return super()._entry(replace(delivery, listing=self._listing), wanted, read)

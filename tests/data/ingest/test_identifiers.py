@@ -1,0 +1,80 @@
+"""A column that is new in every sampled row: ignored while it is an identifier, and learned once its values repeat."""
+
+import numpy as np
+import pytest
+
+import tidemill
+from tests.project import csv
+from tidemill.data.columns import Columns
+from tidemill.pipeline import serving
+from tidemill.progress import Progress
+
+HEADER = "shop,x,y"
+
+
+def sales(shops, seed):
+    """Odd shops sell more."""
+    random = np.random.default_rng(seed)
+    return [
+        (f"s{n}", f"{x:.9f}", f"{n % 2 * 3 + x:.3f}")
+        for n, x in zip(shops, random.random(len(shops)), strict=True)
+    ]
+
+
+def kind(project):
+    return Columns.from_json(project.ledger().columns).kinds[0]
+
+
+def test_values_that_repeat_only_far_apart_in_one_file_are_categories(project):
+    project.deliver("1.csv", csv(sales(np.random.default_rng(0).integers(100_000, size=30_000), 0), HEADER))
+    project.ingest()
+    columns = Columns.from_json(project.ledger().columns)
+    assert (columns.identifiers, columns.kinds[0]) == ((0,), "category")
+    assert "shop" not in project.said
+
+
+@pytest.mark.parametrize("settings", [{}, {"data.key": ["x"]}])
+def test_an_identifier_stays_ignored_through_repeated_and_corrected_rows(project, settings):
+    rows = sales(range(3000), 0)
+    project.deliver("1.csv", csv(rows[:1000] + rows[:10], HEADER))
+    project.ingest(settings)
+    assert "ignored the column 'shop'" in project.said
+    project.deliver("2.csv", csv(rows[::-1], HEADER))
+    project.deliver("3.csv", csv([(shop, x, 7) for shop, x, _ in rows], HEADER))
+    project.ingest(settings)
+    assert (kind(project), len(project.ledger().usable())) == ("ignored", 3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"), [({"data.key": ["x"]}, "category"), ({"data.ignore": ["shop"]}, "ignored")]
+)
+def test_values_that_come_again_in_a_later_file_are_categories_unless_the_config_says_no(
+    project, settings, expected
+):
+    for night in range(2):
+        project.deliver(f"{night}.csv", csv(sales(range(600), night), HEADER))
+        project.ingest(settings)
+    assert kind(project) == expected
+
+
+def test_with_no_other_input_they_are_categories_at_once(project):
+    project.deliver("1.csv", csv([row[::2] for row in sales(range(600), 0)], "shop,y"))
+    project.ingest()
+    assert kind(project) == "category"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shops", [300, 600])
+def test_a_shop_that_comes_once_a_night_is_learned_and_still_copied(project, shops):
+    for night in range(6):
+        project.deliver(f"{night}.csv", csv(sales(range(shops), night), HEADER))
+        assert project.train({}).outcome == "promoted"
+    model = tidemill.load(project.store.location)
+    predicted = model.predict({"shop": [f"s{n}" for n in range(shops)], "x": [0.5] * shops})
+    assert predicted[1::2].mean() - predicted[::2].mean() > 2
+    serving.predict(
+        project.store.location, str(project.incoming / "5.csv"), project.folder / "out.csv", None, Progress()
+    )
+    if shops > 500:
+        assert "s599" in (project.folder / "out.csv").read_text()
+        assert 1 < model.predict({"x": [0.5]})[0] < 3
