@@ -178,9 +178,16 @@ def test_retry_does_not_excuse_a_broken_candidate(start):
 
 @pytest.mark.parametrize(
     ("change", "follow_after", "statuses"),
-    [(halved, 2, [3, 3, 0, 0, 0]), (halved, 0, [3, 3, 3]), (shuffled, 2, [3, 3, 3, 3])],
+    [
+        (halved, 2, [3, 3, 0, 0, 0]),
+        (halved, 0, [3, 3, 3]),
+        (shuffled, 2, [3, 3, 3, 3]),
+        (changed("price", all_of("")), 1, [3, 3]),
+        (swapped, 1, [3, 3]),
+        (changed("y", lambda y: y / 2), 1, [3, 3]),
+    ],
 )
-def test_a_change_that_lasts_is_followed_unless_it_leaves_nothing_to_learn(
+def test_a_change_that_lasts_is_followed_unless_it_is_plainly_a_broken_export(
     start, change, follow_after, statuses
 ):
     project = start("sales")

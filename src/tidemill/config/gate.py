@@ -17,5 +17,5 @@ class GateConfig(Section):
         2,
         ge=0,
         description="Runs that hold files for the same change with none learned in between, after which "
-        "it counts as real. With 0, it takes `tidemill retry`.",
+        "it counts as real, unless it is plainly a broken export. With 0, it takes `tidemill retry`.",
     )

@@ -37,7 +37,8 @@ def check_deliveries(
     config: Config, ledger: Ledger, live: Snapshot, context: RunContext, progress: Progress
 ) -> Checked:
     """A delivery that the user has released is not checked again."""
-    real, run, held = _real_changes(ledger, config.gate.follow_after), ledger.length, {}
+    released, run, held = _released_changes(ledger), ledger.length, {}
+    real = released | _lasting_changes(ledger, config.gate.follow_after)
     unchecked = [each for each in ledger.pending() if each.number not in ledger.released]
     if not unchecked or not can_read(live, config, ledger):
         return Checked(real_changes=real)
@@ -55,16 +56,17 @@ def check_deliveries(
             continue
         reason, changes = "; ".join(each.message for each in faults), {each.change for each in faults}
         entry: Entry
-        if None not in changes and changes & real:
+        is_broken = any(each.is_broken for each in faults)
+        if None not in changes and changes & (released if is_broken else real):
             entry = {"release": [delivery.number]}
             progress.say(
                 f"Taking it as a real change, since earlier files had it too: in {delivery.location}, {reason}."
             )
         else:
             held[delivery.number], named = reason, sorted(filter(None, changes))
-            entry = {
-                "hold": {"deliveries": [delivery.number], "reason": reason, "run": run, "changes": named}
-            }
+            hold = {"deliveries": [delivery.number], "reason": reason, "changes": named}
+            # Without its run, a hold doesn't count towards a lasting change.
+            entry = {"hold": hold if is_broken else hold | {"run": run}}
         ledger.commit(partial(_unless_settled, ledger, delivery, entry))
     first = {delivery.number: portions for delivery, portions in reversed(rows)}
     sample = draw([portion for each in held for portion in first[each]], live.schema, config.seed)
@@ -110,18 +112,22 @@ def _scorer_of(ledger: Ledger, version: Version, live: Scorer) -> Scorer:
     return replace(live, schema=snapshot.schema, network=snapshot.network, weights=snapshot.weights)
 
 
-def _real_changes(ledger: Ledger, follow_after: int) -> frozenset[str]:
-    """Those of the files that the user has just released, and those that runs keep holding files for.
+def _released_changes(ledger: Ledger) -> frozenset[str]:
+    """Those of the files that the user has just released."""
+    pending = {each.number for each in ledger.pending()}
+    return _changes([each for each in ledger.holds if pending.intersection(each["deliveries"])])
+
+
+def _lasting_changes(ledger: Ledger, follow_after: int) -> frozenset[str]:
+    """Those that runs keep holding files for.
 
     A file that is learned starts the count again. Runs count and not files, since one broken export may write
     many, and somebody has been told of each run.
     """
-    learned = ledger.learned(ledger.live)
-    newest, pending = max(learned, default=-1), {each.number for each in ledger.pending()}
-    released = _changes([each for each in ledger.holds if pending.intersection(each["deliveries"])])
+    newest = max(ledger.learned(ledger.live), default=-1)
     since = [each for each in ledger.holds if "run" in each and min(each["deliveries"], default=-1) > newest]
     runs = Counter(change for _, holds in groupby(since, itemgetter("run")) for change in _changes([*holds]))
-    return released | {change for change, count in runs.items() if 0 < follow_after <= count}
+    return frozenset(change for change, count in runs.items() if 0 < follow_after <= count)
 
 
 def _changes(holds: list[dict[str, Any]]) -> frozenset[str]:

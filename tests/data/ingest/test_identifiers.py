@@ -9,14 +9,14 @@ from tidemill.data.columns import Columns
 from tidemill.pipeline import serving
 from tidemill.progress import Progress
 
-HEADER = "shop,x,y"
+HEADER = "shop,x,floor,y"
 
 
 def sales(shops, seed):
     """Odd shops sell more."""
     random = np.random.default_rng(seed)
     return [
-        (f"s{n}", f"{x:.9f}", f"{n % 2 * 3 + x:.3f}")
+        (f"s{n}", f"{x:.9f}", n // 2 % 3, f"{n % 2 * 3 + x:.3f}")
         for n, x in zip(shops, random.random(len(shops)), strict=True)
     ]
 
@@ -40,7 +40,7 @@ def test_an_identifier_stays_ignored_through_repeated_and_corrected_rows(project
     project.ingest(settings)
     assert "ignored the column 'shop'" in project.said
     project.deliver("2.csv", csv(rows[::-1], HEADER))
-    project.deliver("3.csv", csv([(shop, x, 7) for shop, x, _ in rows], HEADER))
+    project.deliver("3.csv", csv([(*row[:3], 7) for row in rows], HEADER))
     project.ingest(settings)
     assert (kind(project), len(project.ledger().usable())) == ("ignored", 3)
 
@@ -58,7 +58,7 @@ def test_values_that_come_again_in_a_later_file_are_categories_unless_the_config
 
 
 def test_with_no_other_input_they_are_categories_at_once(project):
-    project.deliver("1.csv", csv([row[::2] for row in sales(range(600), 0)], "shop,y"))
+    project.deliver("1.csv", csv([row[::3] for row in sales(range(600), 0)], "shop,y"))
     project.ingest()
     assert kind(project) == "category"
 
@@ -70,11 +70,13 @@ def test_a_shop_that_comes_once_a_night_is_learned_and_still_copied(project, sho
         project.deliver(f"{night}.csv", csv(sales(range(shops), night), HEADER))
         assert project.train({}).outcome == "promoted"
     model = tidemill.load(project.store.location)
-    predicted = model.predict({"shop": [f"s{n}" for n in range(shops)], "x": [0.5] * shops})
+    predicted = model.predict(
+        {"shop": [f"s{n}" for n in range(shops)], "x": [0.5] * shops, "floor": [1] * shops}
+    )
     assert predicted[1::2].mean() - predicted[::2].mean() > 2
     serving.predict(
         project.store.location, str(project.incoming / "5.csv"), project.folder / "out.csv", None, Progress()
     )
     if shops > 500:
         assert "s599" in (project.folder / "out.csv").read_text()
-        assert 1 < model.predict({"x": [0.5]})[0] < 3
+        assert 1 < model.predict({"x": [0.5], "floor": [1]})[0] < 3

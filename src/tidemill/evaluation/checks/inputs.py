@@ -75,6 +75,7 @@ class InputCheck:
                 f"{both} seem swapped: the live version's predictions correlate {self._link.strength:.2f} with "
                 f"the target, and {mended:.2f} with the two swapped back",
                 f"{both} swapped",
+                is_broken=True,
             )
         moved = [each for each in self._columns if self._moved[each] > _STEADY and each not in swapped]
         suspects = (
@@ -84,7 +85,9 @@ class InputCheck:
         )
         for column, fault in islice(suspects, _MOST_SUSPECTS):
             if (damage := self._damage(column)) > _RELIED_ON:
-                yield fault._replace(message=f"{fault.message}, which adds {damage:.0%} to the loss")
+                yield fault._replace(
+                    message=f"{fault.message}, which adds {damage:.0%} to the loss", is_broken=True
+                )
 
     def _unknown(self) -> Fault | None:
         """Sparse rows that are empty, or whose indices have been numbered anew, leave the model nothing to go by."""
@@ -94,6 +97,7 @@ class InputCheck:
         return Fault(
             f"a row has {now:.3g} values in columns that the live version knows, where the rows before had {usual:.3g}",
             "other columns" if now else None,
+            is_broken=True,
         )
 
     def _emptied(self, column: int) -> Fault | None:
@@ -128,7 +132,9 @@ class InputCheck:
         grew = now.size > max(sizes)
         factor = now.size / max(sizes) if grew else min(sizes) / now.size
         is_scaled = now.spread > spread * _OTHER_SPREAD if grew else now.spread * _OTHER_SPREAD < spread
-        is_scaled &= factor > _OTHER_SIZE
+        # Another unit moves the small values too. A busier month or a windier week moves only the large ones.
+        least = now.least / float(np.median([each.least for each in scales]))
+        is_scaled &= factor > _OTHER_SIZE and (least if grew else 1 / least) > _OTHER_SPREAD
         beyond = max(now.middle - max(middles), min(middles) - now.middle) / (spread + np.ptp(middles))
         if is_clock(values) or not now.spread or not (is_scaled or beyond > _OTHER_ORIGIN):
             return None
@@ -175,6 +181,12 @@ class InputCheck:
         )
 
     def _is_swapped(self, pair: tuple[int, int]) -> bool:
+        now, before = (
+            [is_clock(self._of(rows, each)) for each in pair] for rows in (self._new, self._periods[-1])
+        )
+        # One of them still counts up, and the other still doesn't.
+        if now == before != before[::-1]:
+            return False
         mended = self._swapped(pair)
         link, is_alike = link_in([mended]), min(self._moved[each] for each in pair) <= _MOVED
         # Of many pairs that look alike, one may help a little by chance.

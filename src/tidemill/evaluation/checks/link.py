@@ -59,7 +59,7 @@ def link_in(parts: Sequence[Rows], slip: int = 0) -> Correlation:
     strength = float((predicted * np.roll(true, slip, axis=0)).sum() / scale) if scale > 1e-12 else 0.0
     telling = sum(len(each.values[1]) - _commonest(each) for each in parts)
     variance = sum(each.values[0].var(axis=0).sum() * len(each.values[0]) for each in parts) / len(true)
-    alike = max(_autocorrelation(predicted) * _autocorrelation(true), 0)
+    alike = max(autocorrelation(predicted) * autocorrelation(true), 0)
     return Correlation(
         strength, len(true), telling, math.sqrt(variance), len(true) * (1 - alike) / (1 + alike)
     )
@@ -122,7 +122,7 @@ def _standardised(rows: Rows) -> list[Doubles]:
     return [each / np.maximum(each.std(axis=0), 1e-12) for each in _centred(rows)]
 
 
-def _autocorrelation(centred: Doubles) -> float:
+def autocorrelation(centred: Doubles) -> float:
     return float((centred[1:] * centred[:-1]).sum() / max(np.square(centred).sum(), 1e-12))
 
 

@@ -15,11 +15,15 @@ _FEWEST_VALUES = 8
 
 
 class Scale(NamedTuple):
-    """Of the numbers other than zero, which is zero in any unit: their median, median size and middle span."""
+    """Of the numbers other than zero, which is zero in any unit: their median, size and middle span.
+
+    `least` is the size that a tenth of them lie under.
+    """
 
     middle: float
     size: float
     spread: float
+    least: float
 
 
 def scale_of(values: Values) -> Scale | None:
@@ -28,7 +32,8 @@ def scale_of(values: Values) -> Scale | None:
     if len(numbers) < _FEWEST_VALUES:
         return None
     low, middle, high = np.quantile(numbers, [0.1, 0.5, 0.9]).tolist()
-    return Scale(middle, float(np.median(abs(numbers))), high - low)
+    least, size = np.quantile(abs(numbers), [0.1, 0.5]).tolist()
+    return Scale(middle, size, high - low, least)
 
 
 def empty_share(values: Values) -> float:
