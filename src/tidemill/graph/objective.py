@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -131,17 +131,23 @@ class Forward:
     """The network's outputs at `weights`, without dropout. Threads may share it.
 
     Rows go through in blocks, so memory stays bounded. If the network mixes rows, one call is one batch.
-    Each size of block is compiled. With `standard_sizes`, a few serve for any number of rows.
+    Each size of block is compiled. With `standard_sizes`, those and the full block serve for any number of rows.
     """
 
     def __init__(
-        self, network: Network, backend: Backend, weights: Array, *, standard_sizes: bool = False
+        self,
+        network: Network,
+        backend: Backend,
+        weights: Array,
+        *,
+        standard_sizes: Sequence[int] | None = None,
     ) -> None:
         self.network, self.backend, self.weights = network, backend, weights
         self._features = math.prod(network.input_shape)
         self._block = block = min(MOST_BLOCK_ROWS, rows_per_block([network.probe(training=False)[1]]))
-        is_standard = standard_sizes and not network.mixes_rows
-        self._sizes = [*(size for size in STANDARD_ROWS if size < block), block] if is_standard else []
+        self._sizes: list[int] = []
+        if standard_sizes is not None and not network.mixes_rows:
+            self._sizes = [*(size for size in standard_sizes if size < block), block]
         self._compiled: dict[int, tuple[Array, Call, Array]] = {}
         self._lock = threading.Lock()
 
@@ -179,7 +185,7 @@ class Forward:
 
     def _next_size(self, rows: int) -> int:
         for size in reversed(self._sizes):
-            if 2 * rows > size:
+            if 2 * rows > size or size == self._sizes[0]:
                 return size
         return rows if self.network.mixes_rows else min(rows, self._block)
 

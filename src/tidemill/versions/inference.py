@@ -12,7 +12,7 @@ import numpy as np
 import tidemill_kernels
 from tidemill.graph.compiler.bound import PLAIN_CALLS
 from tidemill.graph.network import Floats, Network
-from tidemill.graph.objective import Forward
+from tidemill.graph.objective import STANDARD_ROWS, Forward
 from tidemill_kernels import Backend
 
 # In the units of `Network.flops_per_row`. The default net does the first in 3,000 rows, and the second in 70,000.
@@ -20,10 +20,15 @@ _STEADY_WORK, _LARGE_CALL = 2e9, 5e10
 
 
 class Inference:
-    """Threads may share it. A given `backend` is kept for good."""
+    """Threads may share it. A given `backend` is kept for good.
 
-    def __init__(self, network: Network, weights: Floats, backend: Backend | None = None) -> None:
-        self._network, self._weights = network, weights
+    `in_bulk`, it compiles only the full block of rows, and fills up the last one.
+    """
+
+    def __init__(
+        self, network: Network, weights: Floats, backend: Backend | None = None, in_bulk: bool = False
+    ) -> None:
+        self._network, self._weights, self._sizes = network, weights, () if in_bulk else STANDARD_ROWS
         self._is_settled, self._work = backend is not None, 0.0
         self._forward = self._on(backend or tidemill_kernels.load("cpu", "reference"))
         self._lock = threading.Lock()
@@ -54,4 +59,4 @@ class Inference:
                 self._forward, self._is_settled = self._on(tidemill_kernels.load("cpu", "fused")), True
 
     def _on(self, backend: Backend) -> Forward:
-        return Forward(self._network, backend, backend.upload(self._weights), standard_sizes=True)
+        return Forward(self._network, backend, backend.upload(self._weights), standard_sizes=self._sizes)

@@ -22,6 +22,9 @@ class PortableModel:
     def outputs(self, x: Floats) -> Floats:
         """The net's logits or scaled targets, for encoded rows."""
         if (thread := threading.get_ident()) not in self._by_thread:
-            snapshot = self._snapshot
-            self._by_thread[thread] = Inference(snapshot.network, snapshot.weights, self._engine.backend())
+            snapshot, backend = self._snapshot, self._engine.backend()
+            is_compiled = self._engine.kernels == "fused"
+            self._by_thread[thread] = Inference(
+                snapshot.network, snapshot.weights, backend, in_bulk=is_compiled
+            )
         return self._by_thread[thread](x)
