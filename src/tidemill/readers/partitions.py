@@ -73,6 +73,9 @@ class PartitionReader(Reader):
     def parts(self, start: int = 0) -> list[Part]:
         return self.reader.parts(start)
 
+    def short_parts(self, rows: int) -> list[Part]:
+        return self.reader.short_parts(rows)
+
     def align(self, part: Part) -> Part:
         return self.reader.align(part)
 
