@@ -13,7 +13,7 @@ from tests.project import blobs
 from tidemill.errors import InputError
 from tidemill.pipeline import overview, pruning
 from tidemill.pipeline.ingesting import folders, stage
-from tidemill.readers.formats import pictures as reading
+from tidemill.readers.formats.decoding import Decoder
 from tidemill.store import open_store
 
 SMALL = {"model.layers": [{"conv": 8}, "relu", {"adaptive_max_pool": 1}], "training.epochs": 8}
@@ -22,8 +22,8 @@ SMALL = {"model.layers": [{"conv": 8}, "relu", {"adaptive_max_pool": 1}], "train
 @pytest.fixture
 def decoded(monkeypatch):
     """A list with an item for each picture that has been decoded."""
-    calls, decode = [], reading.decode
-    monkeypatch.setattr(reading, "decode", lambda content, shape: calls.append(1) or decode(content, shape))
+    calls, decode = [], Decoder.__call__
+    monkeypatch.setattr(Decoder, "__call__", lambda self, content: calls.append(1) or decode(self, content))
     return calls
 
 

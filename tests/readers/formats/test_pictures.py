@@ -11,7 +11,7 @@ from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers import limits
 from tidemill.readers.blocks import Hints, Request
-from tidemill.readers.formats.decoding import PictureError, decode, shape_of
+from tidemill.readers.formats.decoding import Decoder, PictureError, shape_of
 from tidemill.readers.formats.detection import open_file
 from tidemill.readers.sources.files import find
 
@@ -23,6 +23,10 @@ UPRIGHT = Image.fromarray(GREY)
 def saved(picture, form, **options):
     picture.save(file := io.BytesIO(), form, **options)
     return file.getvalue()
+
+
+def decode(content, shape):
+    return Decoder(shape)(content)
 
 
 def on_its_side(form):
@@ -68,6 +72,21 @@ def test_every_kind_of_picture_gives_the_same_pixels(kind, channels):
 def test_another_size_is_stretched(size):
     content = saved(UPRIGHT.resize(size), "JPEG", quality=95)
     assert np.abs(np.frombuffer(decode(content, (1, 16, 24)), np.uint8) - GREY.ravel().astype(int)).mean() < 2
+
+
+@pytest.mark.parametrize(("mode", "channels"), [("L", 1), ("RGB", 3)])
+def test_a_jpeg_decodes_alike_after_any_other(mode, channels):
+    shape, noise = (
+        (channels, 16, 24),
+        Image.fromarray(pictures.images(1, 0, size=(16, 24))[0][0]).convert(mode),
+    )
+    first, alike = saved(UPRIGHT.convert(mode), "JPEG"), saved(noise, "JPEG")
+    decoder = Decoder(shape)
+    for content in (alike, saved(noise.resize((24, 17)), "JPEG"), on_its_side("JPEG"), saved(noise, "PNG")):
+        decoder(first)
+        assert decoder(content) == decode(content, shape)
+    with pytest.raises(PictureError, match="cut short"):
+        decoder(alike[:-40])
 
 
 @pytest.mark.parametrize(("mode", "options"), [("RGBA", {}), ("LA", {}), ("P", {"transparency": 0})])

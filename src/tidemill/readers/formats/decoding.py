@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -25,7 +25,7 @@ class PictureError(Exception):
 
 def shape_of(content: bytes) -> tuple[int, int, int]:
     """The channels, height and width of a picture as it is shown."""
-    with _opened(content) as picture:
+    with _opened(io.BytesIO(content)) as picture:
         width, height = picture.size
         # Pillow gives a TIFF's size as turned.
         if picture.format != "TIFF" and picture.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
@@ -34,28 +34,46 @@ def shape_of(content: bytes) -> tuple[int, int, int]:
         return 1 if is_grey else 3, height, width
 
 
-def decode(content: bytes, shape: tuple[int, ...]) -> bytes:
-    """The pixels, row by row with their channels last. A picture of another size is stretched to `shape`."""
-    mode, size = "L" if shape[0] == 1 else "RGB", (shape[2], shape[1])
-    picture: Image.Image
-    with _opened(content) as picture:
-        if picture.size != size:
-            picture.draft(None, (_HEADROOM * max(size),) * 2)
-        picture.load()
-        if not _ORIENTED_BY.isdisjoint(picture.info):
-            ImageOps.exif_transpose(picture, in_place=True)
-        if picture.mode != mode or "transparency" in picture.info:
-            picture = _opaque(_in_eight_bits(picture)).convert(mode)
-        if picture.size != size:
-            picture = picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=_HEADROOM)
-        return picture.tobytes()
+class Decoder:
+    """Gives a picture's pixels, row by row with their channels last. One of another size is stretched to `shape`."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._mode, self._size = "L" if shape[0] == 1 else "RGB", (shape[2], shape[1])
+        self._plain_header = b""
+        """That of the last JPEG that needed no change."""
+
+    def __call__(self, content: bytes) -> bytes:
+        # Small JPEGs from one program all begin alike, and parsing that takes Pillow longer than their pixels do.
+        if self._plain_header and content.startswith(self._plain_header):
+            with suppress(ValueError):
+                return Image.frombytes(self._mode, self._size, content, "jpeg", self._mode, "").tobytes()
+        return self._converted(content).tobytes()
+
+    def _converted(self, content: bytes) -> Image.Image:
+        mode, size, file = self._mode, self._size, io.BytesIO(content)
+        picture: Image.Image
+        with _opened(file) as picture:
+            is_oriented = not _ORIENTED_BY.isdisjoint(picture.info)
+            if (picture.format, picture.mode, picture.size) == ("JPEG", mode, size) and not is_oriented:
+                self._plain_header = content[: file.tell()]
+            elif picture.size != size:
+                picture.draft(None, (_HEADROOM * max(size),) * 2)
+            picture.load()
+            # A PNG may say so only after its pixels.
+            if not _ORIENTED_BY.isdisjoint(picture.info):
+                ImageOps.exif_transpose(picture, in_place=True)
+            if picture.mode != mode or "transparency" in picture.info:
+                picture = _opaque(_in_eight_bits(picture)).convert(mode)
+            if picture.size != size:
+                picture = picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=_HEADROOM)
+            return picture
 
 
 @contextmanager
-def _opened(content: bytes) -> Iterator[Image.Image]:
+def _opened(file: io.BytesIO) -> Iterator[Image.Image]:
     too_large = f"has over {limits.MAX_PICTURE_PIXELS:,} pixels, which is the limit"
     try:
-        picture = Image.open(io.BytesIO(content), formats=_FORMATS)
+        picture = Image.open(file, formats=_FORMATS)
         if picture.width * picture.height > limits.MAX_PICTURE_PIXELS:
             raise PictureError(too_large)
         yield picture
@@ -64,7 +82,9 @@ def _opened(content: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise PictureError(too_large) from None
     except UnidentifiedImageError:
-        raise PictureError("is no picture, or its beginning is damaged" if content else "is empty") from None
+        raise PictureError(
+            "is no picture, or its beginning is damaged" if file.getvalue() else "is empty"
+        ) from None
     except Exception as error:  # each of Pillow's decoders has errors of its own
         raise PictureError(f"is cut short or damaged ({error})") from None
 

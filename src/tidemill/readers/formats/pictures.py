@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -20,7 +19,7 @@ from tidemill.readers import limits
 from tidemill.readers.arrow_columns import arrow_column
 from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Part, Reader, Request, positions
 from tidemill.readers.formats.arrays import matrix_block
-from tidemill.readers.formats.decoding import PictureError, decode, shape_of
+from tidemill.readers.formats.decoding import Decoder, PictureError, shape_of
 from tidemill.readers.sources.files import Source
 from tidemill.readers.sources.members import Listed, Members
 from tidemill.readers.sources.remote import Description
@@ -126,7 +125,7 @@ class PictureReader(Reader):
         return limits.block_rows(math.prod(self.shape) // 4)
 
     def _block(self, members: Members, request: Request, rows_before: int) -> Block:
-        decoded, blank = _each(partial(decode, shape=self.shape), members), bytes(math.prod(self.shape))
+        decoded, blank = _each(Decoder(self.shape), members), bytes(math.prod(self.shape))
         pixels = np.frombuffer(
             b"".join(each if isinstance(each, bytes) else blank for each in decoded), np.uint8
         )
