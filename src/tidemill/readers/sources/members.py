@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from tidemill.readers.hashes import Hashes, mixed, text_hashes
+from tidemill.readers.hashes import Hashes, mixed, odd_factors
 from tidemill.readers.sources.remote import Description
 
 _ENDINGS = (
@@ -106,5 +105,7 @@ class Members:
 
 
 def _hashes(values: NDArray[np.bytes_]) -> Hashes:
-    # A file's name need not be UTF-8, which a cast would check.
-    return text_hashes(pa.array(values.tolist(), pa.large_binary()).view(pa.large_string()))
+    """The sum of a hash of each eight bytes with their place. The padding up to the longest value adds nothing."""
+    count = -(-values.itemsize // 8)
+    words = values.astype(f"S{8 * count}").view("<u8").reshape(len(values), count)
+    return np.asarray(mixed(words * odd_factors(range(count))).sum(axis=1, where=words != 0))
