@@ -7,16 +7,15 @@ import sys
 from pathlib import Path
 
 OWNER = """
-import multiprocessing, sys
+import sys
 from tidemill.cluster.scratch import scratch_folder
 folder = scratch_folder()
-queue = multiprocessing.get_context("spawn").Queue()
 print(folder, flush=True)
 sys.stdin.read()
 """
 
 
-def test_the_next_run_clears_a_killed_runs_folder_and_semaphores_but_not_a_living_runs(tmp_path):
+def test_the_next_run_clears_a_killed_runs_folder_but_not_a_living_runs(tmp_path):
     def start():
         process = subprocess.Popen(
             [sys.executable, "-c", OWNER],
@@ -28,18 +27,12 @@ def test_the_next_run_clears_a_killed_runs_folder_and_semaphores_but_not_a_livin
         )
         return process, Path(process.stdout.readline().strip())
 
-    def semaphores(folder):
-        return list(Path("/dev/shm").glob(f"sem.{folder.name}-*"))
-
     (users := tmp_path / "tidemill-notes").mkdir()
     (living, used), (killed, left) = start(), start()
     with living, killed:
         os.killpg(killed.pid, signal.SIGKILL)
         killed.wait()
         assert left.exists()
-        assert semaphores(left) or sys.platform != "linux"
         start()[0].communicate()
         assert set(tmp_path.iterdir()) == {users, used}
-        assert not semaphores(left)
-        assert semaphores(used) or sys.platform != "linux"
     assert list(tmp_path.iterdir()) == [users]

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import httpx
@@ -82,8 +83,8 @@ class Api:
     def get(self, path):
         return self._client.get(path).raise_for_status().json()
 
-    def post(self, path, **body):
-        return self._client.post(path, json=body).raise_for_status().json()
+    def post(self, path, listed=None, /, **body):
+        return self._client.post(path, json=listed or body).raise_for_status().json()
 
     def deployment(self, name):
         return self.get(f"/deployments/name/{name}")
@@ -102,8 +103,30 @@ class Api:
     def run(self, deployment, **parameters):
         return self.end(self.submit(deployment, **parameters))
 
+    def patch(self, path, **body):
+        self._client.patch(path, json=body).raise_for_status()
+
+    def delete(self, path):
+        self._client.delete(path).raise_for_status()
+
+    def title(self, run):
+        return self.get(f"/flow_runs/{run}")["name"]
+
+    def force(self, run, kind, **state):
+        """As the UI's buttons do."""
+        self.post(f"/flow_runs/{run}/set_state", state={"type": kind, **state}, force=True)
+
     def cancel(self, run):
-        self.post(f"/flow_runs/{run}/set_state", state={"type": "CANCELLING"})
+        self.force(run, "CANCELLING")
+
+    def pause(self, run, seconds):
+        timeout = (datetime.now(UTC) + timedelta(seconds=seconds)).isoformat()
+        details = {"pause_timeout": timeout, "pause_reschedule": True}
+        self.force(run, "PAUSED", name="Suspended", state_details=details)
+
+    def newest(self, key):
+        found = self.post("/artifacts/filter", artifacts={"key": {"any_": [key]}}, sort="CREATED_DESC")
+        return found[0]
 
     def runs(self, deployment):
         """Oldest first."""
@@ -127,7 +150,7 @@ class Api:
         return {each["key"].partition("-")[0]: each for each in found}
 
     def wait_for_training(self, run):
-        until(lambda: self.artifacts(run).get("progress", {}).get("description", "").startswith("train"))
+        until(lambda: " · train" in self.title(run))
 
 
 class Harness:
@@ -139,6 +162,14 @@ class Harness:
         self._log = projects[0].folder / "up.log"
         self._words = ["up", *(each.config_path for each in projects), f"--port={port}", "--dashboard-port=0"]
         self.processes, self.api = [], None
+
+    def restart(self):
+        """On the same port, as a service would."""
+        assert self.stop(signal.SIGTERM) == 0
+        assert "Traceback" not in self.said
+        self.api.close()
+        self._words[-2] = f"--port={httpx.URL(self.ui).port}"
+        self.__enter__()
 
     def __enter__(self):
         with self._log.open("w") as log:

@@ -114,7 +114,7 @@ def _cycle(folder: Path, config: Config, cluster: Cluster, home: Home, server: E
     show(f"\n3. The live version predicts {_FRESH_ROWS:,} fresh points.")
     fresh = folder.absolute() / "fresh.csv"
     write_regions(fresh, _FRESH_ROWS, 0)
-    operation = partial(operations.predict, config, str(fresh), folder / "predictions.csv", None)
+    operation = partial(operations.predict, config, str(fresh), folder / "predictions.csv", None, cluster)
     with TerminalProgress() as progress:
         show(prediction_line(foreground.run_here("predict", config.name, operation, progress)))
     show(f"Fresh points: {scores(evaluate(config.store, str(fresh), None, Progress()))}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 
 from tidemill.cluster.dask.embedded import EmbeddedCluster
+from tidemill.cluster.scratch import scratch_folder
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
 from tidemill.errors import InputError, PassingError
@@ -43,11 +45,12 @@ def up(arguments: Namespace) -> int:
                 embedded_server = stack.enter_context(EmbeddedServer(home, listener, password))
                 server = embedded_server.address
         server.choose()
-        from tidemill_flows.orchestration.deployments import Deployments, schedules_of
-        from tidemill_flows.orchestration.foreground import server_fault, ui_address
+        from tidemill_flows.orchestration.deployments import Deployments
+        from tidemill_flows.orchestration.foreground import flush_logs, server_fault, ui_address
         from tidemill_flows.orchestration.forms import Forms
+        from tidemill_flows.orchestration.schedules import schedule_of
 
-        schedules = {path: schedules_of(config, path) for path, config in configs.items()}
+        schedules = {path: schedule_of(config, path) for path, config in configs.items()}
         if not embedded_server and (fault := server_fault()):
             raise PassingError(f"{fault} Unset PREFECT_API_URL to have `tidemill up` start a server.")
         workers, shared = None, Cluster()
@@ -66,10 +69,14 @@ def up(arguments: Namespace) -> int:
             (Forms(config.name, Path(path).absolute(), used[path], home, _log), schedules[path])
             for path, config in configs.items()
         ]
-        stack.enter_context(Deployments(served, _log)).wait_until_ready()
+        # Prefect's runners each make a temporary folder, which a kill would leave for good.
+        tempfile.tempdir = str(scratch_folder())
+        stack.callback(flush_logs)
+        deployments = stack.enter_context(Deployments(served, _log))
+        deployments.wait_until_ready()
         stack.enter_context(home.publishing(Endpoints(server, shared)))
         stack.callback(tell, "Stopping.")
-        _welcome(ui_address(), server, home, list(used.values()), list(configs.values()))
+        _welcome(ui_address(), server, home, list(used.values()), deployments.overview(ui_address()))
         while True:
             time.sleep(_WATCH_SECONDS)
             if embedded_server:
@@ -96,7 +103,9 @@ def _password(home: Home) -> str:
     return password
 
 
-def _welcome(ui: str, server: Server, home: Home, used: Sequence[Cluster], configs: Sequence[Config]) -> None:
+def _welcome(
+    ui: str, server: Server, home: Home, used: Sequence[Cluster], served: Sequence[tuple[str, str]]
+) -> None:
     rows = [("Prefect UI", ui)]
     if server.password and os.environ.get(_PASSWORD):
         rows.append(("Password", f"as in {_PASSWORD}"))
@@ -104,10 +113,7 @@ def _welcome(ui: str, server: Server, home: Home, used: Sequence[Cluster], confi
         # Anything but a terminal may be a log that others read.
         rows.append(("Password", server.password if sys.stdout.isatty() else f"in {home.password_file}"))
     rows += [("Dask dashboard", link) for link in dict.fromkeys(each.dashboard for each in used) if link]
-    for config in configs:
-        cron, zone = config.retrain.cron, config.retrain.timezone
-        rows.append((f"train/{config.name}", f"scheduled: {cron} ({zone})" if cron else "not scheduled"))
-    show_table(rows)
+    show_table([*rows, *served])
     sys.stdout.flush()
     tell("Ready. Ctrl-C stops it all.")
 

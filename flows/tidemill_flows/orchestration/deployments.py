@@ -2,69 +2,64 @@
 
 Each `train` deployment has a runner with room for one run. That keeps its runs apart without a concurrency limit
 on the server, whose slot a crash would leave taken, and a run from the form waits instead of being dropped.
+An operator's runs have a runner of that kind too, so they happen in order and wait for no long job.
 """
 
 from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Self
 from uuid import UUID
 
 import httpx
-from prefect import Flow, get_client
-from prefect.client.orchestration import PrefectClient
-from prefect.client.schemas.actions import DeploymentUpdate
+from prefect import get_client
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
-from prefect.types import BANNED_CHARACTERS
-from prefect.types.entrypoint import EntrypointType
 
-from tidemill.config.settings import Config
-from tidemill.errors import InputError, TidemillError
-from tidemill_flows.orchestration import backlog
-from tidemill_flows.orchestration.forms import Forms, flow_of, schema_of
+from tidemill.errors import TidemillError
+from tidemill_flows.orchestration import backlog, schedules
+from tidemill_flows.orchestration.artifacts import path_of
+from tidemill_flows.orchestration.forms import Forms
+from tidemill_flows.orchestration.live import LivePage
+from tidemill_flows.orchestration.registering import FormFlow
 
 _POLL_SECONDS = 2
 _RECONNECT_SECONDS = 10
-_OTHER_RUNS_AT_ONCE = 4
-
-Deploy = Callable[[PrefectClient, Runner], Awaitable[UUID | None]]
+_JOBS_AT_ONCE = 4
 
 
-def schedules_of(config: Config, path: str) -> list[CronSchedule]:
-    """The schedules of a config's `train` deployment. This also refuses a name that Prefect would."""
-    if banned := set(config.name) & set(BANNED_CHARACTERS):
-        raise InputError(
-            f"{path}: name is {config.name!r}, but a deployment's can't hold {min(banned)}. Change it."
-        )
-    cron = config.retrain.cron
-    try:
-        return [] if cron is None else [CronSchedule(cron=cron, timezone=config.retrain.timezone)]
-    except ValueError:
-        raise InputError(
-            f'{path}: retrain.cron is {cron!r}, which is no schedule. "30 2 * * *" means 02:30 every day.'
-        ) from None
+@dataclass(frozen=True)
+class _Group:
+    """The deployments of one runner: each of these kinds, for each of these configs."""
+
+    served: Sequence[Forms]
+    kinds: Sequence[str]
+    limit: int
+    ready: Future[None] = field(default_factory=Future)
 
 
 class Deployments:
-    """Serves the deployments of all configs from a thread of its own. On exit, runs in progress are cancelled."""
+    """Serves the deployments of all configs from threads of its own. On exit, runs in progress are cancelled."""
 
     def __init__(
-        self, served: Sequence[tuple[Forms, list[CronSchedule]]], tell: Callable[[str], None]
+        self, served: Sequence[tuple[Forms, CronSchedule | None]], tell: Callable[[str], None]
     ) -> None:
-        self._tell = tell
-        self._runners: list[tuple[int, Deploy]] = [
-            *((1, partial(self._deploy_training, *each)) for each in served),
-            (_OTHER_RUNS_AT_ONCE, partial(self._deploy_others, [forms for forms, _ in served])),
+        self._served, self._tell = [forms for forms, _ in served], tell
+        self._schedules = {forms.name: schedule for forms, schedule in served}
+        self._groups = [
+            *(_Group([forms], ["train"], 1) for forms in self._served),
+            _Group(self._served, ["ingest", "predict"], _JOBS_AT_ONCE),
+            _Group(self._served, ["rollback", "promote", "retry", "scale"], 1),
         ]
-        self._ready: list[Future[None]] = [Future() for _ in self._runners]
-        self._stop = threading.Event()
+        self._client = get_client(sync_client=True)
+        self._deployed: set[UUID] = set()
+        self._registering, self._stop = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._serve_all()), daemon=True)
 
     def __enter__(self) -> Self:
@@ -76,75 +71,71 @@ class Deployments:
         self._thread.join()
 
     def wait_until_ready(self) -> None:
-        for each in self._ready:
-            if error := each.exception():
+        for group in self._groups:
+            if error := group.ready.exception():
                 raise TidemillError(f"Prefect didn't take the deployments: {error}") from error
+        threading.Thread(target=self._keep_tending, daemon=True).start()
+        for forms in self._served:
+            threading.Thread(
+                target=LivePage(forms.name).follow, args=(forms.path, self._stop), daemon=True
+            ).start()
+
+    def overview(self, ui: str) -> list[tuple[str, str]]:
+        """For each config, when it is trained, and the address of its page."""
+        rows = []
+        for name in self._schedules:
+            times = schedules.in_words(self._client.read_deployment_by_name(f"train/{name}"))
+            rows += [(f"train/{name}", times), (f"Live in {name}", ui + path_of(LivePage(name).artifact()))]
+        return rows
 
     async def _serve_all(self) -> None:
-        await asyncio.gather(
-            *(self._serve(*each, ready) for each, ready in zip(self._runners, self._ready, strict=True))
-        )
+        await asyncio.gather(*map(self._serve, self._groups))
 
-    async def _serve(self, limit: int, deploy: Deploy, ready: Future[None]) -> None:
+    async def _serve(self, group: _Group) -> None:
         """A runner gives up when its server is away for a few seconds, and then a new one takes over."""
         while not self._stop.is_set():
             runner = Runner(
-                query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=limit, pause_on_shutdown=False
+                query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=group.limit, pause_on_shutdown=False
             )
             serving = False
             try:
-                async with get_client() as client:
-                    scheduled = await deploy(client, runner)
-                    serving = True
-                    if not ready.done():
-                        ready.set_result(None)
-                    await self._run(runner, client, scheduled)
+                for flow, name in await asyncio.to_thread(list, self._register(group)):
+                    await runner.aadd_flow(flow, name)
+                serving = True
+                if not group.ready.done():
+                    group.ready.set_result(None)
+                await self._run(runner)
             except Exception as error:
-                if not ready.done():
-                    ready.set_exception(error)
+                if not group.ready.done():
+                    group.ready.set_exception(error)
                     return
                 if serving:
                     self._tell("Lost the Prefect server. Runs go on once it is back.")
                 await asyncio.to_thread(self._stop.wait, _RECONNECT_SECONDS)
 
-    async def _run(self, runner: Runner, client: PrefectClient, scheduled: UUID | None) -> None:
+    async def _run(self, runner: Runner) -> None:
         running = asyncio.create_task(runner.start(webserver=False))
         while not (await asyncio.wait([running], timeout=_POLL_SECONDS / 2))[0]:
             if self._stop.is_set() and runner.started:
                 await runner.astop()
-            elif scheduled and not runner.has_slots_available():
-                with suppress(httpx.HTTPError):
-                    await backlog.collapse(client, scheduled)
         await running
 
-    async def _deploy_training(
-        self, forms: Forms, schedules: list[CronSchedule], client: PrefectClient, runner: Runner
-    ) -> UUID:
-        # Deploying drops the ticks that are waiting, so they are looked at first.
-        catch_up = None
-        with suppress(ObjectNotFound):
-            catch_up = await backlog.catch_up_parameters(
-                client, (await client.read_deployment_by_name(f"train/{forms.name}")).id
-            )
-        deployment = await _deploy(client, runner, flow_of(forms.train), forms.name, schedules)
-        if catch_up is not None:
-            await client.create_flow_run_from_deployment(deployment, parameters=catch_up, tags=["catch-up"])
-            self._tell(f"train/{forms.name}: Catching up on a run that was missed or cut short.")
-        return deployment
+    def _register(self, group: _Group) -> Iterator[tuple[FormFlow, str]]:
+        # In turn, or each group would make a page of what is live.
+        with self._registering:
+            for forms in group.served:
+                live_page = LivePage(forms.name).artifact()
+                for kind in group.kinds:
+                    flow = FormFlow(getattr(forms, kind))
+                    deployment = flow.register(self._client, forms.name, live_page)
+                    if backlog.catch_up(self._client, deployment, repeats_dead=kind == "train"):
+                        self._tell(f"{kind}/{forms.name}: Catching up on a run that was missed or cut short.")
+                    if kind == "train":
+                        schedules.keep(self._client, deployment, self._schedules[forms.name])
+                    self._deployed = self._deployed | {deployment.id}
+                    yield flow, forms.name
 
-    async def _deploy_others(self, served: Sequence[Forms], client: PrefectClient, runner: Runner) -> None:
-        for forms in served:
-            for form in (forms.ingest, forms.predict, forms.rollback):
-                await backlog.end_orphans(
-                    client, await _deploy(client, runner, flow_of(form), forms.name, [])
-                )
-
-
-async def _deploy(
-    client: PrefectClient, runner: Runner, flow: Flow[..., Any], name: str, schedules: list[CronSchedule]
-) -> UUID:
-    deployment = await runner.aadd_flow(
-        flow, name, schedules=schedules, entrypoint_type=EntrypointType.MODULE_PATH
-    )
-    await client.update_deployment(deployment, DeploymentUpdate(parameter_openapi_schema=schema_of(flow)))
-    return deployment
+    def _keep_tending(self) -> None:
+        while not self._stop.wait(_POLL_SECONDS):
+            with suppress(httpx.HTTPError, ObjectNotFound):
+                backlog.tend(self._client, list(self._deployed))

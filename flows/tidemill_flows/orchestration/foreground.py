@@ -8,12 +8,15 @@ import httpx
 from prefect import State, flow, get_client
 from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import Abort, Pause
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from tidemill.config.locations import public
+from tidemill.errors import TidemillError
 from tidemill.progress import Progress
-from tidemill_flows.orchestration.operations import Operation, RunResult, perform
+from tidemill_flows.orchestration.performing import Operation, perform
+from tidemill_flows.orchestration.states import RunResult
 
 _SENDING_SECONDS = 10
 
@@ -52,13 +55,15 @@ def run_here(kind: str, name: str, operation: Operation, echo: Progress) -> Any:
         context = FlowRunContext.get()
         assert context and context.flow_run
         echo.say(f"Flow run: {ui_address()}/runs/flow-run/{context.flow_run.id}")
-        results.append(perform(config, operation, echo))
-        return results[0].state
+        return perform(config, operation, echo, results.append)
 
     try:
         state = run(name, return_state=True)
         if not results:
             state.result()
+    except (Abort, Pause):
+        if not results:
+            raise TidemillError("The run was stopped in Prefect before it began.") from None
     except httpx.HTTPError:
         if not results:
             raise

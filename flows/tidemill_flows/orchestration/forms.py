@@ -6,35 +6,47 @@ a run's process through a pipe, with the flow, and Prefect's database never hold
 
 import multiprocessing
 import os
-import re
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
-from prefect import Flow, State
-from pydantic import Field
+import httpx
+from prefect import State
+from prefect.states import Cancelled
+from pydantic import Field, WithJsonSchema
 from pydantic.json_schema import SkipJsonSchema
 
 from tidemill.config.loading import load_config
-from tidemill.config.locations import absolute, public
+from tidemill.config.locations import absolute
 from tidemill.config.settings import Config
-from tidemill.errors import InputError
+from tidemill.errors import InputError, TidemillError
+from tidemill.pipeline.ingesting.places import require_files
 from tidemill.progress import Progress
-from tidemill_flows.orchestration import operations
+from tidemill.store import open_store
+from tidemill.versions.ledger import Ledger
+from tidemill_flows.orchestration import backlog, operations
+from tidemill_flows.orchestration.destinations import destination
+from tidemill_flows.orchestration.live import LivePage
 from tidemill_flows.orchestration.page import RunPage
+from tidemill_flows.orchestration.performing import Operation, perform
+from tidemill_flows.orchestration.states import RunResult
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.home import Home
 
 RETRY_PAUSES = (5, 30, 120)
-_SUFFIXES = re.compile(r"(\.[a-z]+)?(\.gz|\.zst)?$", re.IGNORECASE)
 
 # With a plain `int | None`, the form would ask the user to choose between a number and "null".
 Blank: TypeAlias = SkipJsonSchema[None]
 Count = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0)]
+# The form sends a row that was left blank as null. Without `items`, it shows each row as a plain text field.
+Rows = Annotated[
+    list[str | None], WithJsonSchema({"type": "array", "unevaluatedItems": {"type": ["string", "null"]}})
+]
 
 
 @dataclass(frozen=True)
@@ -49,7 +61,7 @@ class Forms:
 
     def train(
         self,
-        files: list[str] | Blank = None,
+        files: Rows | Blank = None,
         epochs: Count | Blank = None,
         learning_rate: Rate | Blank = None,
         fresh: bool = False,
@@ -62,21 +74,28 @@ class Forms:
             learning_rate: The rate at its peak. Left empty, as in the config.
             fresh: Train from scratch on all stored rows, even if nothing is new.
         """
-        settings = {"training.epochs": epochs, "training.learning_rate": learning_rate}
-        return self._perform(
-            "train",
-            lambda page: operations.train(
-                self._config(files, settings), fresh, self.cluster, self.home, page
-            ),
-        )
 
-    def ingest(self, files: list[str] | Blank = None) -> State[None]:
+        def operation(page: RunPage) -> RunResult:
+            run = page.run
+            if (
+                run.auto_scheduled
+                and run.deployment_id
+                and backlog.has_paused_run(page.client, run.deployment_id)
+            ):
+                # This tick would take up that run's checkpoint, and so undo the pause.
+                return RunResult(Cancelled(name="Skipped", message="Another run is paused."))
+            config = self._config(files, {"training.epochs": epochs, "training.learning_rate": learning_rate})
+            return operations.train(config, fresh, self.cluster, self.home, page)
+
+        return self._change("train", operation)
+
+    def ingest(self, files: Rows | Blank = None) -> State[None]:
         """Store what is new, without training.
 
         Args:
             files: Files, folders, globs or URLs, relative to the config. Left empty, the config's data.train.
         """
-        return self._perform(
+        return self._change(
             "ingest", lambda page: operations.ingest(self._config(files), (), self.cluster, page)
         )
 
@@ -89,15 +108,17 @@ class Forms:
         """Write a version's predictions for a file.
 
         Args:
-            file: The sample file: a path relative to the config, or a URL.
-            output: The name of a .csv file, written in `predictions` beside the config. Left empty, as the file's.
+            file: A file, folder, glob or URL, relative to the config.
+            output: A name like a.csv or a.parquet, in `predictions` beside the config. Left empty, the file's.
             version: Left empty, the live one.
         """
 
-        def operation(page: RunPage) -> operations.RunResult:
-            source = absolute(file, self.path.parent)
-            name = output or _SUFFIXES.sub("", PurePosixPath(public(source)).name) + ".csv"
-            return operations.predict(self._config(), source, self._place_for(name), version, page)
+        def operation(page: RunPage) -> RunResult:
+            if not file.strip():
+                raise InputError("The field File is blank. Name the file to predict for.")
+            source, folder = self._located(file), self.path.parent / "predictions"
+            with destination(folder, source, (output or "").strip(), self.home, page) as path:
+                return operations.predict(self._config(), source, path, version, self.cluster, page)
 
         return self._perform("predict", operation)
 
@@ -107,47 +128,66 @@ class Forms:
         Args:
             version: Left empty, the parent of the live version.
         """
-        return self._perform("rollback", lambda page: operations.rollback(self._config(), version, page))
+        return self._change("rollback", lambda page: operations.rollback(self._config(), version, page))
 
-    def _perform(self, kind: str, operation: operations.Operation) -> State[None]:
+    def promote(self, version: Count) -> State[None]:
+        """Make any version live, also one that the gate has rejected.
+
+        Args:
+            version: Its number.
+        """
+        return self._change("promote", lambda page: operations.promote(self._config(), version, page))
+
+    def retry(self, files: Rows | Blank = None) -> State[None]:
+        """Let the next training learn files that are held aside.
+
+        Args:
+            files: Their names, or their paths relative to the config. Left empty, all that are held.
+        """
+        named = [self._located(file) if "/" in file else file for file in _filled(files)]
+        return self._change("retry", lambda page: operations.retry(self._config(), named, page))
+
+    def scale(self, workers: Annotated[int, Field(ge=0)]) -> State[None]:
+        """Change the number of workers, also in the middle of a run.
+
+        Args:
+            workers: How many the cluster is to have, until `tidemill up` stops. All its configs share them.
+        """
+        return self._perform("scale", lambda page: operations.scale(workers, self.cluster, self.home, page))
+
+    def _change(self, kind: str, operation: Operation) -> State[None]:
+        """The page of what is live is up to date by the time that the run ends."""
+
+        def changing(page: RunPage) -> RunResult:
+            result = operation(page)
+            with suppress(TidemillError, httpx.HTTPError):
+                LivePage(self.name).show(Ledger(open_store(self._config().store)))
+            return result
+
+        return self._perform(kind, changing)
+
+    def _perform(self, kind: str, operation: Operation) -> State[None]:
+        def tell(result: RunResult) -> None:
+            self.tell(f"{kind}/{self.name}: {result.state.name}: {result.state.message}")
+
         _follow_parent()
-        state = operations.perform(self.name, operation, Progress(), RETRY_PAUSES).state
-        self.tell(f"{kind}/{self.name}: {state.name}: {state.message}")
-        return state
+        return perform(self.name, operation, Progress(), tell, RETRY_PAUSES)
 
-    def _config(self, files: list[str] | None = None, settings: dict[str, Any] | None = None) -> Config:
-        located = [absolute(file.strip(), self.path.parent) for file in files or () if file.strip()]
+    def _config(self, files: Rows | None = None, settings: dict[str, Any] | None = None) -> Config:
+        located = [self._located(file) for file in _filled(files)]
         given = {"data.train": located or None, **(settings or {})}
-        return load_config(self.path, {key: value for key, value in given.items() if value is not None})
+        config = load_config(self.path, {key: value for key, value in given.items() if value is not None})
+        if located:
+            require_files(config, self.cluster.access)
+        return config
 
-    def _place_for(self, name: str) -> Path:
-        """A form that could write anywhere could replace a file of code."""
-        folder = self.path.parent / "predictions"
-        if Path(name).name != name or not name.lower().endswith(".csv"):
-            raise InputError(
-                f"The output is {name!r}. Give a name like scores.csv; it is written in {folder}."
-            )
-        try:
-            folder.mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Can't make {folder}: {error.strerror}.") from None
-        return folder / name
+    def _located(self, file: str) -> str:
+        return absolute(file.strip(), self.path.parent)
 
 
-def flow_of(form: Callable[..., State[None]]) -> Flow[..., Any]:
-    summary = (form.__doc__ or "").partition("\n")[0]
-    return Flow(form, name=form.__name__, description=summary, persist_result=False, retries=0)
-
-
-def schema_of(flow: Flow[..., Any]) -> dict[str, Any]:
-    """A form's JSON schema. Prefect's has null defaults, with which the server refuses an empty field."""
-    schema = flow.parameters.model_dump_for_openapi()
-    schema["properties"] = {
-        name: {key: value for key, value in field.items() if value is not None}
-        | {"title": name.replace("_", " ").capitalize()}
-        for name, field in schema["properties"].items()
-    }
-    return schema
+def _filled(rows: Rows | None) -> list[str]:
+    """A row may also hold several lines, pasted from a listing."""
+    return [line.strip() for row in rows or () for line in (row or "").splitlines() if line.strip()]
 
 
 def _follow_parent() -> None:

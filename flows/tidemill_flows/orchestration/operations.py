@@ -2,75 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from html import escape
 from pathlib import Path
-from typing import Any
 
-from prefect import State
+import httpx
+from prefect.exceptions import Pause, TerminationSignal
 from prefect.states import Completed
 
 from tidemill.config.settings import Config
-from tidemill.errors import InputError, PassingError
+from tidemill.errors import InputError
 from tidemill.pipeline import lifecycle, runs, serving
-from tidemill.progress import Progress
+from tidemill.pipeline.ingesting.places import vanished_folders
 from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 from tidemill.wording import plain, prediction_line
+from tidemill_flows.orchestration.controls import StoppedError
 from tidemill_flows.orchestration.page import RunPage
-from tidemill_flows.orchestration.states import EXPLAINED, state_of_error, state_of_ingest, state_of_outcome
+from tidemill_flows.orchestration.states import RunResult, result_of_ingest, result_of_outcome
+from tidemill_flows.services import clusters
 from tidemill_flows.services.addresses import Cluster
 from tidemill_flows.services.home import Home, try_lock
 
 
-@dataclass(frozen=True)
-class RunResult:
-    state: State[None]
-    result: Any = None
-    error: BaseException | None = None
-
-
-Operation = Callable[[RunPage], RunResult]
-
-
-def perform(name: str, operation: Operation, echo: Progress, pauses: Sequence[float] = ()) -> RunResult:
-    """Run an operation as the body of a flow. After each transient fault, wait the next of `pauses` and retry.
-
-    Prefect's own retries would repeat bad input and rejected versions too.
-    """
-    with RunPage(name, echo) as page:
-        try:
-            result = _with_retries(operation, page, pauses)
-        except EXPLAINED as error:
-            result = RunResult(state_of_error(error), error=error)
-        page.finish(result.state)
-    return result
-
-
 def train(config: Config, fresh: bool, cluster: Cluster, home: Home, page: RunPage) -> RunResult:
     _link_dashboard(page, cluster)
+    vanished = vanished_folders(config, cluster.access)
     with _store_lock(page, home, config.store):
         outcome = runs.train(config, page, fresh, cluster.access)
     if outcome.outcome != "nothing-new" and outcome.version:
-        try:
-            page.stage("report", lambda: _attach_report(page, config, outcome.version))
-        except Exception as error:
-            # The version is committed, so the run's state must say so.
-            page.say(f"The report is missing: {error}")
-    return RunResult(state_of_outcome(outcome), outcome)
+        _report(page, config, outcome.version)
+    return result_of_outcome(outcome, vanished)
 
 
 def ingest(config: Config, replacing: Sequence[str], cluster: Cluster, page: RunPage) -> RunResult:
     _link_dashboard(page, cluster)
-    ingested = runs.ingest(config, page, replacing, cluster.access)
-    return RunResult(state_of_ingest(ingested), ingested)
+    vanished = [] if replacing else vanished_folders(config, cluster.access)
+    return result_of_ingest(runs.ingest(config, page, replacing, cluster.access), vanished)
 
 
-def predict(config: Config, file: str, output: Path, version: int | None, page: RunPage) -> RunResult:
-    done = page.stage("predict", lambda: serving.predict(config.store, file, output, version, page))
-    return RunResult(Completed(message=plain(prediction_line(done))), done)
+def predict(
+    config: Config, file: str, output: Path, version: int | None, cluster: Cluster, page: RunPage
+) -> RunResult:
+    workers = serving.WorkerChoice(settings=config.cluster, running=cluster.access)
+    done = page.stage(
+        "predict", lambda: serving.predict(config.store, file, output, version, page, workers=workers)
+    )
+    headline = f"Wrote {done['rows']:,} rows to {output.name}."
+    return RunResult(Completed(message=plain(prediction_line(done))), done, headline=headline)
 
 
 def rollback(config: Config, version: int | None, page: RunPage) -> RunResult:
@@ -81,39 +61,62 @@ def rollback(config: Config, version: int | None, page: RunPage) -> RunResult:
             f"Version {ledger.live} was trained from scratch, so it has no parent. Name a version."
         )
     for delivery in page.stage("rollback", lambda: lifecycle.rollback(ledger, number)):
-        page.say(f"Held aside until `tidemill retry`: {delivery.location}")
+        page.say(f"Held aside until a run of `retry`: {delivery.location}")
+    _report(page, config, number)
     return RunResult(Completed(message=f"Version {number} is live."))
 
 
-def _with_retries(operation: Operation, page: RunPage, pauses: Sequence[float]) -> RunResult:
-    for seconds in pauses:
-        try:
-            return operation(page)
-        except PassingError as error:
-            page.say(f"{error} Trying again in {seconds:g} s.")
-        page.pause(seconds)
-    return operation(page)
+def promote(config: Config, version: int, page: RunPage) -> RunResult:
+    ledger = Ledger(open_store(config.store))
+    page.stage("promote", lambda: lifecycle.promote(ledger, version))
+    for delivery in ledger.pending():
+        page.say(f"The next run trains on {delivery.location}.")
+    _report(page, config, version)
+    return RunResult(Completed(message=f"Version {version} is live."))
+
+
+def retry(config: Config, files: Sequence[str], page: RunPage) -> RunResult:
+    ledger = Ledger(open_store(config.store))
+    released = [each.location for each in page.stage("retry", lambda: lifecycle.retry(ledger, files))]
+    if not released:
+        return RunResult(Completed(name="Nothing new", message="No file is held."))
+    message, headline = (
+        f"The next run trains on {', '.join(names)}."
+        for names in (released, [Path(each).name for each in released])
+    )
+    return RunResult(Completed(message=plain(message)), headline=headline)
+
+
+def scale(workers: int, cluster: Cluster, home: Home, page: RunPage) -> RunResult:
+    if cluster.access is None:
+        raise InputError("This config has a cluster of its own. Add workers to the one at cluster.address.")
+    _link_dashboard(page, cluster)
+    return RunResult(Completed(message=plain(page.stage("scale", lambda: clusters.resize(home, workers)))))
 
 
 @contextmanager
 def _store_lock(page: RunPage, home: Home, store: str) -> Iterator[None]:
     """The store is safe without this, but of two runs at once, the slower would train in vain."""
-    with home.store_lock_file(store) as file:
+    with home.lock_file(store) as file:
         if not try_lock(file):
-            page.say("Waiting for another run of this store to end.")
+            page.say(reason := "Waiting for another run of this store to end.")
             while not try_lock(file):
-                page.pause(0.5)
+                page.wait(0.5, reason)
         yield
 
 
 def _link_dashboard(page: RunPage, cluster: Cluster) -> None:
     if cluster.dashboard:
-        page.attach(
-            "dashboard", f"[Open the Dask dashboard]({escape(cluster.dashboard)})", "The workers, live"
-        )
+        with suppress(httpx.HTTPError):
+            link = f"[Open the Dask dashboard]({escape(cluster.dashboard)})"
+            page.artifacts.create("dashboard", link, "The workers, live")
 
 
-def _attach_report(page: RunPage, config: Config, version: int | None) -> None:
-    from tidemill_flows.report.rendering import as_artifact
-
-    page.attach("report", as_artifact(Ledger(open_store(config.store)), version), f"Version {version}")
+def _report(page: RunPage, config: Config, version: int) -> None:
+    """The store has been changed, so whatever happens here, the run's result must say so."""
+    try:
+        page.stage("report", lambda: page.artifacts.add_report(Ledger(open_store(config.store)), version))
+    except (KeyboardInterrupt, Pause, TerminationSignal, StoppedError):
+        page.say(f"The run was stopped too late: only the report of version {version} is missing.")
+    except Exception as error:
+        page.say(f"The report is missing: {error}")

@@ -1,13 +1,10 @@
-"""From a version in the store to its report. One template escapes every name, for the page and the artifact."""
+"""From a version in the store to its report. One template serves the page and the artifact."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 import tidemill_kernels
 from tidemill import wording
@@ -18,6 +15,7 @@ from tidemill.versions.snapshot import read_snapshot
 from tidemill_flows.report import charts, curves
 from tidemill_flows.report.canvas import WIDTH, Chart
 from tidemill_flows.report.decision_plot import decision_plot, has_two_inputs
+from tidemill_flows.report.markup import as_markdown, render
 from tidemill_flows.report.mistakes import worst_mistakes
 
 _SCORE_NAMES = {
@@ -31,14 +29,11 @@ def as_page(ledger: Ledger, number: int | None) -> str:
     contents, versions = _contents(ledger, number), overview.versions(ledger)
     main = wording.main_key(contents["version"])
     chart = curves.history(versions, main, _SCORE_NAMES[main]) if len(versions) > 1 else None
-    return _render("page.html", **contents, versions=versions, main=main, history=chart)
+    return render("page.html", **contents, versions=versions, main=main, history=chart)
 
 
 def as_artifact(ledger: Ledger, number: int | None) -> str:
-    """Markdown that is one block of HTML. Inside such a block, no name can become a link or a picture."""
-    html = _render("body.html", **_contents(ledger, number))
-    # A blank line would end the block, also one inside a name.
-    return f"<div>{' '.join(html.split())}</div>"
+    return as_markdown(render("body.html", **_contents(ledger, number)))
 
 
 def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
@@ -66,6 +61,7 @@ def _contents(ledger: Ledger, number: int | None) -> dict[str, Any]:
         "weights": snapshot.network.size,
         "names": _SCORE_NAMES,
         "curves": training,
+        "half": WIDTH,
         "fit": _fit(ledger, model, report, metrics),
         "ranked": ranked,
         "importance": ranked and charts.importance(ranked),
@@ -98,20 +94,3 @@ def _fit(ledger: Ledger, model: Model, report: Mapping[str, Any], metrics: dict[
     if schema.classes and (not report["confusion"] or sum(chart.width == WIDTH for chart in fit) % 2):
         fit.append(charts.recalls(metrics["recall"]))
     return fit
-
-
-def _render(template: str, **contents: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else wording.plain(str(value)),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "count": "{:,.0f}".format,
-        "score": "{:.3f}".format,
-        "time": lambda iso: f"{iso[:16].replace('T', ' ')} UTC",
-    }
-    return environment.get_template(template).render(**contents, wording=wording, half=WIDTH)

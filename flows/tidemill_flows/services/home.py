@@ -106,12 +106,12 @@ class Home:
         """The count that `tidemill scale` has asked for since the last call."""
         return int(text) if (text := self._take_request()).isdecimal() else None
 
-    def store_lock_file(self, store: str) -> IO[str]:
-        """Whoever has this file locked is training that store."""
+    def lock_file(self, location: str) -> IO[str]:
+        """Whoever has this file locked is writing to that store or file, and may leave a note in it."""
         name = hashlib.sha256(
-            os.fsencode(os.path.realpath(store) if store.startswith("/") else store)
+            os.fsencode(os.path.realpath(location) if location.startswith("/") else location)
         ).hexdigest()
-        return (self.folder("locks") / name[:16]).open("w")
+        return (self.folder("locks") / name[:16]).open("a+", encoding="utf-8")
 
     def _take_request(self) -> str:
         try:

@@ -1,9 +1,11 @@
 """Repeating the requests that Prefect answers with 503, because another of its writers had changed SQLite first.
 
 Their transactions have been rolled back. Prefect's Python client would repeat them, but a script's may not.
+Repeats take turns: together, they would keep undoing each other, and only one of each round would get through.
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, MutableMapping
 from http import HTTPStatus
 from typing import Any
@@ -13,18 +15,26 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 App = Callable[[Message, Receive, Send], Awaitable[None]]
 
-_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_MOST_SECONDS = 50
 
 
 def retrying(app: App) -> App:
+    turn = asyncio.Lock()
+
     async def serve(scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
         received: list[Message] = []
-        for pause in _PAUSES:
-            if await _answered(app, dict(scope), _replaying(received, receive), send):
-                return None
+        if await _answered(app, dict(scope), _replaying(received, receive), send):
+            return None
+        pause, deadline = _FIRST_PAUSE, time.monotonic() + _MOST_SECONDS
+        while time.monotonic() < deadline:
+            async with turn:
+                if await _answered(app, dict(scope), _replaying(received, receive), send):
+                    return None
             await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
         return await app(scope, _replaying(received, receive), send)
 
     return serve

@@ -26,6 +26,8 @@ _SETTINGS = {
     # The next three ticks are listed, where Prefect would list an hour's worth.
     "PREFECT_SERVER_SERVICES_SCHEDULER_MIN_SCHEDULED_TIME": "PT1M",
     "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+    # It would fail a run whose pause has timed out, though the UI promises to resume it. `up` does that.
+    "PREFECT_SERVER_SERVICES_PAUSE_EXPIRATIONS_ENABLED": "false",
 }
 
 

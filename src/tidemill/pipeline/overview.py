@@ -52,17 +52,24 @@ def counted_rows(ledger: Ledger) -> int:
 
 
 def status(ledger: Ledger) -> dict[str, Any]:
-    store, notices = ledger.store, read_notices(ledger.store)
+    store = ledger.store
     running = sum(is_running(store, marker) for marker in own_objects(store, "runs"))
-    held = ledger.held()
     return {
-        "store": store.location,
-        "live": describe(ledger, ledger.versions[ledger.live]) if ledger.live else None,
-        "versions": len(ledger.versions),
+        **summary(ledger),
         "rows": counted_rows(ledger),
-        "last_success": notices.last_success and _iso(notices.last_success),
         "running": running,
         "interrupted": not running and any(interrupted(store, ledger.live)),
+    }
+
+
+def summary(ledger: Ledger) -> dict[str, Any]:
+    """The part of the status that the log and the notices decide."""
+    notices, held = read_notices(ledger.store), ledger.held()
+    return {
+        "store": ledger.store.location,
+        "live": describe(ledger, ledger.versions[ledger.live]) if ledger.live else None,
+        "versions": len(ledger.versions),
+        "last_success": notices.last_success and _iso(notices.last_success),
         "pending": _files(ledger.pending()),
         "held": [
             {**file, "reason": reason}

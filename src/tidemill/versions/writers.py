@@ -53,6 +53,10 @@ class _Writer(NamedTuple):
     render: Callable[[pa.Table], Text] | None = None
 
 
+def names_a_format(output: Path) -> bool:
+    return _format(output)[0] in _WRITERS
+
+
 def prepared(output: Path, table: pa.Table) -> pa.Table | Text:
     """A table as `write_table` takes it. This is most of the work for text, and any worker can do it."""
     render = _WRITERS.get(_format(output)[0], _WRITERS[".csv"]).render

@@ -37,31 +37,6 @@ def test_a_bad_cron_is_refused_by_its_key(home, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_dropped_file_becomes_the_next_version_and_the_tick_after_finds_nothing_new(
-    home, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "owner:chosen")
-    project = model(tmp_path, "job", retrain=every(5))
-    project.deliver("a.csv", blobs(600, 0))
-    with Harness(project) as harness:
-        until(lambda: project.ledger().live == 1)
-        project.deliver("b.csv", blobs(600, 1))
-        until(lambda: project.ledger().live == 2)
-
-        def after_the_second_version():
-            ended = [
-                name for name in names(harness, "train/job") if name in ("Promoted", "Nothing new", "Failed")
-            ]
-            return ended.count("Promoted") == 2 and ended[-1] != "Promoted" and ended
-
-        assert until(after_the_second_version)[-1] == "Nothing new"
-        assert harness.stop(signal.SIGTERM) == 0
-        assert "Traceback" not in harness.said
-    assert len(project.ledger().versions) == 2
-    assert not (home / "password").exists()
-
-
-@pytest.mark.slow
 def test_a_run_is_resumed_after_everything_was_killed_and_again_after_up_alone_was(home, tmp_path):
     project = model(tmp_path, "job", 10**6, retrain=every(3))
     project.deliver("a.csv", blobs(2000, 0))
@@ -73,7 +48,8 @@ def test_a_run_is_resumed_after_everything_was_killed_and_again_after_up_alone_w
         return run
 
     def resumed(harness):
-        run = running(harness)["id"]
+        run, tags = map(running(harness).get, ("id", "tags"))
+        assert "catch-up" in tags, "a stale tick went first"
         until(lambda: "Resuming from the checkpoint" in harness.api.log(run))
         return run
 

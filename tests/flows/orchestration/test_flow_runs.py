@@ -41,19 +41,19 @@ def test_train_is_a_flow_run_with_the_result_of_a_direct_run(harness, project):
     run = run_of(done.stderr)
     assert harness.api.state(run)["name"] == "Promoted"
     until(lambda: harness.api.tasks(run) == [(name, "Completed") for name in STAGES])
-    until(lambda: "Stored 600 rows" in harness.api.log(run))
+    until(lambda: "Stored 600 rows" in harness.api.log(run) and "train 100%, epoch 4" in harness.api.log(run))
+    assert " · Version 1 is live, accuracy " in harness.api.title(run)
     artifacts = harness.api.artifacts(run)
     assert artifacts["progress"]["data"] == 100
     assert harness.dashboard in artifacts["dashboard"]["data"]
     assert "Version 1 was promoted" in artifacts["report"]["data"]
 
 
-def test_each_config_has_four_deployments_and_train_has_its_schedule(harness):
+def test_each_config_has_seven_deployments_and_train_has_its_schedule(harness):
     (schedule,) = harness.api.deployment("train/served")["schedules"]
     assert (schedule["schedule"]["cron"], schedule["schedule"]["timezone"]) == ("30 2 29 2 *", "Asia/Tokyo")
-    assert [
-        harness.api.deployment(f"{kind}/served")["schedules"] for kind in ("ingest", "predict", "rollback")
-    ] == [[]] * 3
+    for kind in ("ingest", "predict", "rollback", "promote", "retry", "scale"):
+        assert not harness.api.deployment(f"{kind}/served")["schedules"]
 
 
 def test_the_form_has_typed_and_described_fields_that_are_all_optional(harness):
@@ -62,8 +62,9 @@ def test_the_form_has_typed_and_described_fields_that_are_all_optional(harness):
     assert types == {"files": "array", "epochs": "integer", "learning_rate": "number", "fresh": "boolean"}
     assert all(field["description"] for field in schema["properties"].values())
     assert not schema.get("required")
-    with pytest.raises(httpx.HTTPStatusError):
-        harness.api.submit("train/served", epochs=0)
+    for wrong in ({"epochs": 0}, {"files": [1]}):
+        with pytest.raises(httpx.HTTPStatusError):
+            harness.api.submit("train/served", **wrong)
 
 
 @pytest.mark.parametrize("auth", [None, ("tidemill", "wrong")])
@@ -98,13 +99,13 @@ def test_runs_that_are_submitted_at_once_are_all_taken(harness):
         path = f"/deployments/{deployment['id']}/create_flow_run"
         return harness.api.post(path, state=later)["id"]
 
-    with ThreadPoolExecutor(3) as threads:
-        assert len(set(threads.map(submit, range(12)))) == 12
+    with ThreadPoolExecutor(30) as threads:
+        assert len(set(threads.map(submit, range(30)))) == 30
     assert (
         harness.api.post(
             "/flow_runs/count", flow_runs={"expected_start_time": {"after_": "2998-01-01T00:00:00Z"}}
         )
-        == 12
+        == 30
     )
 
 

@@ -18,6 +18,7 @@ from tidemill.pipeline.lifecycle import retry
 from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import read_snapshot
+from tidemill_flows.report import status
 from tidemill_flows.report.rendering import as_artifact, as_page
 
 _TAGS = {"div", "h2", "h3", "p", "strong", "code", "img", "table", "thead", "tbody", "tr", "th", "td"}
@@ -81,6 +82,13 @@ def test_names_from_files_stay_text(named, form):
         assert name in " ".join(reading.text.split())
     assert set(classes) <= set(reading.charts["Confusion matrix"])
     assert COLUMN in reading.charts["Learned regions"]
+
+
+def test_the_status_names_the_live_version_and_the_held_files_as_text(named):
+    reading = Reading(MarkdownIt("commonmark").render(status.as_artifact(named.ledger())))
+    assert reading.tags <= _TAGS
+    for text in ("Version 2 is live", FILE, "Held aside", "bad.csv", "version 3 was rejected", "accuracy"):
+        assert text in reading.text
 
 
 def test_the_command_writes_the_live_versions_page_with_the_history(named):
