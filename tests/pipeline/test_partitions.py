@@ -110,10 +110,12 @@ def test_parts_without_rows_and_a_writers_own_files_are_passed_over(project):
     assert (ingested.new_rows, list(ingested.refused)) == (10, [str(project.incoming / "6.csv")])
 
 
-def test_the_status_of_many_files_stays_short(project):
+def test_many_small_files_make_few_objects_and_a_short_status(project):
     for seed in range(14):
         project.deliver(f"{seed}.csv", csv(blobs(3, seed)))
     project.ingest()
+    assert len(project.store.list("segments")) == 14 * 5
+    assert project.command("check", "job.toml").returncode == 0
     lines = project.command("status", "job.toml").stdout.splitlines()
     assert len(lines) == 10
     assert "8 more of 14 files" in lines[6]

@@ -9,9 +9,10 @@ takes a chunk that is missing from a shard for zeros, and spends a millisecond o
 
 from __future__ import annotations
 
+import base64
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import google_crc32c
@@ -39,7 +40,7 @@ blosc.use_threads = False
 blosc._MUTEX_IS_INIT = True
 
 Layout = dict[str, Any]
-"""An array's `shape`, `dtype` and `chunk_rows`, and the `bytes` of its shard unless it is empty."""
+"""An array's `shape`, `dtype` and `chunk_rows`, and the `bytes` of its shard unless it is empty or is `base64`."""
 
 
 def write_group(
@@ -48,8 +49,12 @@ def write_group(
     arrays: Mapping[str, NDArray[Any]] | Iterator[tuple[str, NDArray[Any]]],
     attributes: Mapping[str, Any],
     chunk_rows: Mapping[str, int] | None = None,
+    inline: Collection[str] = (),
 ) -> None:
-    """Write numeric arrays, each in chunks of its `chunk_rows` along the first axis (default: one chunk)."""
+    """Write numeric arrays, each in chunks of its `chunk_rows` along the first axis (default: one chunk).
+
+    Those that are `inline` go into the group's attributes, which saves a folder and two files for each.
+    """
     # Imported here, so that commands which only read start sooner.
     from tidemill.store.encoding import Encoder, group_metadata
 
@@ -59,6 +64,10 @@ def write_group(
             rows = len(np.atleast_1d(array))
             chunk = min((chunk_rows or {}).get(key, rows), rows) or 1
             layout = layouts[key] = {"shape": array.shape, "dtype": array.dtype.name, "chunk_rows": chunk}
+            if key in inline:
+                little = array.astype(array.dtype.newbyteorder("<"))
+                layout["base64"] = base64.b64encode(little.tobytes()).decode()
+                continue
             files = encoder.files(layout, array)
             if array.size:
                 layout["bytes"] = len(files[_shard_name(layout)])
@@ -86,6 +95,11 @@ class Group:
     def read(self, array: str, start: int = 0, stop: int | None = None) -> NDArray[Any]:
         """The array, or a range of its rows."""
         layout = self._layouts[array]
+        if "base64" in layout:
+            whole = np.frombuffer(
+                base64.b64decode(layout["base64"]), np.dtype(layout["dtype"]).newbyteorder("<")
+            )
+            return whole.reshape(layout["shape"])[start:stop].astype(layout["dtype"])
         (rows, *row_shape), size = layout["shape"] or [1], layout["chunk_rows"]
         stop = rows if stop is None else min(stop, rows)
         chunks = range(start // size, -(-stop // size)) if start < stop else range(0)
@@ -112,6 +126,7 @@ class Group:
             files = {
                 f"{self.name}/{array}/zarr.json": bytes(encoder.files(layout)["zarr.json"])
                 for array, layout in self._layouts.items()
+                if "base64" not in layout
             }
         files[f"{self.name}/zarr.json"] = group_metadata({**self.attributes, "arrays": self._layouts})
         return {key: data for key, data in files.items() if not self._means(key, data)}

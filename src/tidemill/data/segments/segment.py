@@ -31,6 +31,8 @@ _USUAL_MOST_CATEGORIES = 256
 _SPARSE_CHUNK_ROWS = 128
 # zarr spends as long on each chunk that it writes as on this many bytes.
 _LEAST_STORED_BYTES = 1 << 17
+# Up to here, the index and the holdout fit in about one block of a disk, where their files would take twelve.
+_MOST_INLINE_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ def write_segment(store: Store, batch: Batch, columns: Columns, basis: str, *der
         arrays |= tables.arrays
         attributes |= tables.attributes
         chunk_rows |= tables.chunk_rows
-    write_group(store, segment.name, arrays, attributes, chunk_rows)
+    inline = [key for tables in derived for key in tables.arrays if len(batch) <= _MOST_INLINE_ROWS]
+    write_group(store, segment.name, arrays, attributes, chunk_rows, inline)
     return segment
 
 

@@ -23,7 +23,7 @@ from python_calamine import (
 from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
 from tidemill.readers import limits
-from tidemill.readers.arrow_columns import cell_text
+from tidemill.readers.arrow_columns import cell_text, uniform_column
 from tidemill.readers.blocks import BadRow, Block, Hints, Layout, Part, Reader, Request, positions
 from tidemill.readers.cells import checked_block
 from tidemill.readers.formats.tables import Sample
@@ -69,8 +69,8 @@ class WorkbookReader(Reader):
             yield block
 
     def _block(self, rows: Sequence[Row], request: Request) -> Block:
-        columns = _columns(rows, self.places)
-        cells = {at: columns[at] for at in request.positions}
+        wanted = request.positions
+        cells = dict(zip(wanted, _columns(rows, [self.places[at] for at in wanted]), strict=True))
         block = checked_block(cells, self.names, len(rows), request, self.spelling)
         bad = {
             row: replace(each, line=rows[row][0], text=",".join(_texts(rows[row][1])))
@@ -88,7 +88,7 @@ def open_workbook(source: Source, data: DataConfig, hints: Hints) -> Layout:
         )
     header, above = _header(source.name, top, data, hints)
     step = max(1, sheet.height // min(_SAMPLE_ROWS, limits.block_rows(sheet.width)))
-    body = [row for row in top if row[0] > above] + list(islice(_rows(sheet, top[-1][0]), 0, None, step))
+    body = [row for row in top if row[0] > above] + list(_rows(sheet, top[-1][0], step))
     body = [row for row in body if row[1] != header]
     if is_total([_texts(cells) for _, cells in body[-_TOP_ROWS:]] or [[]], ()):
         body.pop()
@@ -154,6 +154,8 @@ def _chosen(source: Source, data: DataConfig, hints: Hints) -> CalamineSheet:
     names = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible] or names
     if not names:
         raise InputError(f"{source.name} has no sheet of cells.")
+    if len(names) == 1:
+        return _loaded(whole, names[0])
     fits = [_fit(_loaded(whole, name), hints) for name in names]
     best = [name for name, fit in zip(names, fits, strict=True) if fit == max(fits)]
     if len(best) > 1 and max(fits)[1]:
@@ -203,21 +205,25 @@ def _too_large(name: str) -> InputError:
     )
 
 
-def _rows(sheet: CalamineSheet, skipped: int) -> Iterator[Row]:
+def _rows(sheet: CalamineSheet, skipped: int, step: int = 1) -> Iterator[Row]:
     """Those that aren't empty."""
     rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.height else ()
-    return (row for row in islice(enumerate(rows, 1), skipped, None) if any(row[1]) or _has_zeros(row[1]))
+    return (
+        row for row in islice(enumerate(rows, 1), skipped, None, step) if any(row[1]) or _has_zeros(row[1])
+    )
 
 
 def _has_zeros(cells: list[Any]) -> bool:
     return any(each is not None and each != "" for each in cells)
 
 
-def _columns(rows: Sequence[Row], places: Sequence[int]) -> list[Sequence[Any]]:
+def _columns(rows: Sequence[Row], places: Sequence[int]) -> list[Any]:
     """An error such as #DIV/0! is text, as it would be in an export."""
     columns = list(zip(*(cells for _, cells in rows), strict=True))
     chosen = [columns[at] if rows else () for at in places]
-    return [list(map(_value, each)) if CellError in set(map(type, each)) else each for each in chosen]
+    return [
+        list(map(_value, each)) if (column := uniform_column(each)) is None else column for each in chosen
+    ]
 
 
 def _value(cell: Any) -> Any:
