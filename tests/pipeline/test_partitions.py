@@ -104,6 +104,7 @@ def test_parts_without_rows_and_a_writers_own_files_are_passed_over(project):
         write_table(nothing, project.incoming / name)
     assert [project.train().exit_status for _ in range(2)] == [0, 0]
     assert "no rows" not in project.said
+    assert project.command("init", "incoming", "-o", "new.toml", "--json").json["file"].endswith("2.csv")
     project.deliver("0.csv", blobs(10, 1))
     project.deliver("6.csv", "other,columns\n")
     ingested = project.ingest()

@@ -17,9 +17,9 @@ from tidemill.config.locations import absolute, is_url, public
 from tidemill.data.ingest.guesses import why_to_ignore
 from tidemill.data.ingest.identifiers import watched
 from tidemill.data.ingest.reading import Reading, plan_reading
-from tidemill.errors import InputError
+from tidemill.errors import InputError, NoRowsError
 from tidemill.evaluation.giveaways import giveaways_in_file, warning
-from tidemill.readers.sources.files import find
+from tidemill.readers.sources.files import Source, find
 from tidemill.terminal import show, show_json, show_table, tell
 
 _MOST_COLUMNS_SHOWN = 60
@@ -34,7 +34,8 @@ def init(arguments: Namespace) -> int:
     if not sources:
         raise InputError(f"{public(location)} holds no sample file.")
     try:
-        reading = plan_reading(sources[0], data, None)
+        while not (reading := _reading(sources, data)):
+            del sources[0]
     except InputError as error:
         advice = (
             " Here that is --target COL, or --set data.KEY=VALUE."
@@ -89,6 +90,16 @@ def init(arguments: Namespace) -> int:
             f"Wrote {output}. Correct any wrong guess there, then run: tidemill train {shlex.quote(str(output))}"
         )
     return 0
+
+
+def _reading(sources: list[Source], data: DataConfig) -> Reading | None:
+    """Of the first file, unless that has no rows and others follow."""
+    try:
+        return plan_reading(sources[0], data, None)
+    except NoRowsError:
+        if len(sources) == 1:
+            raise
+        return None
 
 
 def _given(arguments: Namespace) -> dict[str, Any]:

@@ -93,6 +93,8 @@ def cell_text(value: Any, mark: str = ".") -> str | None:
     """One value as text that reads back as that value; or None if it is missing."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if type(value) is float:
+        return number_text(value).replace(".", mark) or None
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if is_nested(value):

@@ -152,7 +152,7 @@ def _score_tests(frames: Mapping[str, Source], data: DataConfig, scorer: Scorer)
     """Test files never steer a run, so one that can't be read costs only its score."""
     try:
         sources = [frames[each] for each in data.test if each in frames] or find(data.test)
-        batches = (batch for source in sources for batch in FileStream(source, data, scorer.schema, True))
+        batches = FileStream(sources, data, scorer.schema, True) if sources else ()
         return summarise(
             scorer.schema,
             (Scored(scorer.schema, scorer.outputs(each.x), each.y, each.row_weights) for each in batches),
