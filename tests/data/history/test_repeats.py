@@ -235,6 +235,21 @@ def test_the_last_row_with_a_key_counts_whatever_has_changed(project, small_piec
     )
 
 
+def test_a_few_keys_are_found_among_many_without_a_join_of_all(project, small_pieces, monkeypatch):
+    export(project, "1.csv", orders(range(4000)))
+    project.ingest(KEYED)
+    count, joined = joins.Join.count, []
+    monkeypatch.setattr(
+        joins.Join, "count", lambda join, run: joined.append(join.earlier) or count(join, run)
+    )
+    export(project, "2.csv", orders(range(4000, 4010)))
+    assert project.ingest(KEYED).new_rows == 10
+    export(project, "3.csv", pa.concat_tables([orders([5, 4003], 1), orders([3999])]))
+    ingested = project.ingest(KEYED)
+    assert (ingested.corrected_rows, ingested.repeated_rows) == (2, 1)
+    assert [sum(len(each.portions) for each in earlier) for earlier in joined] == [0, 3]
+
+
 def test_a_log_of_changes_that_is_exported_whole_updates_its_rows(project):
     export(project, "1.parquet", first := orders(range(100)))
     export(project, "2.parquet", pa.concat_tables([first, orders([7], 1)]))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ from tidemill.store.objects import Store
 
 _TASK_ROWS = 2_500_000
 _TASKS_AT_ONCE = 8
+# A look at the identities alone takes about this share of the time of a join.
+_LOOK_COST = 1 / 8
 
 Result = TypeVar("Result")
 Picked = list[tuple[Segment, NDArray[np.uint32]]]
@@ -80,6 +83,22 @@ class Join:
             }
         assert new
         return new, {number: each for number, each in earlier.items() if each.matches[0]}
+
+    def narrowed(self, run: Mapper) -> Join:
+        """Without the portions that have none of the file's identities, if the file is small enough for that to pay."""
+        if self.new_rows > _TASK_ROWS * _LOOK_COST or sum(each.rows for each in self.earlier) <= _TASK_ROWS:
+            return self
+        tasks, rows = defaultdict[int, list[Segment]](list), 0
+        for segment in (portion.segment for each in self.earlier for portion in each.portions):
+            tasks[int(rows * _LOOK_COST / _TASK_ROWS)].append(segment)
+            rows += segment.rows
+        look = partial(_with_any_new, replace(self, earlier=()))
+        met = {segment for found in run("join", look, list(tasks.values())) for segment in found}
+        earlier = (
+            replace(each, portions=tuple(one for one in each.portions if one.segment in met))
+            for each in self.earlier
+        )
+        return replace(self, earlier=tuple(each for each in earlier if each.portions))
 
     def pair(self, run: Mapper) -> Iterator[Pairing]:
         return self._over_ranges(_pair, run)
@@ -151,14 +170,18 @@ def _load(
     return rows.take(rows.identities.argsort(kind="stable"))
 
 
-def _meets(join: Join, earlier: Earlier, new: _Rows) -> bool:
-    def has_any(portion: Portion) -> bool:
-        index = open_index(join.store, portion.segment, join.basis)
-        return index.has_any(0, stop, among)
+def _with_any(join: Join, segments: Sequence[Segment], identities: Hashes, stop: int) -> list[Segment]:
+    """The segments that have one of these sorted identities below `stop`."""
+    among = identities[: identities.searchsorted(np.uint64(stop - 1), "right")]
+    found = join.store.map(
+        lambda each: open_index(join.store, each, join.basis).has_any(0, stop, among), segments
+    )
+    return list(compress(segments, found))
 
-    stop = _limit(earlier.share)
-    among = new.identities[: new.identities.searchsorted(np.uint64(stop - 1), "right")]
-    return any(join.store.map(has_any, earlier.portions))
+
+def _with_any_new(join: Join, segments: Sequence[Segment]) -> list[Segment]:
+    new = _load(join, join.new, 0, HASHES)
+    return _with_any(join, segments, new.identities, HASHES) if new else []
 
 
 def _counted(rows: _Rows | None) -> _Rows | None:
@@ -177,7 +200,11 @@ def _count(join: Join, span: tuple[int, int]) -> tuple[Sighting, dict[int, Sight
         # Leaving out some of a delivery's segments would make the rest look more alike than it is.
         among = new.identities if len(earlier.portions) == 1 or is_keyed(join.basis) else None
         # In the only range, a delivery without a match needs no tally. Most have none.
-        if among is None and 0 == low < stop == _limit(earlier.share) and not _meets(join, earlier, new):
+        is_only, segments = (
+            0 == low < stop == _limit(earlier.share),
+            [each.segment for each in earlier.portions],
+        )
+        if among is None and is_only and not _with_any(join, segments, new.identities, stop):
             return None
         if stop <= low or (old := _counted(_load(join, earlier.portions, low, stop, among))) is None:
             return None

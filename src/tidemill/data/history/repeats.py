@@ -158,7 +158,7 @@ def _search(
     join: Join, precedents: Precedents, is_dated: bool, run: Mapper
 ) -> tuple[Repeated, dict[int, Sighting]]:
     if is_keyed(join.basis) or precedents.are_distinct:
-        _, seen = join.count(run)
+        _, seen = join.narrowed(run).count(run)
         return Repeated(set(seen), {number for number, each in seen.items() if each.changed}), seen
     new, seen = replace(join, earlier=tuple(_sampled(join))).count(run)
     if not seen:
