@@ -88,6 +88,7 @@ def test_a_partition_may_be_named_itself_but_the_projects_own_folder_is_none(tmp
     assert names(project) == ("x", "y", "label")
 
 
+@pytest.mark.slow
 def test_parts_without_rows_and_a_writers_own_files_are_passed_over(project):
     for name, content in {
         "0.csv": "x,y,label\n",
@@ -111,6 +112,7 @@ def test_parts_without_rows_and_a_writers_own_files_are_passed_over(project):
     assert (ingested.new_rows, list(ingested.refused)) == (10, [str(project.incoming / "6.csv")])
 
 
+@pytest.mark.slow
 def test_many_small_files_make_few_objects_and_a_short_status(project):
     for seed in range(14):
         project.deliver(f"{seed}.csv", csv(blobs(3, seed)))

@@ -56,6 +56,7 @@ def test_the_outputs_ending_names_its_format(name, read, project):
     assert written.iloc[:, 2:].to_numpy() == pytest.approx(model.predict_proba(inputs), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_command_keeps_columns_with_their_types(project):
     columns = {"x": [0.5], "y": [1.5], "ticket": [2**63 - 1], "day": [date(2024, 1, 2)], "note": ["=1+1"]}
     write_table(pa.table(columns), project.folder / "typed.parquet")
@@ -91,6 +92,7 @@ def test_a_closing_total_is_not_scored(project):
     )
 
 
+@pytest.mark.slow
 def test_the_config_or_the_command_may_say_how_to_read_the_file(project):
     (project.folder / "old.csv").write_bytes("id,x,y,label\né,1,2,a\n".encode("cp1252"))
     with pytest.raises(InputError, match=r"Set data\.encoding"):

@@ -54,6 +54,7 @@ def server():
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.slow
 def test_a_url_is_learned_once_and_followed_as_it_grows(version, server, project):
     settings = QUICK | {"data.train": (url := f"{server.url}/{version}/a.csv")}
     first = project.train(settings)
@@ -68,6 +69,7 @@ def test_a_url_is_learned_once_and_followed_as_it_grows(version, server, project
     )
 
 
+@pytest.mark.slow
 def test_workers_fetch_a_url_without_a_version_for_themselves(server, on_dask):
     assert on_dask.ingest({"data.train": f"{server.url}/none/a.csv"}).new_rows == 300
 

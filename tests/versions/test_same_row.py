@@ -185,6 +185,7 @@ def test_a_faulty_row_is_refused_beside_any_other(faulty, model):
             model.predict(rows)
 
 
+@pytest.mark.slow
 def test_a_column_of_unknown_values_is_refused_by_name(project, model):
     rows = [ROW | {"colour": colour} for colour in ["rot", "blau"] * 10]
     message = "column 'colour': 20 of its 20 values are unknown to the model, such as 'blau', 'rot'"

@@ -11,11 +11,13 @@ import httpx
 from prefect.exceptions import Pause, TerminationSignal
 from prefect.states import Completed
 
+from tidemill.config.data import READING_KEYS
 from tidemill.config.settings import Config
 from tidemill.errors import InputError
 from tidemill.pipeline import lifecycle, runs, serving
 from tidemill.pipeline.ingesting.places import vanished_folders
 from tidemill.store import open_store
+from tidemill.versions.destinations import check_output
 from tidemill.versions.ledger import Ledger
 from tidemill.wording import plain, prediction_line
 from tidemill_flows.orchestration.controls import StoppedError
@@ -46,8 +48,14 @@ def predict(
     config: Config, file: str, output: Path, version: int | None, cluster: Cluster, page: RunPage
 ) -> RunResult:
     workers = serving.WorkerChoice(settings=config.cluster, running=cluster.access)
+    reading = config.data.model_dump(include=set(READING_KEYS), exclude_unset=True)
+    settings = {f"data.{key}": value for key, value in reading.items()}
+    check_output(output, config.store, (), (*config.data.train, *config.data.test))
     done = page.stage(
-        "predict", lambda: serving.predict(config.store, file, output, version, page, workers=workers)
+        "predict",
+        lambda: serving.predict(
+            config.store, file, output, version, page, settings=settings, workers=workers
+        ),
     )
     headline = f"Wrote {done['rows']:,} rows to {output.name}."
     return RunResult(Completed(message=plain(prediction_line(done))), done, headline=headline)

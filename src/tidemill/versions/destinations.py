@@ -11,8 +11,8 @@ from tidemill.store import open_store
 from tidemill.versions.ledger import Ledger
 
 
-def check_output(output: Path, where: str, inputs: Sequence[Source]) -> None:
-    """`where` is a config or a store, and `inputs` are the files to predict for."""
+def check_output(output: Path, where: str, inputs: Sequence[Source], samples: Sequence[str] = ()) -> None:
+    """`where` is a config or a store, and `inputs` are the files to predict for. A store names no `samples`."""
     store = find_store(where)
     stored = (
         {each.location for each in Ledger(open_store(store)).deliveries.values()} if output.is_file() else ()
@@ -23,7 +23,7 @@ def check_output(output: Path, where: str, inputs: Sequence[Source]) -> None:
         reason = "is the config"
     elif not is_url(store) and output.resolve().is_relative_to(Path(store).resolve()):
         reason = "lies in the store"
-    elif any(would_find(each, output) for each in (*sample_locations(where), *stored)):
+    elif any(would_find(each, output) for each in (*sample_locations(where), *samples, *stored)):
         reason = f"{'is' if output.exists() else 'would be taken for'} one of the model's sample files"
     else:
         return

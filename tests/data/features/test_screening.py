@@ -60,6 +60,12 @@ def test_a_version_that_was_stored_without_its_range_is_judged_by_its_scaling(tr
         schema.encode_rows(RANGES[given])
 
 
+def test_a_mark_among_the_trained_pixels_does_not_make_ordinary_images_look_flat(tmp_path):
+    marked = BYTES / 255
+    marked[0, 0, 0] = -9999
+    assert len(fitted(tmp_path, npz(marked))[1].encode_rows(RANGES["unit"])) == 40
+
+
 def test_a_file_is_judged_as_a_whole_even_if_it_is_sorted(tmp_path, monkeypatch):
     shelf, schema = fitted(tmp_path, table(("colour", "y"), *[("red", "a"), ("blue", "b")] * 9))
     monkeypatch.setattr(limits, "RANGE_BYTES", 200)

@@ -134,6 +134,7 @@ def reference(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_the_same_rows_and_predictions(name, reference, tmp_path):
     project, (rows, hashes), chances = reference
     WRITERS[name](path := tmp_path / name)

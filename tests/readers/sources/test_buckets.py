@@ -18,6 +18,7 @@ def s3(monkeypatch):
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs", "az"])
+@pytest.mark.slow
 def test_a_folder_in_any_cloud_is_learned_into_a_store_there(scheme, project, monkeypatch):
     settings = QUICK | {"data.train": f"{scheme}://bucket/in", "store": f"{scheme}://bucket/store"}
     with cloud(scheme, monkeypatch) as server:
@@ -66,6 +67,7 @@ def test_a_key_that_only_s3_could_serve_is_named(monkeypatch):
             find(["az://bucket/in"])
 
 
+@pytest.mark.slow
 def test_a_read_may_outlast_the_timeout_and_is_repeated_after_silence(s3, monkeypatch):
     monkeypatch.setenv("AWS_READ_TIMEOUT", "400ms")
     s3.objects["a.csv"] = CONTENT

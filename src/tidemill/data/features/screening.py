@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 FEWEST_ROWS = 10
 _EXAMPLES = 3
 _USUAL_MOST_CATEGORIES = 256
+_USUAL_SPAN = 6  # deviations
 _MOST_OUTSIDE = 0.01  # the share of the pixels that may lie far outside their range
 _DIM, _FLAT = 0.1, 0.025  # shares of the range: for fractions in place of whole numbers, and for any images
 
@@ -129,10 +130,13 @@ class Screening:
         low, high = _pixel_range(schema)
         if high <= low:
             return False
-        share = (self.high - self.low) / (high - low)
+        # A few extreme pixels, or a mark such as -9999, widen the range but not the deviation.
+        mean, deviation = schema.inputs[0].mean, 1 / schema.inputs[0].gain
+        share = (self.high - self.low) / min(high - low, _USUAL_SPAN * deviation)
         was_whole = low.is_integer() and high.is_integer() and high - low > 1 / _DIM
         # One image may be dark or flat. Many are not, nor all above the middle of a range around zero.
-        is_narrow = 0 < share <= _FLAT or (self.low >= 0 and share > 0 and low <= -high / 2)
+        is_centred = low <= -high / 2 and mean < deviation / 4
+        is_narrow = share > 0 and (share <= _FLAT or (self.low >= 0 and is_centred))
         return (
             self.outside > _MOST_OUTSIDE * self.rows * schema.features
             or (was_whole and self.has_fractions and share <= _DIM)
