@@ -57,15 +57,15 @@ class Bag:
 
     @cached_property
     def columns(self) -> NDArray[np.intp]:
-        return self.table[0].astype(np.intp)
+        return np.asarray(self.table[0], np.intp)
 
     @property
     def units(self) -> NDArray[np.float64]:
-        return self.table[1]
+        return np.asarray(self.table[1])
 
     @property
     def weights(self) -> NDArray[np.float64]:
-        return self.table[2]
+        return np.asarray(self.table[2])
 
     def to_json(self) -> list[Any]:
         return [self.slots, self.length, base64.b64encode(self.packed).decode()]
