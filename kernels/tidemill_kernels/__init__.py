@@ -31,6 +31,7 @@ __all__ = [
     "Vectors",
     "Winners",
     "gpu_count",
+    "gpu_identity",
     "load",
 ]
 
@@ -56,3 +57,8 @@ def load(
 def gpu_count() -> int:
     """How many GPUs CuPy can use; 0 without CuPy or a driver."""
     return int(import_module("tidemill_kernels.cuda").gpu_count()) if find_spec("cupy") else 0
+
+
+def gpu_identity() -> str | None:
+    """Which GPU this process would compute on, if any. Processes that share one get the same answer."""
+    return str(import_module("tidemill_kernels.cuda").gpu_identity()) if gpu_count() else None

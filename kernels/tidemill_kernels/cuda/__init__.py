@@ -4,15 +4,17 @@ Only this file imports CuPy and cuBLAS. The rest is handed them, so that tests c
 """
 
 from importlib import import_module
+from typing import Any
 
 from tidemill_kernels.cuda.device import CupyBackend, explained
 from tidemill_kernels.cuda.fused import FusedBackend
 from tidemill_kernels.specs import DeviceError, Kernels
 
 INSTALL = (
-    "Install `tidemill[cuda12]` or `tidemill[cuda13]`, after the CUDA version that `nvidia-smi` shows, "
-    'or set cluster.device = "cpu".'
+    "Install `tidemill[cuda13]` if `nvidia-smi` shows CUDA 13 and the card is a T4, an RTX 20 or newer, and otherwise "
+    '`tidemill[cuda12]`; or set cluster.device = "cpu".'
 )
+_OLDEST_FOR_CUDA_13 = (7, 5)
 
 
 def load(kernels: Kernels, *, tf32: bool = False) -> CupyBackend:
@@ -32,6 +34,7 @@ def load(kernels: Kernels, *, tf32: bool = False) -> CupyBackend:
         ) from error
     try:
         with explained(cupy):
+            _refuse_dropped_card(cupy)
             return FusedBackend(cupy, cublas, tf32) if kernels == "fused" else CupyBackend(cupy)
     except DeviceError:
         raise
@@ -47,3 +50,19 @@ def gpu_count() -> int:
     except Exception:
         return 0
     return int(cupy.cuda.runtime.getDeviceCount()) if cupy.is_available() else 0
+
+
+def gpu_identity() -> str:
+    """Equal in all processes whose first GPU is the same one. Asking takes no memory on it."""
+    gpu = import_module("cupy").cuda.runtime.getDeviceProperties(0)
+    return f"{gpu['pciBusID']} {gpu['uuid'][:16].hex()}"
+
+
+def _refuse_dropped_card(cupy: Any) -> None:
+    """A new driver reports CUDA 13 for any card, though that can't compile for old ones."""
+    gpu = cupy.cuda.runtime.getDeviceProperties(0)
+    if (gpu["major"], gpu["minor"]) < _OLDEST_FOR_CUDA_13 and cupy.cuda.nvrtc.getVersion()[0] >= 13:
+        raise DeviceError(
+            f"CUDA 13 has dropped the {gpu['name'].decode()}, whatever `nvidia-smi` shows. Run `pip uninstall "
+            'cupy-cuda13x` and install `tidemill[cuda12]`, or set cluster.device = "cpu".'
+        )

@@ -20,8 +20,8 @@ STAGING_BYTES = 8 << 20
 
 
 @contextmanager
-def explained(cupy: Any) -> Iterator[None]:
-    """Turn CuPy's failures into a DeviceError that says what to do next."""
+def explained(cupy: Any, *others: type[Exception]) -> Iterator[None]:
+    """Turn CuPy's failures, and those `others`, into a DeviceError that says what to do next."""
     try:
         yield
     except cupy.cuda.memory.OutOfMemoryError as error:
@@ -29,7 +29,7 @@ def explained(cupy: Any) -> Iterator[None]:
             f"The GPU is out of memory ({error}). Stop other programs that use it (`nvidia-smi` lists them), "
             'lower training.batch_size or cluster.cache_mb, or set cluster.device = "cpu".'
         ) from error
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError, *others) as error:
         raise DeviceError(
             f"The GPU failed ({error}). See whether `nvidia-smi` shows it full or faulty. If it fails again, "
             'set cluster.kernels = "reference" or cluster.device = "cpu".'

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tidemill_kernels.cuda.device import explained
 from tidemill_kernels.cuda.launches import address
 from tidemill_kernels.specs import Array, Call
 
@@ -39,7 +40,7 @@ class Products:
             # cuBLAS counts by columns, so it sees every matrix transposed: ask it for out.T = b.T @ a.T.
             (b_turn, *b_place), (a_turn, *a_place) = self._operand(b), self._operand(a)
             product = (b_turn, a_turn, columns, rows, depth, ONE, *b_place, *a_place)
-            with self._using:
+            with self._using, explained(self._cupy, cublas.cuBLASError):
                 # Setting the stream makes cuBLAS forget the workspace.
                 cublas.set_stream(handle, self._cupy.cuda.get_current_stream().ptr)
                 cublas.set_workspace(handle, self._workspace.data.ptr, WORKSPACE_BYTES)

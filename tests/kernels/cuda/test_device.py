@@ -10,6 +10,7 @@ from tests.kernels.cuda import double
 from tests.kernels.cuda.double import arrays, cublas, cupy, memory
 from tidemill_kernels import DeviceError, cuda
 from tidemill_kernels.cuda.device import STAGING_BYTES
+from tidemill_kernels.cuda.products import Products
 from tidemill_kernels.loops import copying
 
 
@@ -57,6 +58,20 @@ def test_a_missing_cuda_library_is_named(monkeypatch):
     monkeypatch.setattr(cupy, "RawModule", raising(OSError("libnvrtc.so is missing")))
     with pytest.raises(DeviceError, match=r"libnvrtc.so is missing.*tidemill\[cuda12\]"):
         cuda.load("fused")
+
+
+@pytest.mark.usefixtures("installed")
+def test_a_card_that_cuda_13_has_dropped_is_sent_to_cuda_12(monkeypatch):
+    monkeypatch.setattr(cupy.cuda.nvrtc, "getVersion", lambda: (13, 0))
+    with pytest.raises(DeviceError, match=r"dropped the Host double.*tidemill\[cuda12\]"):
+        cuda.load("fused")
+
+
+def test_a_failure_of_cublas_says_what_to_try(monkeypatch):
+    monkeypatch.setattr(cublas, "sgemm", raising(cublas.cuBLASError("EXECUTION_FAILED (13)")))
+    multiply = Products(cupy, cublas, tf32=False).bind(*(cupy.empty((4, 4), np.float32) for _ in range(3)))
+    with pytest.raises(DeviceError, match=r"EXECUTION_FAILED.*reference"):
+        multiply()
 
 
 def test_running_out_of_memory_says_what_to_lower(gpu):

@@ -7,8 +7,9 @@ import pytest
 
 from tests.kernels.cuda import double
 from tests.models.test_training import TRAINING, deliver, factory, shops
-from tests.project import ROOT, Project, blobs
+from tests.project import ROOT, Project, blobs, csv
 from tidemill import load
+from tidemill.cluster.dask.connection import connect
 from tidemill.cluster.dask.embedded import EmbeddedCluster
 from tidemill.config.cluster import ClusterConfig
 
@@ -74,6 +75,31 @@ def test_gpus_follow_the_cpu_on_sparse_tables_batch_norm_and_an_average(project)
     found = []
     for name, device in (("gpu", {"cluster.device": "cuda"}), ("cpu", {"cluster.kernels": "reference"})):
         deliver(run := project.sibling(name), "a.csv", shops(500, 0))
+        run.train(settings | device)
+        found.append(load(run.config_path, 1).weights)
+    np.testing.assert_allclose(*found, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_of_workers_that_share_a_gpu_only_one_trains(project, gpu_cluster):
+    project.deliver("a.csv", blobs(600, 0))
+    apart = project.train(ON_GPU)
+    with connect(ClusterConfig(), gpu_cluster.access) as client:
+        client.run(lambda: os.environ.update(CUDA_VISIBLE_DEVICES="0"))
+        try:
+            shared = project.train(ON_GPU, fresh=True)
+        finally:
+            client.run(lambda: os.environ.pop("CUDA_VISIBLE_DEVICES"))
+    assert (apart.workers, shared.workers, shared.weights_sha256) == (2, 1, apart.weights_sha256)
+
+
+@pytest.mark.slow
+def test_a_gpu_follows_the_cpu_on_the_default_net_for_a_table(project):
+    rows = [(f"2024-03-{1 + n % 28:02}", f"shop {n % 25}", n % 7, n % 28 % 3) for n in range(500)]
+    settings = {"training.epochs": 1, "training.learning_rate": 1e-4, "model.members": 2, "model.width": 16}
+    found = []
+    for name, device in (("gpu", {"cluster.device": "cuda"}), ("cpu", {"cluster.kernels": "reference"})):
+        (run := project.sibling(name)).deliver("a.csv", csv(rows, "day,shop,x,y"))
         run.train(settings | device)
         found.append(load(run.config_path, 1).weights)
     np.testing.assert_allclose(*found, atol=1e-4)

@@ -70,6 +70,12 @@ class DaskExecutor:
                 )
             time.sleep(_WAITING_SECONDS)
 
+    def trainers(self) -> list[str]:
+        """The workers, but only one of those that share a GPU: taking turns on it at every step is far slower."""
+        workers = self.workers()
+        first = {self.checked[each].gpu: each for each in reversed(workers)}
+        return [each for each in workers if not self._on_gpus or first[self.checked[each].gpu] == each]
+
     @property
     def recoveries(self) -> int:
         return self.recovery.count
@@ -194,7 +200,7 @@ class DaskExecutor:
         call = RemoteCall(preflight, build(), self._store.location, self._marker, self.files, device != "cpu")
         outcomes = self._ask("check", call, workers)
         if first and outcomes:
-            gpus = all(outcome.gpus for outcome in outcomes.values() if isinstance(outcome, Capabilities))
+            gpus = all(outcome.gpu for outcome in outcomes.values() if isinstance(outcome, Capabilities))
             self._on_gpus = device == "cuda" or gpus
         for worker, outcome in outcomes.items():
             reason = fault(outcome, bool(self._on_gpus))

@@ -20,7 +20,7 @@ from tidemill.store import open_store
 
 @dataclass(frozen=True)
 class Capabilities:
-    gpus: int
+    gpu: str | None
     threads: int
     file_error: str | None
     """Why the worker can't read the sample files, if it can't. It can still train from the store."""
@@ -65,7 +65,9 @@ def preflight(
             stat(location)
     except TidemillError as error:
         file_error = str(error)
-    return Capabilities(tidemill_kernels.gpu_count() if count_gpus else 0, CurrentTask().threads, file_error)
+    return Capabilities(
+        tidemill_kernels.gpu_identity() if count_gpus else None, CurrentTask().threads, file_error
+    )
 
 
 def fault(outcome: Any, needs_gpu: bool) -> str | None:
@@ -74,6 +76,6 @@ def fault(outcome: Any, needs_gpu: bool) -> str | None:
         return str(outcome)
     if not isinstance(outcome, Capabilities):
         return f"can't run Tidemill ({outcome!r}). Install Tidemill {build()} there."
-    if needs_gpu and not outcome.gpus:
+    if needs_gpu and not outcome.gpu:
         return "has no GPU that CuPy can use. Install the cuda12 or cuda13 extra, or set cluster.device."
     return None

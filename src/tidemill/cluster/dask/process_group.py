@@ -78,7 +78,7 @@ class DaskProcessGroup:
 
     def _attempt(self, leg: Leg, state: State, checks: Checks | None) -> LegResult:
         started = time.perf_counter()
-        workers = self._executor.workers()
+        workers = self._executor.trainers()
         self._report_idle(workers)
         held, self._state = self._state, None
         if state is not held or workers[: self._shards] != self._members:

@@ -9,6 +9,10 @@ import numpy as np
 from tests.kernels.cuda.double import memory, streams
 
 
+class cuBLASError(Exception):
+    pass
+
+
 class Operation(IntEnum):
     N = 0
     T = 1

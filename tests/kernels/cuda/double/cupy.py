@@ -1,5 +1,6 @@
 """The part of CuPy's namespace that Tidemill uses. Check a name against CuPy's source before adding it."""
 
+import os
 from functools import partial
 from types import SimpleNamespace
 
@@ -27,6 +28,19 @@ class CUDADriverError(RuntimeError):
     pass
 
 
+def _properties(device):
+    """Each process has a GPU of its own, unless CUDA_VISIBLE_DEVICES names one."""
+    uuid = os.environ.get("CUDA_VISIBLE_DEVICES", str(os.getpid())).encode()
+    return {
+        "name": b"Host double",
+        "multiProcessorCount": 1,
+        "major": 7,
+        "minor": 0,
+        "pciBusID": 1,
+        "uuid": uuid,
+    }
+
+
 cuda = SimpleNamespace(
     Event=streams.Event,
     Stream=streams.Stream,
@@ -39,7 +53,7 @@ cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         CUDARuntimeError=streams.CUDARuntimeError,
         getDeviceCount=lambda: 1,
-        getDeviceProperties=lambda device: {"name": b"Host double", "multiProcessorCount": 1},
+        getDeviceProperties=_properties,
     ),
 )
 
