@@ -91,6 +91,7 @@ def test_the_file_reads_categories_gaps_and_dates_as_the_model_does(tmp_path_fac
         probabilities, prediction = session.run(None, fed(session, some))
         np.testing.assert_allclose(probabilities, model.predict_proba(some), atol=1e-5)
         assert prediction.tolist() == model.predict(some).tolist()
+    assert session.run(None, fed(session, []))[0].shape == (0, 2)
     for text in ("soon", "2024-02-30", "2024-13-01", "2024-01-01 24:00", "01/02/2024"):
         with pytest.raises(Exception, match="A text in the column when is not a date"):
             session.run(None, fed(session, [ORDINARY, ORDINARY | {"when": text}]))

@@ -137,6 +137,14 @@ def _index(w: Writer, node: Symbol, x: str) -> str:
     return w.add("Unsqueeze", x, w.integers(new)) if new else x
 
 
+def _reshape(w: Writer, node: Symbol, x: str) -> str:
+    """To ONNX, 0 is what None is to us. A known length stands in for -1, which an empty batch leaves open."""
+    lengths = zip(node.settings["shape"], node.shape, strict=True)
+    return w.add(
+        "Reshape", x, w.integers([0 if asked is None else known or asked for asked, known in lengths])
+    )
+
+
 def _count(w: Writer, node: Symbol, x: str) -> str:
     lengths = w.add("Gather", w.add("Shape", x), w.integers(node.settings["axes"]))
     return w.cast(w.add("ReduceProd", lengths, keepdims=0), node.dtype)
@@ -185,8 +193,7 @@ RULES: dict[str, Rule] = {
     "not_equal": lambda w, node, a, b: w.add("Not", w.add("Equal", a, b)),
     "cast": lambda w, node, x: w.cast(x, node.dtype),
     "broadcast_like": lambda w, node, x, like: w.add("Expand", x, w.add("Shape", like)),
-    # To ONNX's Reshape, 0 is what None is to ours.
-    "reshape": lambda w, node, x: w.add("Reshape", x, w.integers([n or 0 for n in node.settings["shape"]])),
+    "reshape": _reshape,
     "transpose": lambda w, node, x: w.transpose(x, node.settings["axes"]),
     "stop_gradient": lambda w, node, x: x,
     "paired": lambda w, node, targets, outputs: targets,
