@@ -86,7 +86,9 @@ class RunContext(ExitStack):
         with uncollected():
             from tidemill.cluster.dask.embedded import EmbeddedCluster
 
-        return self.enter_context(EmbeddedCluster(self._config.cluster, wait=False))
+        # Entering it would wait for them.
+        self.callback((cluster := EmbeddedCluster(self._config.cluster, wait=False)).close)
+        return cluster
 
     @cached_property
     def _dask(self) -> DaskExecutor:
