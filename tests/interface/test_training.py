@@ -82,7 +82,8 @@ def test_a_spoilt_frame_is_held_and_the_model_is_the_live_one():
     spoilt = customers(600, 1)
     run = tidemill.train(spoilt.assign(churned=np.where(spoilt["churned"] == "yes", "no", "yes")), **job)
     assert (run.outcome, run.model.version, len(run.held)) == ("rejected", 1, 1)
-    assert "Held aside frame-" in repr(run)
+    assert "Held aside frame-" in str(run)
+    assert repr(run) == "<Run rejected: version None, no score>"
 
 
 def test_a_config_gives_the_keys_of_the_command_and_takes_any_key(project):

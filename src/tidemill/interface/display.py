@@ -36,8 +36,9 @@ class NotebookProgress(Progress):
         self._replace("", end="\r" * bool(self._width))
 
     def say(self, message: str) -> None:
-        self._replace(message, end="\n")
-        self._width = 0
+        for line in message.split("\n"):
+            self._replace(line, end="\n")
+            self._width = 0
 
     def advance(self, activity: str, done: int, total: int | None, detail: str = "") -> None:
         if time.monotonic() >= self._due:

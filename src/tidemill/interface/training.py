@@ -28,7 +28,7 @@ from tidemill.store.markers import marked
 from tidemill.store.memory import Memory, in_memory
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model, load
-from tidemill.wording import outcome_lines, refusal_lines
+from tidemill.wording import outcome_lines, refusal_lines, score
 
 Executor = Literal["auto", "threads", "dask"]
 
@@ -49,7 +49,7 @@ class Run(runs.Outcome, Mapping[str, Any]):
         if self.outcome == "trial":
             raise InputError("A trial keeps no model. Train without trial=True for one.")
         if self._model is None:
-            raise InputError(f"No version has gone live, so there is no model. {self!r}")
+            raise InputError(f"No version has gone live, so there is no model. {self}")
         return self._model
 
     def __getitem__(self, key: str) -> Any:
@@ -64,6 +64,9 @@ class Run(runs.Outcome, Mapping[str, Any]):
         return len(_KEYS)
 
     def __repr__(self) -> str:
+        return f"<Run {self.outcome}: version {self.version}, {score(self.metrics)}>"
+
+    def __str__(self) -> str:
         return "\n".join([*outcome_lines(self), *refusal_lines(self.refused)])
 
 
@@ -100,7 +103,7 @@ def train(
         outcome = drive(work, shown) if on_dask else work(shown)
         live = outcome.version if outcome.outcome == "promoted" else Ledger(open_store(job.store)).live
         run = Run(**vars(outcome), _model=load(job.store, live) if live and not trial else None)
-        shown.say(repr(run))
+        shown.say(str(run))
     return run
 
 
