@@ -17,7 +17,7 @@ from tests.project import Listener, Project, blobs
 JOB = {"model.hidden": [40], "training.epochs": 8, "training.batch_size": 64, "training.shards": 16}
 JOB |= {"cluster.kernels": "reference"}
 VECTOR_BYTES = 4 * (3 * 40 + 41 * 3)
-# What is done to the worker that has which shard, in the second leg and in the third.
+# What is done to the worker that has which shard, one after the other, from the second leg on.
 FAULTS = [(signal.SIGKILL, 8), (["ip", "link", "set", "eth0", "down"], 4)]
 
 
@@ -30,7 +30,7 @@ def main(folder):
     with Hosts(16, folder) as hosts:
 
         def after_leg(step, _):
-            if len(traps) < len(FAULTS):
+            if len(traps) < len(FAULTS) and all(trap.fired for trap, _ in traps):
                 counts = {each["host"]: hosts.received(number) for number, each in hosts.hosts.items()}
                 told.setdefault("bytes", counts)
                 told.setdefault("vector_bytes", step * VECTOR_BYTES)
