@@ -92,10 +92,10 @@ def overlap(folder: Path) -> None:
             times = []
             for allowed in (False, True):
                 hosts.client.run(_allow_overlap, allowed)
-                seconds, vector = network.step(settings | {"training.batch_size": 2 * rows}, 10)
+                seconds, vector = network.step(settings | {"training.batch_size": 2 * rows}, 30)
                 times.append(seconds)
             yield rows, *(f"{1e3 * each:,.0f}" for each in (vector, *times))
 
     header = "Rows of a worker", "The weights over a link", "A step without overlap", "With it"
     with Hosts(2, folder) as hosts:
-        print_table("Milliseconds, for 8 MB at 1 Gbit/s", header, rows(Network(hosts, folder, 1000, 30_000)))
+        print_table("Milliseconds, for 8 MB at 1 Gbit/s", header, rows(Network(hosts, folder, 1000, 3000)))
