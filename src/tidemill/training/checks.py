@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def advance(trainer: Trainer, leg: Leg, checks: Checks | None) -> Advanced | Non
         checker, losses = _Checker(trainer, checks, thread), []
         for part in parts:
             checker.begin(part.start)
-            losses.append(trainer.advance(part))
+            losses.append(cast(Floats, trainer.advance(part)))
         plateau = checker.finish().plateau
         if plateau is None or plateau.checks_to_cut(trainer.plan.schedule.stopping) == 1:
             checker.begin(leg.stop)

@@ -44,7 +44,7 @@ class WorkerProcess(ProcessInterface):
         is_wanted: Callable[[Any], bool],
         **options: Any,
     ) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
         self._setup = _Setup({"scheduler_ip": scheduler, **options}, config, environment, list(sys.path))
         self._is_wanted = is_wanted
         self._process: int | None = None
@@ -52,14 +52,14 @@ class WorkerProcess(ProcessInterface):
 
     async def start(self) -> None:
         self._keeping = asyncio.create_task(self._keep(await self._launch()))
-        await super().start()
+        await super().start()  # type: ignore[no-untyped-call, unused-ignore]
 
     async def close(self) -> None:
         self._is_wanted = lambda _: False
         self.kill()
         if self._keeping:
             await self._keeping
-        await super().close()
+        await super().close()  # type: ignore[no-untyped-call, unused-ignore]
 
     def kill(self) -> None:
         if self._process:
