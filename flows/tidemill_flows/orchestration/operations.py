@@ -33,9 +33,9 @@ def train(config: Config, fresh: bool, cluster: Cluster, home: Home, page: RunPa
     vanished = vanished_folders(config, cluster.access)
     with _store_lock(page, home, config.store):
         outcome = runs.train(config, page, fresh, cluster.access)
-    if outcome.outcome != "nothing-new" and outcome.version:
-        _report(page, config, outcome.version)
-    return result_of_outcome(outcome, vanished)
+    result = result_of_outcome(outcome, vanished)
+    is_new = outcome.outcome != "nothing-new"
+    return _with_report(result, page, config, outcome.version) if is_new and outcome.version else result
 
 
 def ingest(config: Config, replacing: Sequence[str], cluster: Cluster, page: RunPage) -> RunResult:
@@ -70,8 +70,7 @@ def rollback(config: Config, version: int | None, page: RunPage) -> RunResult:
         )
     for delivery in page.stage("rollback", lambda: lifecycle.rollback(ledger, number)):
         page.say(f"Held aside until a run of `retry`: {delivery.location}")
-    _report(page, config, number)
-    return RunResult(Completed(message=f"Version {number} is live."))
+    return _with_report(RunResult(Completed(message=f"Version {number} is live.")), page, config, number)
 
 
 def promote(config: Config, version: int, page: RunPage) -> RunResult:
@@ -79,8 +78,7 @@ def promote(config: Config, version: int, page: RunPage) -> RunResult:
     page.stage("promote", lambda: lifecycle.promote(ledger, version))
     for delivery in ledger.pending():
         page.say(f"The next run trains on {delivery.location}.")
-    _report(page, config, version)
-    return RunResult(Completed(message=f"Version {version} is live."))
+    return _with_report(RunResult(Completed(message=f"Version {version} is live.")), page, config, version)
 
 
 def retry(config: Config, files: Sequence[str], page: RunPage) -> RunResult:
@@ -120,11 +118,13 @@ def _link_dashboard(page: RunPage, cluster: Cluster) -> None:
             page.artifacts.create("dashboard", link, "The workers, live")
 
 
-def _report(page: RunPage, config: Config, version: int) -> None:
+def _with_report(result: RunResult, page: RunPage, config: Config, version: int) -> RunResult:
     """The store has been changed, so whatever happens here, the run's result must say so."""
+    page.announce(result)
     try:
         page.stage("report", lambda: page.artifacts.add_report(Ledger(open_store(config.store)), version))
     except (KeyboardInterrupt, Pause, TerminationSignal, StoppedError):
         page.say(f"The run was stopped too late: only the report of version {version} is missing.")
     except Exception as error:
         page.say(f"The report is missing: {error}")
+    return result

@@ -30,6 +30,8 @@ from tidemill_flows.orchestration.states import EXPLAINED, RunResult, result_of_
 _POST_SECONDS = 2.0
 _REQUEST_SECONDS = 20
 _REFRESH_SECONDS = 5.0
+# Prefect sends a line within two seconds, and a busy browser asks late.
+_LINGER_SECONDS = 10.0
 _LONGEST_SILENCE = 600.0
 _LONGEST_HEADLINE = 120
 _SEPARATOR = " · "
@@ -50,7 +52,7 @@ class RunPage(Progress):
         self.controls = Controls(self.client, self.run)
         self.artifacts = Artifacts(self.client, name, self.run.id)
         self._headline = self._posted_headline = ""
-        self._is_training = False
+        self._is_training, self._announced = False, 0.0
         self._bar: tuple[float, str] | None = None
         self._posted_bar: tuple[float, str] | None = None
         self._bar_id: UUID | None = None
@@ -72,7 +74,8 @@ class RunPage(Progress):
         with _one_try():
             self.controls.look()
         self.controls.obey()
-        self._headline, self._is_training = name, False
+        if not self._announced:
+            self._headline, self._is_training = name, False
         # Results go around Prefect, which would search them for futures, and log a traceback for bad input.
         results: list[Result] = []
         errors: list[BaseException] = []
@@ -111,27 +114,26 @@ class RunPage(Progress):
             self.controls.obey()
             time.sleep(min(left, 0.25))
 
-    def finish(self, result: RunResult) -> None:
-        """Show the result, and give an open page the time to fetch it."""
+    def announce(self, result: RunResult) -> None:
+        """Show the result as soon as it is certain, though a stage may follow."""
         state = result.state
-        level = (
-            logging.ERROR
-            if state.is_failed()
-            else logging.WARNING
-            if result.needs_attention
-            else logging.INFO
-        )
-        self._log.log(level, "%s", state.message)
-        self._headline = result.headline or state.message or ""
+        level = logging.WARNING if result.needs_attention else logging.INFO
+        self._log.log(logging.ERROR if state.is_failed() else level, "%s", state.message)
+        self._headline, self._announced = result.headline or state.message or "", time.monotonic()
         if self._bar and not result.error:
             self._bar = 100.0, "done"
+
+    def finish(self, result: RunResult) -> None:
+        """Give an open page the time to fetch the result."""
+        if not self._announced or result.error:
+            self.announce(result)
         with _one_try():
             self._post()
         # The page of a briefer run may never have seen it Running, and a command's user has the terminal.
         was_watchable = self.run.deployment_id and time.monotonic() > self._started + _REFRESH_SECONDS
-        if was_watchable and not state.is_cancelled():
+        if was_watchable and not result.state.is_cancelled():
             APILogWorker.drain_all(timeout=_REQUEST_SECONDS)
-            time.sleep(_REFRESH_SECONDS + 1)
+            time.sleep(max(self._announced + _LINGER_SECONDS - time.monotonic(), 0))
         with _one_try():
             self.controls.look()
 

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from tidemill.data.features.encoding import SegmentReader
 from tidemill.data.history.rows import CountedRows
@@ -17,7 +18,7 @@ from tidemill.versions.ledger import Ledger
 from tidemill.versions.model import Model
 from tidemill_flows.report.canvas import TALL, WIDTH, Chart, canvas, label
 
-_CELLS = 400
+_CELLS = 250
 _POINTS = 400
 _CHUNKS = 6
 _MOST_NAMED = 12
@@ -34,7 +35,9 @@ def decision_plot(ledger: Ledger, model: Model) -> Chart:
     low, high = np.min(x, axis=0, initial=-1), np.max(x, axis=0, initial=1)
     corners = np.array([low - 0.03 * (high - low), high + 0.03 * (high - low)])
     grid = np.stack(np.meshgrid(*np.linspace(corners[0], corners[1], _CELLS).T), axis=-1).reshape(-1, 2)
-    outputs = model.outputs(grid.astype(np.float32))
+    # On a busy machine, BLAS's threads wait for each other in each of the many small products.
+    with threadpool_limits(1):
+        outputs = model.outputs(grid.astype(np.float32))
     corners, points = (each / schema.scaling.gain + schema.scaling.mean for each in (corners, x))
     across, up = points.T
     plane: Any = {"extent": corners.T.ravel(), "origin": "lower", "aspect": "auto", "interpolation": "none"}

@@ -143,6 +143,7 @@ def test_a_run_shows_its_progress_follows_scaling_and_obeys_pause_resume_cancel_
     watch(page, harness, run)
     expect(title(page)).to_contain_text(re.compile(r"train 0%, epoch \S+ loss"))
     expect(title(page)).not_to_have_text(title(page).text_content())
+    photograph(page, "run", 580)
     choose(page, "Pause", "Pause Flow Run")
     expect(title(page)).to_contain_text("Paused")
     until(lambda: harness.busy_workers() == 0)
@@ -168,7 +169,6 @@ def test_a_watched_run_shows_its_result_and_its_last_lines_without_a_reload(harn
     watch(page, harness, submit(page))
     expect(title(page)).to_contain_text(re.compile(r"Version 1 is live, accuracy \S+ Refused torn.csv"))
     expect(badge(page, "Promoted")).to_be_visible()
-    photograph(page, "run", 760)
     last_line = page.get_by_text(re.compile(r"Version 1 is live: .* Refused a file"))
     page.mouse.move(800, 700)
     # Only the lines in view are drawn.
@@ -218,7 +218,6 @@ def test_a_schedule_from_the_ui_outlasts_a_restart_and_an_automation_fires_on_re
     page.goto(harness.ui)
     open_deployment(page, "train")
     expect(page.get_by_text("Held aside spoilt.csv").first).to_be_visible()
-    photograph(page, "deployment", 760)
     page.get_by_role("tab", name="Description").click()
     page.get_by_role("link", name="What is live now").click()
     expect(page.get_by_role("heading", name="Version 2 is live")).to_be_visible()
