@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -26,6 +25,8 @@ data = {train = ["incoming"], target = [2, 3, 4]}
 retrain = {settle_seconds = 0}
 cluster = {workers = 2, device = "cpu"}
 """
+# A route of Playwright's would hold up each request for as long as the test waits on something else.
+OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 ENDLESS = 10**5
 WORKERS_WITH_LEGS = """{
 const models = [...(window.Bokeh?.documents[0]?.all_models ?? [])];
@@ -40,12 +41,12 @@ def window():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("Chromium is not installed")
     expect.set_options(timeout=1000 * TIMEOUT)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser,
+    ):
         context = browser.new_context(viewport={"width": 1280, "height": 800})
         context.set_default_timeout(1000 * TIMEOUT)
-        context.route(
-            lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), lambda route: route.abort()
-        )
         yield context
 
 
@@ -172,7 +173,7 @@ def test_a_watched_run_shows_its_result_and_its_last_lines_without_a_reload(harn
     last_line = page.get_by_text(re.compile(r"Version 1 is live: .* Refused a file"))
     page.mouse.move(800, 700)
     # Only the lines in view are drawn.
-    until(lambda: page.mouse.wheel(0, 400) or last_line.count())
+    until(lambda: page.mouse.wheel(0, 200) or last_line.count())
 
     page.reload()
     page.get_by_role("tab", name="Artifacts").click()
