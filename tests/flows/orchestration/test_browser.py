@@ -210,10 +210,14 @@ def test_a_schedule_from_the_ui_outlasts_a_restart_and_an_automation_fires_on_re
     until(lambda: project.ledger().live == 2)
     assert project.ledger().version(None).details["config"]["training"]["epochs"] == 2
 
+    # Prefect holds back the automations of a tick that it has listed only just before, so the next run is by hand.
+    harness.api.delete(f"{deployment}/schedules/{harness.api.get(deployment)['schedules'][0]['id']}")
+    until(lambda: all(each["end_time"] for each in harness.api.runs("train/regions")))
     write_regions(spoilt := project.folder / "spoilt.csv", 5000, 3)
     rows = (line.split(",") for line in spoilt.read_text().splitlines())
     spoilt.write_text("".join(f"{x},{y},{c},{a},{b}\n" for x, y, a, b, c in rows))
     spoilt.rename(project.incoming / spoilt.name)
+    assert harness.api.run("train/regions")["name"] == "Rejected"
     until(lambda: harness.api.get(deployment)["paused"])
 
     page.goto(harness.ui)
