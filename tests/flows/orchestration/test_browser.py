@@ -227,4 +227,3 @@ def test_a_schedule_from_the_ui_outlasts_a_restart_and_an_automation_fires_on_re
     page.get_by_role("link", name="What is live now").click()
     expect(page.get_by_role("heading", name="Version 2 is live")).to_be_visible()
     expect(page.get_by_role("cell", name="incoming/spoilt.csv")).to_be_visible()
-    photograph(page, "live", 860)
