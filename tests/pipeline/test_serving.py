@@ -120,6 +120,8 @@ def test_the_config_or_the_command_may_say_how_to_read_the_file(project):
         ("job.toml", "job.toml", "is the config"),
         ("job.toml", "job.store/scores.csv", "lies in the store"),
         ("job.toml", "scores.xls", "doesn't write .xls"),
+        ("job.toml", "scores.parquet.lz4", "doesn't write .parquet.lz4"),
+        ("job.toml", "scores.Parquet.snappy.gz", "doesn't write .parquet.snappy"),
     ],
 )
 def test_nothing_that_the_model_needs_is_overwritten(where, output, message, project):

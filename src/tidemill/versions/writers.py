@@ -70,6 +70,12 @@ def write_table(tables: Iterable[pa.Table | Text], output: Path) -> None:
         raise InputError(
             f"{output}: Tidemill doesn't write {ending}. End the name in one of {', '.join(_WRITERS)}."
         )
+    before = Path(Path(output.stem).stem if packer else output.stem).suffix.lower()
+    if ending not in _WRITERS and before in (*_WRITERS, *_UNWRITTEN, *_PACKERS):
+        raise InputError(
+            f"{output}: Tidemill doesn't write {before}{ending}. End the name in one of {', '.join(_WRITERS)}, "
+            f"and to compress it add one of {', '.join(_PACKERS)}."
+        )
     with whole_or_absent(output) as file, ExitStack() as stack:
         if packer == "zstd":
             # Arrow closes what it writes to, and the file has yet to be flushed.
