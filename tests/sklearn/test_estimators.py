@@ -215,3 +215,11 @@ def test_bad_input_is_a_value_error_and_leaves_no_model(parameters, y, message):
         classifier.fit([[0.0], [1.0]], y)
     with pytest.raises(NotFittedError):
         classifier.predict([[0.0]])
+
+
+def test_a_columns_index_counts_among_those_of_x():
+    x = np.c_[np.linspace(0, 1, 60), np.arange(60) % 5]
+    fitted = Regressor(hidden=[4], epochs=1, categories=[-1]).fit(x, x[:, 0])
+    assert fitted._model.schema.columns.kinds == ("number", "category", "number")
+    with pytest.raises(ValueError, match="X has the columns 0 to 1"):
+        Regressor(categories=[2]).fit(x, x[:, 0])

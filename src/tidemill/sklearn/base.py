@@ -43,6 +43,7 @@ _OWN_KEYS = {
     "cluster.workers": "use n_jobs",
     "seed": "use random_state",
 }
+_COLUMN_KEYS = ("data.categories", "data.numbers", "data.dates", "data.ignore")
 _MOST_DENSE_VALUES = 50_000_000
 
 
@@ -164,12 +165,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             "data": {"train": "X", "task": self._task, **samples.columns()},
         }
         # A fold may well have only categories that the others lack.
-        return load_config(None, {"data.max_unknown": 1} | given | further | dotted(own))
+        settings = {"data.max_unknown": 1} | given | further
+        for key in settings.keys() & _COLUMN_KEYS:
+            settings[key] = _columns_of_x(key, settings[key], samples.x.shape[1])
+        return load_config(None, settings | dotted(own))
 
     def _answer(self, X: Any, key: str) -> NDArray[Any]:
         check_is_fitted(self)
         with as_value_errors():
             return answers(self._model, checked_inputs(self, X, reset=False))[key]
+
+
+def _columns_of_x(key: str, wanted: Any, width: int) -> list[Any]:
+    """Indices count among X's columns, and not among the targets and weights that are stored after them."""
+    columns = wanted if isinstance(wanted, list) else [wanted]
+    for each in columns:
+        if type(each) is int and not -width <= each < width:
+            raise InputError(f"{key} names the column {each}, but X has the columns 0 to {width - 1}.")
+    return [each % width if type(each) is int else each for each in columns]
 
 
 def _weighted(snapshot: Snapshot) -> Snapshot:
