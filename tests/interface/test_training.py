@@ -179,3 +179,11 @@ def test_a_large_job_goes_to_dask(monkeypatch):
     with pytest.raises(ConnectionRefusedError, match=r"job\.store"):
         tidemill.train(customers(500, 0), store="job.store")
     assert not [each for each in Path().rglob("*") if each.is_file()]
+
+
+def test_a_frame_with_numbers_for_names_is_matched_by_them_and_may_have_a_data_table_beside_it():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 3)))
+    frame["y"] = 10 * frame[0]
+    model = tidemill.train(frame[["y", 2, 1, 0]], data={"target": "y"}, **QUICK).model
+    assert model.schema.target_names == ("y",)
+    assert model.predict(frame[[0, 1, 2]]) == pytest.approx(model.predict(frame[[2, 1, 0]].to_numpy()))

@@ -112,12 +112,15 @@ def _arguments(config: Any, data: Any, settings: dict[str, Any]) -> tuple[Path |
     if isinstance(config, Mapping) and is_data_table(config.get("data")):
         return None, dotted(config) | _arguments(None, data, settings)[1]
     is_path = isinstance(config, str | os.PathLike)
-    if (
-        config is not None
-        and data is None
-        and not (is_path and Path(config).suffix.lower() in (".toml", ".cfg"))
-    ):
-        config, data = None, config
+    if config is not None and not (is_path and Path(config).suffix.lower() in (".toml", ".cfg")):
+        if data is None:
+            config, data = None, config
+        elif (
+            isinstance(data, Mapping)
+            and "train" not in data
+            and is_data_table(table := {**data, "train": config})
+        ):
+            config, data = None, table
     if config is not None and not is_path:
         raise InputError(
             "The rows are given twice: as the first argument, and as data. Name the target with target=."

@@ -73,7 +73,9 @@ def open_rows(
     spelling = replace(spelling, alone=True)
     rows = _at_hand(rows)
     if reader := _named(rows, spelling, expected):
-        return _layout(reader, tuple(reader.names), named=reader.names != positions(len(reader.names)))
+        # The labels 0, 1, 2 are only what a frame gets for want of names, unless the model has such names.
+        named = reader.names != positions(len(reader.names)) or not set(reader.names).isdisjoint(expected)
+        return _layout(reader, tuple(reader.names), named=named)
     matrix = _matrix(rows)
     if shape and matrix.shape in (shape, shape[1:], (*shape[1:], shape[0])) and matrix.size == width:
         matrix = matrix[None]
