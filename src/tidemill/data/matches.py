@@ -57,10 +57,15 @@ def match(name: str, layout: Layout, columns: Columns, *, with_targets: bool) ->
         raise InputError(f"{name} has images of shape {layout.shape}, but the model's have {columns.shape}.")
     is_alike = layout.sparse == columns.sparse or set(layout.names) <= set(columns.names)
     by_name = layout.named and columns.named and is_alike
-    places = places_by_name(columns.names, layout.names) if by_name else _by_position(name, layout, columns)
+    # Sample files did without a column while it was taken for an identifier, and must not fail once it isn't.
+    optional = columns.identifiers if with_targets else ()
+    places = (
+        places_by_name(columns.names, layout.names)
+        if by_name
+        else _by_position(name, layout, columns, optional)
+    )
     needed = () if columns.sparse and by_name else columns.of_kind("number", "date", "category")
-    # Files did without a column while it was taken for an identifier, and must not fail once it isn't.
-    needed = tuple(each for each in needed if each not in columns.identifiers)
+    needed = tuple(each for each in needed if each not in optional)
     absent = [each for each in (*needed, *(columns.targets if with_targets else ())) if each not in places]
     if absent:
         has = f"It has {listed(layout.names, 30)}" if by_name else f"It has {len(layout.names):,} columns"
@@ -72,12 +77,12 @@ def match(name: str, layout: Layout, columns: Columns, *, with_targets: bool) ->
     return Match(columns, places, with_targets)
 
 
-def _by_position(name: str, layout: Layout, columns: Columns) -> dict[int, int]:
+def _by_position(name: str, layout: Layout, columns: Columns, optional: tuple[int, ...]) -> dict[int, int]:
     own_targets = layout.targets or ()
     others = [each for each in range(len(layout.names)) if each not in own_targets]
     untargeted = tuple(sorted((*columns.inputs, *columns.unused)))
-    without_identifiers = tuple(each for each in columns.inputs if each not in columns.identifiers)
-    orders = [untargeted, columns.inputs, without_identifiers] + (
+    fewest = tuple(each for each in columns.inputs if each not in optional)
+    orders = [untargeted, columns.inputs, fewest] + (
         [tuple(range(len(columns.names)))] if layout.targets is None else []
     )
     order = next((each for each in orders if len(each) == len(others)), None)

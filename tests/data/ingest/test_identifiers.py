@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import tidemill
+from tests.data.storing import Shelf
 from tests.project import csv
 from tidemill.data.columns import Columns
+from tidemill.errors import InputError
 from tidemill.pipeline import serving
 from tidemill.progress import Progress
 
@@ -79,4 +81,19 @@ def test_a_shop_that_comes_once_a_night_is_learned_and_still_copied(project, sho
     )
     if shops > 500:
         assert "s599" in (project.folder / "out.csv").read_text()
-        assert 1 < model.predict({"x": [0.5], "floor": [1]})[0] < 3
+        assert 1 < model.predict({"shop": [None], "x": [0.5], "floor": [1]})[0] < 3
+
+
+def test_a_prediction_needs_the_column_once_the_version_uses_it(tmp_path):
+    shelf, row = Shelf(tmp_path), {"x": 0.5, "floor": 1}
+    shelf.ingest(csv(sales(range(600), 0), HEADER))
+    assert len(shelf.schema().encode_rows(row)) == 1
+    (tmp_path / "other").mkdir()
+    shelf = Shelf(tmp_path / "other")
+    shelf.ingest(csv(sales(np.random.default_rng(0).integers(100_000, size=30_000), 0), HEADER))
+    assert shelf.columns.identifiers == (0,)
+    assert shelf.ingest("x,floor,y\n0.5,1,2.5\n").rows == 1
+    schema = shelf.schema()
+    for rows, message in ((row | {"shop_name": "s1"}, "lacks the column 'shop'"), ([0.5, 1], "2 columns")):
+        with pytest.raises(InputError, match=message):
+            schema.encode_rows(rows)
