@@ -14,6 +14,7 @@ from tidemill.data.columns import Columns
 from tidemill.data.segments.segment import StoredSegment
 from tidemill.pipeline import serving
 from tidemill.progress import Progress
+from tidemill.readers.sources import files
 
 
 def put(project, path, content):
@@ -54,6 +55,33 @@ def test_the_same_bytes_in_another_partition_are_other_rows(project):
         put(project, f"{folder}/part-0.csv", "x,y\n1,0.5\n")
     project.ingest()
     assert stored(project) == [(1, 2024, 1704191400, "a", 0.5), (1, 2025, None, "b", 0.5)]
+
+
+def test_a_keys_kind_is_judged_on_all_folders(project):
+    for store, year in (("101", 2024), ("102", "NA"), ("A7", 2025)):
+        put(project, f"store={store}/year={year}/part-0.csv", "x,y\n1,0.5\n")
+    assert not project.ingest().refused
+    assert stored(project) == [(1, "101", 2024, 0.5), (1, "102", None, 0.5), (1, "A7", 2025, 0.5)]
+
+
+def test_bytes_that_were_stored_without_their_folders_keys_are_recognised(project, monkeypatch):
+    path = put(project, "day=1/log.csv", "x,y\n1,0.5\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "partitions_of", lambda *_: ())
+        project.ingest()
+    first = project.ledger().active()[0]
+    path.write_text("x,y\n1,0.5\n2,1.5\n")
+    project.ingest()
+    assert [each.extends for each in project.ledger().active()] == [None, first.number]
+    assert stored(project) == [(1, 0.5), (2, 1.5)]
+
+
+def test_the_same_bytes_are_other_rows_also_where_the_first_file_had_the_column_itself(project):
+    project.deliver("a.csv", "x,region,y\n1,north,0.5\n")
+    for region in ("east", "west"):
+        put(project, f"region={region}/part-0.csv", "x,y\n1,0.5\n")
+    project.ingest()
+    assert stored(project) == [(1, region, 0.5) for region in ("north", "east", "west")]
 
 
 def test_the_target_the_key_and_the_weight_may_be_partitions(project):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +29,15 @@ from tidemill.readers.sources.files import Source
 from tidemill.readers.spelling import Spelling, name_key
 
 
+def with_mixed_keys(sources: Sequence[Source], data: DataConfig) -> list[Source]:
+    """One folder can't show that store=101 is a code like store=A7, so each file is told what all of them show."""
+    spelling, kinds = Spelling(missing=data.missing), defaultdict[str, set[Kind]](set)
+    for key, value in {pair for source in sources for pair in source.partitions}:
+        kinds[key].add(spelling.kind([value or ""]))
+    mixed = frozenset(key for key, found in kinds.items() if len(found - {"empty"}) > 1)
+    return [replace(each, mixed_keys=mixed) if mixed and each.partitions else each for each in sources]
+
+
 def with_partitions(layout: Layout, source: Source, data: DataConfig, hints: Hints) -> Layout:
     """The keys come after the file's own columns. A key that the file has too is read from the file."""
     own = set(map(name_key, layout.names))
@@ -42,6 +52,8 @@ def with_partitions(layout: Layout, source: Source, data: DataConfig, hints: Hin
     def kind(position: int) -> Kind:
         if position < width:
             return layout.kind(position)
+        if list(keys)[position - width] in source.mixed_keys:
+            return "category"
         found = spelling.kind([text := values[position - width] or ""])
         return "category" if found == "empty" and spelling.text(text) else found
 

@@ -27,6 +27,11 @@ class Prefix:
     digest: str
     ends_line: bool
     before_line_end: bool
+    unsalted: str | None = None
+    """In a partition, the digest of the bytes alone: that of a delivery which took no columns from its folders."""
+
+    def is_of(self, delivery: Delivery) -> bool:
+        return delivery.digest in (self.digest, self.unsalted)
 
 
 @dataclass(frozen=True)
@@ -56,10 +61,10 @@ def read_content(source: Source, lengths: Collection[int], run: Mapper) -> Conte
     wanted = {source.size, whole_lines or 0, *(() if source.companions else lengths)}
     prefixes = _prefixes(source, sorted(length for length in wanted if length <= source.size), run)
     for companion in source.companions:
-        both = (
-            prefixes[source.size].digest + _prefixes(companion, [companion.size], run)[companion.size].digest
+        own, other = prefixes[source.size], _prefixes(companion, [companion.size], run)[companion.size]
+        prefixes[source.size] = Prefix(
+            _joined(own.digest, other), True, True, own.unsalted and _joined(own.unsalted, other)
         )
-        prefixes[source.size] = Prefix(hashlib.sha256(both.encode()).hexdigest(), True, True)
     return Content(source.size, whole_lines, prefixes)
 
 
@@ -68,7 +73,7 @@ def stored_prefixes(content: Content, deliveries: Iterable[Delivery]) -> list[De
     found = (
         delivery
         for delivery in deliveries
-        if (prefix := content.prefixes.get(delivery.stop)) and prefix.digest == delivery.digest
+        if (prefix := content.prefixes.get(delivery.stop)) and prefix.is_of(delivery)
     )
     return sorted(found, key=lambda delivery: delivery.stop)
 
@@ -121,6 +126,10 @@ def claim(content: Content, earlier: list[Delivery], still_written: bool) -> Cla
     return Claim(last.start, stop, last.extends, (last.number,))
 
 
+def _joined(digest: str, companion: Prefix) -> str:
+    return hashlib.sha256((digest + companion.digest).encode()).hexdigest()
+
+
 def _whole_lines(source: Source) -> int | None:
     if not can_grow(source):
         return None
@@ -138,14 +147,19 @@ def _prefixes(source: Source, lengths: list[int], run: Mapper) -> dict[int, Pref
     for length in filter(None, lengths):
         cuts[(length - 1) // _BLOCK_BYTES * _BLOCK_BYTES].add(length)
     # The same bytes in another partition are other rows.
-    earlier = hashlib.sha256(json.dumps(source.partitions).encode() if source.partitions else b"")
-    prefixes = {0: Prefix(earlier.hexdigest(), True, True)}
+    salt = json.dumps(source.partitions).encode() if source.partitions else b""
+    earlier = hashlib.sha256(salt), hashlib.sha256()
+    prefixes = {0: Prefix(earlier[0].hexdigest(), True, True)}
     for block in run("digest", _hash_block, [(source, start, sorted(cuts[start])) for start in starts]):
         for length, (digest, around) in block.items():
-            whole = earlier.copy()
-            whole.update(digest)
-            prefixes[length] = Prefix(whole.hexdigest(), around[:1] in _LINE_ENDS, around[1:] in _LINE_ENDS)
-        earlier = whole
+            salted, bare = (each.copy() for each in earlier)
+            salted.update(digest)
+            bare.update(digest)
+            ends_line, before_end = around[:1] in _LINE_ENDS, around[1:] in _LINE_ENDS
+            prefixes[length] = Prefix(
+                salted.hexdigest(), ends_line, before_end, bare.hexdigest() if salt else None
+            )
+        earlier = salted, bare
     return prefixes
 
 

@@ -189,7 +189,7 @@ class Attempt:
             entry["drop"] = sorted(
                 {name for each in retired for name in each.groups} & set(self._arrival.damaged)
             )
-            if any(each.digest == delivery.digest for each in retired):
+            if any(map(self._content.prefixes[wanted.stop].is_of, retired)):
                 # The same bytes again are as learned, or as held, as they were.
                 delivery = replace(
                     delivery,

@@ -17,6 +17,7 @@ from tidemill.pipeline.ingesting.attempt import Arrival, Attempt, StillWrittenEr
 from tidemill.pipeline.ingesting.folders import FolderAttempt
 from tidemill.pipeline.ingesting.report import IngestReport
 from tidemill.progress import Progress
+from tidemill.readers.partitions import with_mixed_keys
 from tidemill.readers.sources.files import Source
 from tidemill.readers.sources.frames import Frame
 from tidemill.store.integrity import damage_in
@@ -37,6 +38,7 @@ class Ingester:
         ledger, ingested = self._ledger, self._ingested
         known = () if replacing else ledger.fingerprints
         sources = self._context.sources(replacing or self._config.data.train, known)
+        sources = with_mixed_keys(sources, self._config.data)
         ingested.files_found, are_frames = len(sources), any(isinstance(each, Frame) for each in sources)
         changed = [each for each in sources if replacing or ledger.fingerprints.get(each.name) != stamp(each)]
         for source in changed:

@@ -43,6 +43,7 @@ class Source:
     companions: tuple[Source, ...] = ()
     members: Members | None = field(default=None, compare=False)
     partitions: Partitions = ()
+    mixed_keys: frozenset[str] = frozenset()  # those whose values, in all files found, are of several kinds
 
     @property
     def name(self) -> str:
