@@ -78,6 +78,7 @@ class Columns:
         names = tuple(self.names[each] for each in (*self.inputs, *self.targets)) if self.named else ()
         widths = (len(self.names), len(self.names) - len(self.targets))
         optional = tuple(self.names[each] for each, notation in self.notations if notation.optional)
+        kinds = list(zip(self.names, self.kinds, strict=True)) if self.named and not self.sparse else []
         return Hints(
             names,
             widths,
@@ -87,6 +88,8 @@ class Columns:
             shape=self.shape,
             optional=optional,
             partitioned=self.partitioned,
+            numbers=tuple(name for name, kind in kinds if kind == "number"),
+            categories=tuple(name for name, kind in kinds if kind == "category"),
         )
 
     def with_notations(self, notations: Mapping[int, Notation]) -> Columns:

@@ -36,6 +36,12 @@ class Notation(NamedTuple):
     values: tuple[str, ...] = ()  # marks such as NA that are categories of it
     gaps: tuple[str, ...] = ()  # marks that mean missing in it, even in a format that has nulls
     optional: bool = False  # records leave out its key where it is missing
+    largest_share: float = 0.0  # of its percentages, if any was beyond 100%
+
+    @property
+    def bare_limit(self) -> float:
+        """Among percentages, a larger number without the sign can't be a share: 8.0 would be 800%."""
+        return max(1.0, self.largest_share) if self.unit == "%" else np.inf
 
 
 PLAIN = Notation()
@@ -54,6 +60,8 @@ class Hints:
     shape: tuple[int, ...] | None = None
     optional: tuple[str, ...] = ()  # the keys that earlier records left out now and then
     partitioned: bool = False  # the first file got columns from its folders' names
+    numbers: tuple[str, ...] = ()  # the names of the columns of that kind
+    categories: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -193,9 +201,16 @@ def faults(block: Block, request: Request) -> dict[int, tuple[int, str]]:
         if matrix.dtype.kind == "f" and np.isinf(stored).any():
             # Backwards, so that a row is left with its first fault.
             for row, place in reversed(np.transpose((abs(matrix) == np.inf).nonzero()).tolist()):
-                is_date = columns[place] in request.dates
-                found[row] = (columns[place], "is not a date" if is_date else "is not a finite number")
+                found[row] = (columns[place], _unreadable(columns[place], request))
     return dict(sorted(found.items()))
+
+
+def _unreadable(position: int, request: Request) -> str:
+    if position in request.dates:
+        return "is not a date"
+    if request.notations.get(position, PLAIN).unit == "%":
+        return "is neither a percentage, such as 8%, nor a share, such as 0.08"
+    return "is not a finite number"
 
 
 def labelled(targets: Coded | NDArray[Any]) -> NDArray[np.bool_]:

@@ -131,6 +131,10 @@ def _numbers(column: pa.ChunkedArray, spelling: Spelling, into: NDArray[np.float
         into[others] = _each_distinct(text.take(others), spelling.amount)
     for mark_number in spelling.missing_numbers:
         into[into == mark_number] = np.nan
+    if (limit := spelling.notation.bare_limit) < math.inf:
+        large = np.flatnonzero(np.abs(into) > limit)
+        has_sign = pc.match_substring_regex(as_strings(column.take(large)), "[%\uff05\ufe6a]")
+        into[large[~has_sign.to_numpy()]] = np.inf
 
 
 def _usual_numbers(text: pa.ChunkedArray, spelling: Spelling) -> NDArray[np.float64]:
@@ -171,7 +175,7 @@ def _remainders(column: pa.ChunkedArray, rounded: NDArray[np.float64]) -> Remain
 
 def _hashes(column: pa.ChunkedArray, kind: Kind, is_key: bool, spelling: Spelling) -> Hashes:
     """Nobody has checked these values, so one that isn't of its column's kind counts as text."""
-    amounts = Notation(spelling.notation.unit, spelling.notation.fractions)
+    amounts = Notation(spelling.notation.unit, spelling.notation.fractions, largest_share=math.inf)
     # Only a key must tell NA from nothing. Elsewhere they hash alike, so that a row is found again in any format.
     spelling = replace(spelling, typed=spelling.typed and is_key, notation=amounts)
     if kind == "category" or pa.types.is_nested(column.type):

@@ -6,14 +6,14 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tidemill.config.data import DateOrder
+from tidemill.config.data import DataConfig, DateOrder
 from tidemill.errors import InputError
 from tidemill.readers.amounts import is_currency, split_amount
-from tidemill.readers.blocks import PLAIN, Kind, Notation
+from tidemill.readers.blocks import PLAIN, Hints, Kind, Notation
 from tidemill.readers.dates import looks_like_date
 from tidemill.readers.truths import truth_among
 
@@ -95,7 +95,10 @@ class Spelling:
         is_implied = self.notation.fractions if found.unit == "%" else is_currency(found.unit)
         if found.unit not in ("", own) and (own or not is_implied):
             return math.inf
-        return self.number(found.number + "e-2" * (found.unit == "%"))
+        # No program's number has a unit, so this one is written as the column was.
+        is_as_before = self.alone and found.unit and _NUMBER[self.decimal or "."].fullmatch(found.number)
+        spelling = replace(self, alone=False) if is_as_before and self.decimal == "," else self
+        return spelling.number(found.number + "e-2" * (found.unit == "%"))
 
     def text(self, text: str) -> str:
         """A label or a category as it is stored: 1, +1 and 1.0 are one value, and a missing one is empty."""
@@ -128,7 +131,9 @@ class Spelling:
         units = [unit for text in counts if (unit := unit_of(text)) is not None]
         # A few amounts that come again and again are tiers or sizes.
         is_varied = len(units) > _FEW_VALUES or (2 * len(units) > total > 2 and all(map(_is_sign, units)))
-        return "number" if is_varied and len(units) > 0.8 * len(counts) else "category"
+        # Several words beside numbers make codes, such as seats or postcodes.
+        is_one_scale = len(set(units)) == 1 or all(map(_is_sign, filter(None, units)))
+        return "number" if is_varied and is_one_scale and len(units) > 0.8 * len(counts) else "category"
 
 
 def is_number(text: str) -> bool:
@@ -154,6 +159,37 @@ def _is_sign(unit: str) -> bool:
     return unit == "%" or is_currency(unit)
 
 
+def number_columns(
+    names: Sequence[str],
+    columns: Sequence[Iterable[str]],
+    kind: Callable[[int], Kind],
+    data: DataConfig,
+    hints: Hints,
+) -> list[set[str]]:
+    """The texts that may show the decimal mark. A category such as 1,2 says nothing of the price beside it."""
+    known = {
+        name_key(each) if isinstance(each, str) else each: are_numbers
+        for listing, are_numbers in (
+            (hints.numbers, True),
+            (hints.categories, False),
+            (data.numbers, True),
+            (data.categories, False),
+        )
+        for each in listing
+    }
+
+    def holds_numbers(at: int) -> bool:
+        keys = (at, at - len(names), name_key(names[at]))
+        settled = [known[key] for key in keys if key in known]
+        return settled[0] if settled else kind(at) == "number"
+
+    return [
+        texts
+        for at, texts in enumerate(map(set, columns[: len(names)]))
+        if any("," in text or "." in text for text in texts) and holds_numbers(at)
+    ]
+
+
 def decimal_marks(values: Iterable[str]) -> tuple[str | None, str | None]:
     """The decimal mark that most of the values need, if any does, and a value such as 1,234 that fits both."""
     votes: Counter[str] = Counter()
@@ -174,12 +210,18 @@ def _fitting_marks(text: str) -> list[str]:
     return [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text)]
 
 
-def mark_of(name: str, values: Iterable[str], earlier: str | None) -> str | None:
+def goes_on_grouping(values: Iterable[str], earlier: str | None) -> bool:
+    """After decimal commas, 7.804 € has thousands. A bare 7.804 may as well be what a program made of 7,804."""
+    pointed = [text for text in values if "." in text] if earlier == "," else []
+    return bool(pointed) and not any(map(is_number, pointed))
+
+
+def mark_of(name: str, values: Sequence[str], earlier: str | None) -> str | None:
     """The decimal mark of text in a typed table. Where 1,234 or 1.234 is all the evidence, earlier files decide."""
     shown, doubtful = decimal_marks(values)
     if shown or not doubtful:
-        return shown
-    if earlier == "," and "." in doubtful:
+        return shown or earlier
+    if earlier == "," and "." in doubtful and not goes_on_grouping(values, earlier):
         raise InputError(
             f"{name}: the text {doubtful!r} could have decimals or thousands, since earlier files had decimal "
             "commas. Give that column as numbers, or for a file set data.decimal."

@@ -15,6 +15,8 @@ from xlsxwriter import Workbook
 from tests.data.storing import Shelf, in_order, table
 from tests.project import outside
 from tidemill.readers import limits
+from tidemill.readers.blocks import Hints
+from tidemill.readers.formats.detection import open_file
 from tidemill.readers.text import json_lines
 
 UUIDS = [uuid.UUID(int=n << 100 | n) for n in (1, 2)]
@@ -234,3 +236,24 @@ def test_what_must_be_read_whole_has_a_limit(tmp_path, monkeypatch):
 )
 def test_public_files_are_read(name, settings, rows, tmp_path):
     assert Shelf(tmp_path, **settings).ingest(outside(f"../shared/data/formats/{name}")).rows == rows
+
+
+@pytest.mark.parametrize("name", ["fea1", "FEA1", "PAR1", "ARROW1"])
+def test_a_columns_name_is_not_taken_for_a_formats_first_bytes(name, tmp_path):
+    assert Shelf(tmp_path).rows(table((name, "colour", "y"), *ROWS)) == in_order(ROWS)
+
+
+def test_the_first_version_of_feather_is_refused_by_name(tmp_path):
+    assert "Feather file of version 1" in Shelf(tmp_path).refusal(b"FEA1" + bytes(12) + b"FEA1")
+
+
+def test_the_sample_of_sparse_records_grows_with_their_values_alone(tmp_path):
+    records = [{f"w{n}": [1.5, "red"][n % 2], "y": n % 3} for n in range(1000)]
+    shelf = Shelf(tmp_path)
+    layout = open_file(
+        shelf.source("".join(json.dumps(each) + "\n" for each in records)), shelf.data, Hints()
+    )
+    sizes = {name: len(layout.sample(at)) for at, name in enumerate(layout.names)}
+    assert sizes["y"] >= 1000
+    assert sum(sizes.values()) < 10_000
+    assert [layout.kind(layout.names.index(name)) for name in ("w998", "w999")] == ["number", "category"]

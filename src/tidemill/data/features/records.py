@@ -117,6 +117,7 @@ def _steps(schema: Schema) -> dict[int, _Step]:
 
 def _number_step(inputs: dict[int, Input], spelling: Spelling, is_date: bool) -> _Step:
     marks = frozenset(() if is_date else spelling.missing_numbers)
+    bare_limit = math.inf if is_date else spelling.notation.bare_limit
     gaps = [place for place, each in inputs.items() if each.form == "missing"]
     values = [
         (place, each.mean, each.gain, *(each.window or (-math.inf, math.inf)))
@@ -135,7 +136,7 @@ def _number_step(inputs: dict[int, Input], spelling: Spelling, is_date: bool) ->
             for place in gaps:
                 x[place] = 1.0
             return
-        if math.isinf(number):
+        if math.isinf(number) or (abs(number) > bare_limit and "%" not in str(value)):
             raise _UnusualError
         for place, mean, gain, low, high in values:
             scaled = ((low if number < low else high if number > high else number) - mean) * gain

@@ -104,7 +104,7 @@ def _is_ever_new(sample: Sequence[str]) -> bool:
 def _task(name: str, layout: Layout, targets: tuple[int, ...], data: DataConfig) -> TaskName:
     spelling = Spelling(layout.guesses.get("decimal"), missing=data.missing)
     if len(targets) > 1:
-        rows = zip(*(map(spelling.number, layout.sample(each)) for each in targets), strict=True)
+        rows = zip(*(map(spelling.number, layout.sample(each)) for each in targets), strict=False)
         one_hot = [row.count(1) == 1 and row.count(0) == len(row) - 1 for row in rows if row[0] == row[0]]
         # A few rows that aren't one-hot are bad rows, and no reason to call the rest a regression.
         return "classification" if sum(one_hot) >= 0.95 * len(one_hot) else "regression"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -28,6 +29,8 @@ def notations_in(layout: Layout, found: Match, data: DataConfig, new: Collection
         notation = notations.get(column, PLAIN)
         if column in new and is_table and (column < COLUMNS_TO_JUDGE or column in (*texts, *columns.targets)):
             notation = _with_unit(notation, layout.sample(position), spelling)
+        if notation.unit == "%":
+            notation = _with_shares(notation, layout.sample(position), spelling)
         if column in texts:
             values = set(map(str.strip, layout.sample(position)))
             if column in new and not (column in label and data.aliases):
@@ -53,6 +56,13 @@ def _with_unit(notation: Notation, sample: Sequence[str], spelling: Spelling) ->
         return notation._replace(fractions=max(sizes, default=0) <= 1 and any(size % 1 for size in sizes))
     # Beside plain numbers, a word may be a factor, as in 900 and 1.2 k.
     return notation._replace(unit=unit) if unit == "%" or is_currency(unit) or len(units) == 1 else notation
+
+
+def _with_shares(notation: Notation, sample: Sequence[str], spelling: Spelling) -> Notation:
+    amount = spelling.of_column(notation).amount
+    sizes = (abs(amount(text)) for text in set(sample) if "%" in text)
+    largest = max(filter(math.isfinite, sizes), default=0.0)
+    return notation._replace(largest_share=largest) if largest > notation.bare_limit else notation
 
 
 def _truths(values: set[str], is_label: bool) -> tuple[str, ...]:

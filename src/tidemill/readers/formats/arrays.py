@@ -124,11 +124,16 @@ def matrix_block(
     def as_cells(request: Request) -> Block:
         return to_block(lambda at: arrow_column(_column(matrices, at)), len(samples), request, spelling)
 
-    numbers = _numbers(matrices, request.numbers, spelling)
+    def amounts(wanted: tuple[int, ...]) -> NDArray[Any]:
+        if any(each.unit == "%" and at in wanted for at, each in request.notations.items()):
+            return np.asarray(as_cells(Request(wanted, notations=request.notations)).numbers)
+        return _numbers(matrices, wanted, spelling)
+
+    numbers = amounts(request.numbers)
     is_long = samples.dtype in (np.int64, np.uint64) and is_rounded(numbers).any()
     block = Block(
         numbers,
-        _numbers(matrices, request.targets, spelling),
+        amounts(request.targets),
         [coded(position) for position in request.texts],
         [arrow_column(_column(matrices, position)) for position in request.copied],
         remainders=as_cells(Request(request.numbers)).remainders if is_long else {},

@@ -61,8 +61,8 @@ def open_arrow(source: Source, data: DataConfig, hints: Hints) -> Layout:
             heads.append(_spread(_validated(batch), rows))
             if sum(map(len, heads)) >= rows and len(heads) >= len(indices):
                 break
-        sample = Sample(source.name, pa.Table.from_batches(heads, file.schema).columns, data, hints)
-    return sample.layout(ArrowReader(source, data, sample.spelling, names, count), names, "arrow")
+        sample = Sample(source.name, names, pa.Table.from_batches(heads, file.schema).columns, data, hints)
+    return sample.layout(ArrowReader(source, data, sample.spelling, names, count), "arrow")
 
 
 def _with_others(ends: list[int]) -> list[int]:

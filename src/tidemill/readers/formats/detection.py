@@ -39,10 +39,9 @@ _UNREAD = {
     b"ORC\n": "an ORC file",
     b"7z\xbc\xaf": "a 7-Zip archive",
     b"SQLite format 3": "an SQLite database",
-    b"<!DOCTYPE": "a web page",
-    b"<html": "a web page",
-    b"<?xml": "XML",
 }
+_MARKUP = {b"<!doctype": "a web page", b"<html": "a web page", b"<?xml": "XML"}
+_NO_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 # Spark's and Hive's parts, and JSON Lines, have no bytes at all if they have no rows.
 _MAY_HAVE_NO_BYTES = re.compile(r"/(part-|\d{6}_\d)[^/]*$|\.(jsonl|ndjson)(\.\w+)?$")
 
@@ -88,11 +87,12 @@ def _open_table(source: Source, data: DataConfig, hints: Hints) -> Layout:
             return NpzReader(source, data).layout("npz")
     if head[257:262] == b"ustar":
         raise InputError(f"{source.name} is a tar archive. Unpack it, and name the files in it.")
-    for magic, what in _UNREAD.items():
-        if head.lower().lstrip().startswith(magic.lower()) and not data.format:
-            raise InputError(
-                f"{source.name} is {what}, which Tidemill doesn't read. Save it as CSV or Parquet."
-            )
+    unread = [what for magic, what in _UNREAD.items() if _has_magic(head, magic)]
+    unread += [what for tag, what in _MARKUP.items() if head.lower().lstrip().startswith(tag)]
+    if unread and not data.format:
+        raise InputError(
+            f"{source.name} is {unread[0]}, which Tidemill doesn't read. Save it as CSV or Parquet."
+        )
     if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b'{"'):
         # JSON is UTF-8, whatever the config says of the CSV files beside it.
         data = data.model_copy(update={"encoding": "utf-8"})
@@ -116,4 +116,9 @@ def _binary_format(source: Source, head: bytes) -> Format | None:
         return "cifar"
     if is_idx(head):
         return "idx"
-    return next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+    return next((name for magic, name in _MAGIC.items() if _has_magic(head, magic)), None)
+
+
+def _has_magic(head: bytes, magic: bytes) -> bool:
+    """PAR1 or FEA1 could as well be a first column's name, so the bytes must also be no text."""
+    return head.startswith(magic) and (head == magic or not magic.isascii() or bool(_NO_TEXT.search(head)))

@@ -63,9 +63,11 @@ def open_parquet(source: Source, data: DataConfig, hints: Hints) -> Layout:
             next(file.iter_batches(at_once, [each], use_threads=False))
             for each in filled[:: max(1, len(filled) // _SAMPLE_GROUPS)]
         ]
-        sample = Sample(source.name, pa.Table.from_batches(heads, file.schema_arrow).columns, data, hints)
+        sample = Sample(
+            source.name, names, pa.Table.from_batches(heads, file.schema_arrow).columns, data, hints
+        )
     reader = ParquetReader(source, data, sample.spelling, names, tuple(group.num_rows for group in groups))
-    return sample.layout(reader, names, "parquet")
+    return sample.layout(reader, "parquet")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -19,7 +19,7 @@ from tidemill.readers.blocks import Block, Hints, Kind, Layout, Part, Reader, Re
 from tidemill.readers.cells import checked_block, kind_of
 from tidemill.readers.dates import shown_order
 from tidemill.readers.sources.files import Source
-from tidemill.readers.spelling import Spelling, mark_of
+from tidemill.readers.spelling import Spelling, mark_of, number_columns
 
 SAMPLE_ROWS = 1000
 
@@ -28,28 +28,47 @@ class Sample:
     """Some rows of a file, by column: Arrow's columns, or lists of Python's values."""
 
     def __init__(
-        self, name: str, columns: Sequence[Any], data: DataConfig, hints: Hints, *, typed: bool = True
+        self,
+        name: str,
+        names: Sequence[str],
+        columns: Sequence[Any],
+        data: DataConfig,
+        hints: Hints,
+        *,
+        typed: bool = True,
     ) -> None:
-        self._columns, self.texts = columns, cache(lambda at: as_text(arrow_column(columns[at])))
-        words = sorted({text for at in range(len(columns)) for text in self._words(at)})
-        self.spelling = Spelling(
-            data.decimal or mark_of(name, words, hints.decimal),
-            data.date_order or shown_order(words) or hints.date_order,
-            data.missing,
-            typed,
+        self._names, self._columns = tuple(names), columns
+        self.spelling = Spelling(missing=data.missing, typed=typed)
+        words = list(map(self._words, range(len(columns))))
+        numbers = set[str]().union(*number_columns(names, words, self._kind, data, hints))
+        self.spelling = replace(
+            self.spelling,
+            decimal=data.decimal or mark_of(name, sorted(numbers), hints.decimal),
+            date_order=data.date_order or shown_order(sorted(set[str]().union(*words))) or hints.date_order,
         )
 
-    def layout(self, reader: Reader, names: Sequence[str], format_name: Format) -> Layout:
+    def layout(self, reader: Reader, format_name: Format) -> Layout:
         return Layout(
             reader,
-            tuple(names),
+            self._names,
             named=True,
-            sample=self.texts,
+            sample=cache(self._texts),
             kind=self._kind,
-            guesses={"format": format_name, "date_order": self.spelling.date_order},
+            guesses={
+                "format": format_name,
+                "decimal": self.spelling.decimal,
+                "date_order": self.spelling.date_order,
+            },
             typed=self.spelling.typed,
             empty=not any(map(len, self._columns)),
         )
+
+    def _texts(self, position: int) -> list[str]:
+        """Numbers get the decimal mark of the text beside them."""
+        mark = self.spelling.decimal or "."
+        texts = as_text(column := arrow_column(self._columns[position], mark))
+        has_point = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+        return [text.replace(".", mark) for text in texts] if has_point else texts
 
     def _kind(self, position: int) -> Kind:
         column = self._columns[position]
@@ -64,9 +83,7 @@ class Sample:
         column = uniform_column(self._columns[position])
         if column is None:
             return [each for each in self._columns[position] if isinstance(each, str)]
-        return (
-            self.texts(position) if column.type == pa.string() or pa.types.is_dictionary(column.type) else []
-        )
+        return as_text(column) if column.type == pa.string() or pa.types.is_dictionary(column.type) else []
 
 
 @dataclass(frozen=True)

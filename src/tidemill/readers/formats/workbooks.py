@@ -103,9 +103,9 @@ def open_workbook(source: Source, data: DataConfig, hints: Hints) -> Layout:
         if header
         else positions(len(places))
     )
-    sample = Sample(source.name, _columns(body, places), data, hints, typed=False)
+    sample = Sample(source.name, names, _columns(body, places), data, hints, typed=False)
     reader = WorkbookReader(source, data, sample.spelling, sheet.name, names, places, header, above)
-    layout = sample.layout(reader, names, "xlsx")
+    layout = sample.layout(reader, "xlsx")
     return replace(
         layout, named=bool(header), guesses={**layout.guesses, "sheet": sheet.name, "header": bool(header)}
     )

@@ -163,7 +163,9 @@ class DelimitedReader(LineReader):
         spelling = dialect.spelling
         if spelling.decimal is None or (request.dates and spelling.date_order is None):
             values = [{fields[each] for fields in table} for each in (*request.numbers, *request.targets)]
-            spelling = infer_spelling(self.source.name, dialect, values, self.hints)
+            spelling = infer_spelling(
+                self.source.name, dialect, values, set[str]().union(*values), self.hints
+            )
 
         def column(position: int) -> pa.ChunkedArray:
             return pa.chunked_array([[fields[position] for fields in table]], pa.string())

@@ -10,10 +10,17 @@ from itertools import islice
 
 from tidemill.config.data import DataConfig
 from tidemill.errors import InputError
-from tidemill.readers.blocks import Hints, quoted
+from tidemill.readers.blocks import Hints, positions, quoted
 from tidemill.readers.dates import shown_order
 from tidemill.readers.limits import COLUMNS_TO_JUDGE, ROWS_TO_JUDGE, check_columns
-from tidemill.readers.spelling import Spelling, decimal_marks, is_value, seems_grouped
+from tidemill.readers.spelling import (
+    Spelling,
+    decimal_marks,
+    goes_on_grouping,
+    is_value,
+    number_columns,
+    seems_grouped,
+)
 from tidemill.readers.text.headers import find_header, sample_among, title_rows
 from tidemill.readers.text.lines import Head
 from tidemill.readers.text.records import SPACES, Record, records
@@ -84,9 +91,12 @@ def guess_dialect(name: str, head: Head, data: DataConfig, hints: Hints) -> tupl
     columns = data.width or _columns_in_use(names, sample, width, hints)
     sample = [fields for fields in sample if len(fields) >= columns]
     values = {text for fields in sample for text in fields}
+    texts, kind = list(zip(*sample, strict=True)), dialect.spelling.kind
+    own_names = (names or positions(columns))[:columns]
+    numbers = number_columns(own_names, texts, lambda at: kind(texts[at]), data, hints)
     dialect = replace(
         dialect,
-        spelling=infer_spelling(name, dialect, list(map(set, zip(*sample, strict=True))), hints),
+        spelling=infer_spelling(name, dialect, numbers, values, hints),
         marks=tuple(sorted(text for text in values if dialect.spelling.is_missing(text.strip()))),
         width=columns,
         spare=max(0, width - columns),
@@ -111,12 +121,16 @@ def _spelled(dialect: Dialect, sample: list[list[str]]) -> tuple[int, ...]:
     )
 
 
-def infer_spelling(name: str, dialect: Dialect, columns: Sequence[set[str]], hints: Hints) -> Spelling:
-    """The dialect's spelling, with what these columns' values show of the decimal mark and the order of dates."""
-    values = sorted(set[str]().union(*columns))
+def infer_spelling(
+    name: str, dialect: Dialect, numbers: Sequence[set[str]], texts: set[str], hints: Hints
+) -> Spelling:
+    """The dialect's spelling, with the decimal mark that the `numbers` show, and the texts' order of dates."""
+    values = sorted(set[str]().union(*numbers))
     shown, doubtful = (dialect.spelling.decimal, None) if dialect.spelling.decimal else decimal_marks(values)
-    decimal = shown or (doubtful and _usual_mark(name, dialect.delimiter, doubtful, columns, hints.decimal))
-    order = dialect.spelling.date_order or shown_order(values) or hints.date_order
+    if not shown and doubtful and "." in doubtful and goes_on_grouping(values, hints.decimal):
+        shown = ","
+    decimal = shown or (doubtful and _usual_mark(name, dialect.delimiter, doubtful, numbers, hints.decimal))
+    order = dialect.spelling.date_order or shown_order(sorted(texts)) or hints.date_order
     return replace(dialect.spelling, decimal=decimal, date_order=order)
 
 
@@ -144,7 +158,10 @@ def _fit(lines: list[str], dialect: Dialect) -> float:
     cells = [text for row in even[-20:] for text in row.fields[:COLUMNS_TO_JUDGE]]
     numbers = sum(map(is_value, cells)) / len(cells)
     unsplit = sum(not set(text).isdisjoint("\t;|") for text in cells) / len(cells)
-    return len(even) / len(rows) + (numbers - unsplit) / 2 - 0.2 * (dialect.delimiter == SPACES)
+    # Codes such as 4 C have a space in every row, but the header above them has only commas.
+    has_other_header = len(rows[0].fields) != width and "," in rows[0].text
+    doubt = 0.2 * (1 + has_other_header) if dialect.delimiter == SPACES else 0
+    return len(even) / len(rows) + (numbers - unsplit) / 2 - doubt
 
 
 def _usual_width(rows: Sequence[Record]) -> int:

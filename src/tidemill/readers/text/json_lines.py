@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,6 +42,7 @@ _ARROW_TYPES = {
     )
 }
 _PIECE_BYTES = 1 << 18
+_SAMPLE_CELLS, _RARE = 1 << 18, 0.1
 
 
 def is_json(head: Head) -> bool:
@@ -63,15 +64,26 @@ def open_json_lines(source: Source, head: Head, data: DataConfig, hints: Hints) 
     # A writer that leaves out nulls leaves out a whole column from a part in which it is always null.
     names = (*counts, *(name for name in hints.optional if name_key(name) not in found))
     limits.check_columns(source.name, len(names))
-    columns = [[record.get(name) for record in records] for name in names]
-    sample = Sample(source.name, columns, data, hints)
+    columns = _columns(records, names)
+    sample = Sample(source.name, names, columns, data, hints)
     types = tuple(_ARROW_TYPES.get(frozenset(map(type, each)) - {type(None)}) for each in columns)
-    layout = sample.layout(
-        replace(reader, spelling=sample.spelling, names=names, types=types), names, "jsonl"
-    )
+    layout = sample.layout(replace(reader, spelling=sample.spelling, names=names, types=types), "jsonl")
     return replace(
         layout, optional=frozenset(at for at, name in enumerate(names) if counts[name] < len(records))
     )
+
+
+def _columns(records: Sequence[Record], names: Sequence[str]) -> list[list[Any]]:
+    """In a large sample a rare key has only one of its gaps, so that the cost follows the file's size."""
+    present = defaultdict(list)
+    for record in records:
+        for key, value in record.items():
+            present[key].append(value)
+    fewest = _RARE * len(records) if len(records) * len(names) > _SAMPLE_CELLS else 0
+    return [
+        [*present[name], None] if len(present[name]) < fewest else [record.get(name) for record in records]
+        for name in names
+    ]
 
 
 def _sampled(reader: JsonLinesReader, head: Head, hints: Hints) -> list[Record]:
@@ -88,10 +100,12 @@ def _sampled(reader: JsonLinesReader, head: Head, hints: Hints) -> list[Record]:
         if is_surveyed or any(each in text for each in spellings):
             before = set(keys)
             with_others = [
-                each for each in _objects(text.decode(errors="replace").split("\n")) if each.keys() - before
+                each
+                for each in _objects(text.decode(errors="replace").split("\n"))
+                if not before.issuperset(each)
             ]
             for place, record in enumerate(with_others):
-                if place < SAMPLE_ROWS or record.keys() - keys:
+                if place < SAMPLE_ROWS or not keys.issuperset(record):
                     records.append(record)
                     keys.update(record)
         if not sought:
@@ -107,7 +121,9 @@ class JsonLinesReader(LineReader):
 
     def parse(self, text: bytes, request: Request, ends_file: bool) -> Iterator[Block]:
         """In pieces if Arrow can't read it whole, so that one odd line slows only its neighbours."""
-        if (block := self._parse_with_arrow(text, request)) is not None:
+        # Sparse records take far more room as columns than as text.
+        is_sparse = len(text) > _PIECE_BYTES and count_lines(text) * len(request.positions) > 2 * len(text)
+        if not is_sparse and (block := self._parse_with_arrow(text, request)) is not None:
             yield block
             return
         lines = 0
