@@ -266,6 +266,7 @@ def test_a_few_corrections_do_not_hide_the_spoilt_rows_that_an_export_adds(start
     [
         (changed("y", lambda y: np.where(y < 2, 1 - y, y)), "where y is '0' no longer look it"),
         (changed("y", all_of(4)), "of 1,000 rows"),
+        (changed("y", lambda y: np.where(y == 0, "", y.astype(str))), "y is never '0'"),
         (lambda columns: {name: each[columns["y"] == 4] for name, each in columns.items()}, None),
     ],
 )

@@ -92,7 +92,10 @@ def _faults(
     run = context.executor.map
     if not (inspection := inspection_of(ledger, [each for _, each in rows], version, scorer, run)):
         return {}
-    (found,) = run("check", inspect, [inspection])
+    learned = ledger.learned(version.number)
+    usual = [each.unlabelled_share for each in ledger.usable() if each.number in learned][-1]
+    blanked = [delivery.unlabelled_share - usual for delivery, _ in rows]
+    (found,) = run("check", inspect, [replace(inspection, blanked=blanked)])
     return {delivery.number: faults for (delivery, _), faults in zip(rows, found, strict=True) if faults}
 
 

@@ -206,7 +206,7 @@ def test_a_last_number_with_too_few_decimals_is_cut_off(tmp_path):
         (b"", "is empty"),
         (b"\n\n", "has no rows"),
         (b"x,y\n", "has no rows"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short or damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short or damaged"),
         (b'[{"x": 1, "y": 2}]\n', "is JSON"),
         (b"word\nother\nword\nother\n", "no column to learn from"),
     ],

@@ -53,11 +53,17 @@ class Delivery:
     """Whether a damaged segment or overlap of it was given up."""
     listing: str | None = None
     """For a folder of pictures, the group that says which of its files were read."""
+    unlabelled_rows: int = 0
+    """Those of the file that were left out for want of a target."""
 
     @property
     def rows(self) -> int:
         """As stored, whether or not they have been replaced since."""
         return sum(segment.rows for segment in self.segments)
+
+    @property
+    def unlabelled_share(self) -> float:
+        return self.unlabelled_rows / max(self.unlabelled_rows + self.rows + self.repeated_rows, 1)
 
     @property
     def corrects(self) -> tuple[int, ...]:
@@ -100,6 +106,7 @@ class Delivery:
             "bad_rows_checksum": self.bad_rows_checksum,
             "overlap": self.overlap and self.overlap.to_json(),
             **({"listing": self.listing} if self.listing else {}),
+            **({"unlabelled_rows": self.unlabelled_rows} if self.unlabelled_rows else {}),
         }
 
     @classmethod
@@ -115,6 +122,7 @@ class Delivery:
             bad_rows_checksum=record.get("bad_rows_checksum"),
             overlap=Overlap.from_json(record["overlap"]) if record.get("overlap") else None,
             listing=record.get("listing"),
+            unlabelled_rows=record.get("unlabelled_rows", 0),
         )
 
 

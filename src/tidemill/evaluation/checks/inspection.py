@@ -10,7 +10,7 @@ from tidemill.evaluation.checks.faults import Fault
 from tidemill.evaluation.checks.inputs import InputCheck
 from tidemill.evaluation.checks.link import Correlation, class_faults, link_faults, link_in
 from tidemill.evaluation.checks.rows import Rows, periods, rows_of, together
-from tidemill.evaluation.checks.targets import target_faults
+from tidemill.evaluation.checks.targets import blanked_class, target_faults
 from tidemill.evaluation.scoring import Scorer
 
 EARLIER_DELIVERIES = 12
@@ -28,6 +28,8 @@ class Inspection:
     held_out: Sequence[Excerpt]
     """Recent rows that the scorer was not trained on."""
     scorer: Scorer
+    blanked: Sequence[float] = ()
+    """For each new delivery, by how much more of its file than of the last one learned had no target."""
 
 
 def inspect(inspection: Inspection) -> list[list[Fault]]:
@@ -41,8 +43,9 @@ def inspect(inspection: Inspection) -> list[list[Fault]]:
     found: list[list[Fault]] = []
     sound: deque[Rows] = deque(maxlen=EARLIER_DELIVERIES)
     small: dict[int, Rows] = {}
+    blanked = dict(enumerate(inspection.blanked))
     for index, new in enumerate(map(read, inspection.new)):
-        found.append(checker.faults(new, sound))
+        found.append(checker.faults(new, sound, blanked.get(index, 0.0)))
         if not found[-1]:
             sound.append(new)
             if new.total < _SMALL_ROWS and sum(map(len, small.values())) < _LEARNED_ROWS:
@@ -63,15 +66,13 @@ class Checker:
         has_learned = link_in(history).telling >= _FEWEST_EVENTS
         self._usual = link_in(held_out) if has_learned else Correlation()
 
-    def faults(self, new: Rows, since: Sequence[Rows] = ()) -> list[Fault]:
+    def faults(self, new: Rows, since: Sequence[Rows] = (), blanked: float = 0.0) -> list[Fault]:
         """`since` are sound deliveries that came after those learned, as in a backlog of several months."""
         earlier = periods([*self._history, *since], new.total)
         inputs = InputCheck(new, earlier, self._learned, self._usual, self._scorer)
         # A broken input throws the predictions, so the target would be blamed as well.
-        return [*inputs.faults()] or [
-            *target_faults(new, earlier, self._learned),
-            *islice(
-                chain(link_faults(new, earlier, self._usual, inputs.is_steady()), class_faults(new, earlier)),
-                1,
-            ),
-        ]
+        if faults := [*inputs.faults()]:
+            return faults
+        links = chain(link_faults(new, earlier, self._usual, inputs.is_steady()), class_faults(new, earlier))
+        faults = [*target_faults(new, earlier, self._learned), *islice(links, 1)]
+        return faults or [*blanked_class(new, earlier, blanked)]

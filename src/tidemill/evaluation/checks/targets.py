@@ -15,6 +15,7 @@ from tidemill.evaluation.metrics import Doubles
 
 _FEWEST_ROWS = 10
 _RATE_FALL, _RATE_MISSED, _RATE_RISE = 2.5, 1.5, 5.0
+_BLANKED_LEEWAY = 3.0
 # A class matters if its share of the rows is at least this share of the loss.
 _MATERIAL = 0.05
 
@@ -30,6 +31,24 @@ def target_faults(new: Rows, periods: Sequence[Rows], learned: Rows) -> Iterator
         return
     find = _rates if new.scored.schema.task == "classification" else level_faults
     yield from find(new, periods, expected)
+
+
+def blanked_class(new: Rows, periods: Sequence[Rows], blanked: float) -> Iterator[Fault]:
+    """A class that is gone, while about as many more rows as it had have no label.
+
+    Those rows are not stored, so the live version, which sees only the others, may not miss the class.
+    """
+    classes, periods = new.scored.schema.classes, [each for each in periods if len(each.values[1])]
+    if not (classes and periods and len(new.values[1])):
+        return
+    rates, last = _size(new.values[1]), _size(periods[-1].values[1])
+    is_gone = (rates == 0) & (last * new.total >= _FEWEST_ROWS) & (last < _BLANKED_LEEWAY * blanked)
+    if is_gone.any() and last[index := int(np.argmax(last * is_gone))] * _BLANKED_LEEWAY > blanked:
+        yield Fault(
+            f"{new.target} is never {classes[index]!r}, as it was in {last[index]:.2%} of the rows before, and is "
+            f"blank in {blanked:.2%} more of the rows",
+            is_broken=True,
+        )
 
 
 def _rates(new: Rows, periods: Sequence[Rows], expected: Doubles) -> Iterator[Fault]:

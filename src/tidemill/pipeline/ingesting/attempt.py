@@ -123,6 +123,7 @@ class Attempt:
             overlap=kept.overlap,
             repeated_rows=kept.repeated_rows,
             place=precedents.place,
+            unlabelled_rows=read.unlabelled_rows,
         )
         if not ledger.commit(partial(self._entry, delivery, wanted, read)):
             store.delete([read.bad_rows_key] if read.bad_rows_key else [])
