@@ -266,7 +266,6 @@ def test_a_few_corrections_do_not_hide_the_spoilt_rows_that_an_export_adds(start
     [
         (changed("y", lambda y: np.where(y < 2, 1 - y, y)), "where y is '0' no longer look it"),
         (changed("y", all_of(4)), "of 1,000 rows"),
-        (changed("y", lambda y: np.where(y == 0, "", y.astype(str))), "y is never '0'"),
         (lambda columns: {name: each[columns["y"] == 4] for name, each in columns.items()}, None),
     ],
 )
@@ -282,6 +281,19 @@ def test_of_many_classes_two_may_not_trade_labels_but_a_file_may_have_just_one(p
     deliver(project, "2.csv", change(day(1, 1000)))
     outcome = train(project)
     assert said in outcome.reason if said else outcome.version == 2
+
+
+@pytest.mark.parametrize("is_blank", [True, False])
+def test_one_of_many_classes_may_end_but_may_not_be_left_blank(project, is_blank):
+    random = np.random.default_rng(0)
+    y = random.integers(4, size=3000)
+    rows = [*zip((y + random.normal(0, 0.05, 3000)).round(4), map(str, y), strict=True)]
+    project.deliver("1.csv", csv(rows[:2000], "a,y"))
+    train(project)
+    later = [(a, label.replace("0", "")) for a, label in rows[2000:] if is_blank or label != "0"]
+    project.deliver("2.csv", csv(later, "a,y"))
+    outcome = train(project)
+    assert "y is never '0'" in outcome.reason if is_blank else outcome.outcome == "promoted"
 
 
 def test_a_very_rare_class_survives_a_file_that_lost_it(project):
