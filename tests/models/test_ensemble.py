@@ -15,6 +15,7 @@ from tidemill.export.files import export
 from tidemill.models.ensemble import Ensemble, NumberEmbedding, TableShape
 from tidemill.models.sizing import Size
 from tidemill.pipeline.evaluating.stage import Evaluator
+from tidemill.pipeline.lifecycle import retry
 from tidemill.pipeline.planning import plan_run
 from tidemill.training import checkpoints
 from tidemill.versions.snapshot import read_snapshot
@@ -109,6 +110,40 @@ def test_it_is_retrained_with_new_categories_and_built_anew_when_the_rows_have_d
     with pytest.raises(InputError, match="--fresh"):
         project.deliver("more.csv", shops(100, 9))
         project.train({"model.members": 2})
+
+
+def test_rows_that_were_replaced_are_no_growth(project):
+    parents = []
+    for day in range(3):
+        project.deliver(
+            f"{day}.csv", csv([(key, *row) for key, row in enumerate(blobs(400, day))], "id,x,y,label")
+        )
+        parents.append(project.train(SHORT | {"data.key": ["id"]}).parent)
+    assert parents == [None, 1, 2]
+
+
+def test_it_is_built_anew_for_its_first_number(project):
+    rows = [(f"kind {label}", round(float(x), 3), label) for x, _, label in blobs(500, 0)]
+    project.deliver("1.csv", csv([(kind, "", label) for kind, _, label in rows[:400]], "kind,x,label"))
+    project.train(SHORT)
+    project.deliver("2.csv", csv(rows[400:], "kind,x,label"))
+    outcome = project.train(SHORT)
+    assert (outcome.version, outcome.parent) == (2, None)
+
+
+def test_a_correction_is_learned_though_the_net_was_built_anew_on_the_spoilt_rows(project):
+    random = np.random.default_rng(0)
+    x = random.uniform(1, 2, 1700).round(6)
+    y = (5 * x + random.normal(0, 0.2, 1700)).round(3)
+    project.deliver("1.csv", csv(zip(x[:800], y[:800], strict=True), "x,y"))
+    project.train(SHORT)
+    project.deliver("2.csv", csv(zip(x[800:], 10 * y[800:], strict=True), "x,y"))
+    project.train(SHORT)
+    retry(project.ledger())
+    spoilt = project.train(SHORT)
+    assert (spoilt.outcome, spoilt.parent) == ("promoted", None)
+    project.deliver("3.csv", csv(zip(x[800:], y[800:], strict=True), "x,y"))
+    assert not project.train(SHORT).held
 
 
 def test_after_many_small_deliveries_it_is_built_anew_sooner():

@@ -126,7 +126,7 @@ class Forms:
         """Make an earlier version live, and hold aside the files learned since.
 
         Args:
-            version: Left empty, the parent of the live version.
+            version: Left empty, the one that the live version came after.
         """
         return self._change("rollback", lambda page: operations.rollback(self._config(), version, page))
 

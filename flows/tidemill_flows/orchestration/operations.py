@@ -63,11 +63,12 @@ def predict(
 
 def rollback(config: Config, version: int | None, page: RunPage) -> RunResult:
     ledger = Ledger(open_store(config.store))
-    number = version or ledger.version(None).parent
-    if number is None:
+    earlier = [each.number for each in ledger.predecessors(ledger.version(None).number)][1:]
+    if not (version or earlier):
         raise InputError(
-            f"Version {ledger.live} was trained from scratch, so it has no parent. Name a version."
+            f"Version {ledger.live} is the first that was promoted, so there is none to go back to."
         )
+    number = version or earlier[0]
     for delivery in page.stage("rollback", lambda: lifecycle.rollback(ledger, number)):
         page.say(f"Held aside until a run of `retry`: {delivery.location}")
     return _with_report(RunResult(Completed(message=f"Version {number} is live.")), page, config, number)

@@ -8,9 +8,11 @@ from typing import Any
 
 from tidemill.config.settings import Config
 from tidemill.data.columns import Columns
+from tidemill.data.history.rows import CountedRows
+from tidemill.data.segments.portions import count_rows
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating.stage import Evaluation, Evaluator
-from tidemill.pipeline.nets import is_outgrown
+from tidemill.pipeline.nets import is_outgrown, needs_new_net
 from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
 from tidemill.training.checkpoints import Checkpoints, NoCheckpoints, interrupted
@@ -42,9 +44,10 @@ class Contest:
     def candidate(self, fresh: bool) -> Candidate:
         """It continues the live version, unless `fresh` is set or a net of the data's new size is better."""
         live = self.live
-        rows = sum(each.rows for each in self.ledger.usable())
         if fresh or live is None:
             return self._train(None)
+        usable = self.ledger.usable()
+        rows = count_rows(CountedRows(self.ledger.store, self.ledger.history, usable).portions(usable))
         retrainings = len(list(self.ledger.lineage(self.ledger.live))) - 1
         assert self.ledger.columns
         columns = Columns.from_json(self.ledger.columns).under(self.config.data)
@@ -54,7 +57,7 @@ class Contest:
             f"The data has outgrown the net of version {self.ledger.live}, so a new one is trained on all rows."
         )
         rebuilt = self._train(None)
-        if reason := rebuilt.evaluation.verdict.reason:
+        if (reason := rebuilt.evaluation.verdict.reason) and not needs_new_net(self.config, live, columns):
             self.progress.say(f"The old net goes on, since the new one is no better: {reason}.")
             return self._train(replace(live, size=replace(live.size, rows=rows)))
         arrived = sum(each.rows for each in self.ledger.pending())

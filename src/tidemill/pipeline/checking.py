@@ -100,11 +100,14 @@ def _faults(
 
 
 def _before_learning(ledger: Ledger, deliveries: Collection[int]) -> Version | None:
-    """The parent of the first of the live version's line to learn any of these deliveries."""
-    first = [each for each in ledger.lineage(ledger.live) if set(each.deliveries).intersection(deliveries)][
-        -1:
-    ]
-    return ledger.versions[first[0].parent] if first and first[0].parent else None
+    """The latest of the live version's predecessors that had learned none of these deliveries, if it has itself."""
+    unaware = (
+        each
+        for each in ledger.predecessors(ledger.live)
+        if ledger.learned(each.number).isdisjoint(deliveries)
+    )
+    found = next(unaware, None)
+    return None if found and found.number == ledger.live else found
 
 
 def _scorer_of(ledger: Ledger, version: Version, live: Scorer) -> Scorer:

@@ -23,13 +23,14 @@ from tidemill.training.recipes import images as recipe
 from tidemill_kernels import Augmentation
 
 _SAMPLED_OF_A_CLASS, _FEWEST_SAMPLED, _MOST_SAMPLED_VALUES = 200, 1000, 24_000_000
-_FEWEST_FOR_STATISTICS = 8
 
 
 def wants_convnet(config: Config, columns: Columns) -> bool:
     """A window, local steps and shards too small for batch norm keep the dense net."""
     training, shape = config.training, columns.shape or ()
-    is_crowded = training.batch_size and training.batch_size < _FEWEST_FOR_STATISTICS * (training.shards or 1)
+    is_crowded = training.batch_size and training.batch_size < recipe.FEWEST_SHARD_ROWS * (
+        training.shards or 1
+    )
     return (
         len(shape) == 3
         and min(shape[1:]) >= LEAST_CONVOLVED_SIDE

@@ -90,7 +90,20 @@ def is_outgrown(config: Config, live: Snapshot, now: Columns, rows: int, retrain
         else wants_ensemble(config, columns) or wants_bag(config, columns) or wants_convnet(config, columns)
     )
     lacks_a_column = live.size.members and set(now.of_kind("category")) > set(columns.of_kind("category"))
-    return may_choose and (live.size.is_outgrown(rows, retrainings) or bool(lacks_a_column))
+    is_due = live.size.is_outgrown(rows, retrainings) or lacks_a_column or needs_new_net(config, live, now)
+    return may_choose and bool(is_due)
+
+
+def needs_new_net(config: Config, live: Snapshot, now: Columns) -> bool:
+    """Whether the ensemble can't go on: it gets its first numbers or categories, or sparse rows have grown wide."""
+    schema = live.schema
+    had_numbers, columns = schema.features > schema.codes, schema.columns
+    gets_first = any(
+        not had and len(now.of_kind(*kinds)) > len(columns.of_kind(*kinds))
+        for had, kinds in ((had_numbers, ("number", "date")), (schema.codes, ("category",)))
+    )
+    has_widened = wants_bag(config, now) and not wants_ensemble(config, now)
+    return bool(live.size.members) and (gets_first or has_widened)
 
 
 def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | None) -> Size:

@@ -141,6 +141,13 @@ class Ledger:
             yield self.versions[number]
             number = self.versions[number].parent
 
+    def predecessors(self, number: int | None) -> Iterator[Version]:
+        """Like `lineage`, but from a version that was trained from scratch it goes on to the last promoted before."""
+        while number is not None:
+            yield (version := self.versions[number])
+            promoted = (n for n in reversed(range(1, number)) if self.versions[n].outcome == "promoted")
+            number = version.parent or next(promoted, None)
+
     def learned(self, number: int | None) -> set[int]:
         learned = {delivery for version in self.lineage(number) for delivery in version.deliveries}
         for delivery in self.deliveries.values():

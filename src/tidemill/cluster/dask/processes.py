@@ -23,6 +23,8 @@ from distributed import Worker
 from tidemill.cluster.dask import forks
 from tidemill.cluster.dask.internals import ProcessInterface
 
+_RELAUNCH_SECONDS = 1
+
 
 class _Setup(NamedTuple):
     """What a worker takes from its driver."""
@@ -88,7 +90,9 @@ class WorkerProcess(ProcessInterface):
             with channel, suppress(ConnectionError):
                 await asyncio.get_running_loop().sock_recv(channel, 1)
             self._process = None
-            channel = await self._launch() if self._is_wanted(name) else None
+            channel = None
+            while self._is_wanted(name) and not (channel := await self._launch()):
+                await asyncio.sleep(_RELAUNCH_SECONDS)
 
 
 def work(channel: socket.socket) -> None:

@@ -12,6 +12,8 @@ from tidemill.training.plan import Schedule
 from tidemill.training.recipes.dense import Recipe, by_rows
 
 _BATCHES = ((1_000, 32), (8_000, 64), (math.inf, 128))
+FEWEST_SHARD_ROWS = 8
+"""For batch norm's statistics."""
 _DESCENT = {"optimiser": "nesterov", "momentum": 0.85, "l2": 0.0013}
 _SMOOTHING = 0.2
 # The rate for a batch of 128, times what momentum multiplies a step by. It grows with the batch, up to a point.
@@ -31,7 +33,7 @@ class ConvnetRecipe(Recipe):
     def settings(self, given: TrainingConfig) -> dict[str, Any]:
         descends = "optimiser" not in given.model_fields_set or given.optimiser == "nesterov"
         return {
-            "batch_size": by_rows(_BATCHES, self.rows),
+            "batch_size": max(by_rows(_BATCHES, self.rows), FEWEST_SHARD_ROWS * (given.shards or 1)),
             "label_smoothing": smoothing(given),
             "schedule": "linear",
             **(_DESCENT if descends else {}),
