@@ -3,12 +3,14 @@
 from datetime import datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import tidemill
 from tests.data.storing import Shelf, table
 from tests.project import csv
 from tidemill.data.features.schema import Schema
+from tidemill.export.files import export
 
 START = datetime(2025, 3, 1)
 
@@ -43,6 +45,23 @@ def test_a_date_that_stands_for_never_adds_no_cycle(tmp_path):
     assert cycles(
         shelf.schema(shelf.ingest(table(("at", "y"), *hours(0, 48), ("9999-12-31 00:00", "a"))))
     ) == {"day"}
+
+
+def test_a_date_that_stands_for_never_says_nothing_of_later_dates(project):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    noise = np.random.default_rng(0).normal(0, 0.1, 1500)
+    days = [f"{START + timedelta(n % 200):%Y-%m-%d}" if n % 15 else "9999-12-31" for n in range(1500)]
+    project.deliver(
+        "a.csv", csv([(day, n, noise[n] + 5 * (day > "3")) for n, day in enumerate(days)], "at,n,y")
+    )
+    project.train({"model.members": 2, "training.epochs": 10})
+    model, later = tidemill.load(project.config_path), [f"{START + timedelta(900):%Y-%m-%d}", "9999-12-31"]
+    predicted = model.predict([[day, 700] for day in later])
+    np.testing.assert_allclose(predicted, [0, 5], atol=0.7)
+    np.testing.assert_allclose(model.predict(pa.table({"at": later, "n": [700, 700]})), predicted, atol=1e-4)
+    export(model, path := project.folder / "model.onnx")
+    given = {"at": np.array(later, object), "n": np.array([700.0, 700.0])}
+    np.testing.assert_allclose(onnxruntime.InferenceSession(path).run(None, given)[0], predicted, atol=1e-4)
 
 
 @pytest.mark.parametrize("days", [1, 3, 14])

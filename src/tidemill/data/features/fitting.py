@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import Columns
 from tidemill.data.features.bags import fit_bag
-from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, Input, category_key, key_among
+from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, NEVER, Input, category_key, key_among
 from tidemill.data.features.schema import Schema, TargetScale, checked_weights
 from tidemill.data.features.survey import Survey, spread, survey
 from tidemill.data.labels import aliases_of, check_class_count, in_order
@@ -276,7 +276,10 @@ def _date_inputs(found: Survey, index: int, value: Input, known: Input | None) -
     # A version that was trained without a window tells only roughly where its dates lay.
     reach = 2 / known.gain if known and known.gain else 0
     earlier = known.window or (known.mean - reach, known.mean + reach) if known else ()
-    bounds = [*earlier, found.low[index], found.high[index]]
+    real = moments[moments < NEVER]
+    # Inside the window, it would draw the answers for all later dates towards its own.
+    has_never = found.high[index] > NEVER and bool(len(real) or earlier)
+    bounds = [*earlier, *(real if has_never else (found.low[index], found.high[index]))]
     window = float(np.nanmin(bounds)), float(np.nanmax(bounds))
     # A stand-in such as 9999-12-31 lies beyond the scaling's limit, and says nothing of the cycles.
     ordinary = moments[np.abs(moments - value.mean) * value.gain <= LIMIT]
@@ -289,7 +292,7 @@ def _date_inputs(found: Survey, index: int, value: Input, known: Input | None) -
         and np.ptp(np.append(moments, known.window or () if known else ()) % period)
         for form in ("sine", "cosine")
     ]
-    return value._replace(window=window), cycles
+    return value._replace(window=window), cycles + [Input(value.column, "never")] * bool(has_never)
 
 
 def _category_inputs(column: int, counts: Counter[str], known: set[str], most: int) -> list[Input]:

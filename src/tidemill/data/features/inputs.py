@@ -17,6 +17,8 @@ from tidemill.readers.truths import truth_among
 # A scaled input stops at this many deviations, so that no outlier can throw training or a prediction.
 LIMIT = 10.0
 CYCLE_SECONDS = {"year": 365.2425 * 86400, "week": 7 * 86400.0, "day": 86400.0}
+NEVER = 7_258_118_400.0
+"""The start of the year 2200. A later date, such as 9999-12-31, stands for one that has not come."""
 _WAVES = {"sine": "sin", "cosine": "cos"}
 _TILE_ROWS = 64
 _LONGEST_PADDED = 14
@@ -33,6 +35,7 @@ class Input(NamedTuple):
     - "is": 1 if the value is the category `detail`. Rare and unseen categories set no input at all.
     - "code": the category's place in the schema's vocabulary, counted from 1; or 0 for a rare or unseen one.
     - "sine", "cosine": of a date's phase in the cycle `detail`.
+    - "never": 1 for a date after `NEVER`.
 
     A gain of 0 silences the input of a column that has never varied, since its weights have never been trained.
     """
@@ -54,6 +57,9 @@ class Input(NamedTuple):
 
 def of_date(each: Input, seconds: Any, xp: ModuleType = np) -> Any:
     """A date's input other than its value and its gap. `seconds` are an array, ONNX's too, or for `math` a float."""
+    if each.form == "never":
+        # A step, in the arithmetic that all three kinds share.
+        return (seconds - NEVER + abs(seconds - NEVER)) / (abs(seconds - NEVER) * 2.0 + 1.0)
     period = CYCLE_SECONDS[each.detail]
     return getattr(xp, _WAVES[each.form])(seconds % period * (2 * np.pi / period))
 
@@ -103,7 +109,9 @@ class Encoder:
         self._gap_places = [place for place, each in enumerate(inputs) if each.form == "missing"]
         self._gap_sources = [source[inputs[place].column] for place in self._gap_places]
         self._waves = [
-            (place, source[each.column], each) for place, each in enumerate(inputs) if each.form in _WAVES
+            (place, source[each.column], each)
+            for place, each in enumerate(inputs)
+            if each.form in (*_WAVES, "never")
         ]
         self._windows = [(source[each.column], each.window) for each in inputs if each.window]
         self._categories: dict[int, dict[str, int]] = {}

@@ -95,7 +95,13 @@ class Schema:
     def input_names(self) -> tuple[str, ...]:
         if self.bag:
             return tuple(self.columns.names[each] for each in self.columns.of_kind("number"))
-        patterns = {"value": "{0}", "code": "{0}", "missing": "{0} is missing", "is": "{0} = {2}"}
+        patterns = {
+            "value": "{0}",
+            "code": "{0}",
+            "missing": "{0} is missing",
+            "never": "{0} is never",
+            "is": "{0} = {2}",
+        }
         return tuple(
             patterns.get(each.form, "{0}: {1} of {2}").format(
                 self.columns.names[each.column], each.form, each.detail
