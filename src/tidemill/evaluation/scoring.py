@@ -103,8 +103,12 @@ def _in_blocks(forward: Forward, x: Floats) -> Floats:
 
 def score_picks(scorer: Scorer, picks: list[Pick]) -> tuple[Floats, Floats, Floats | None]:
     """One task's outputs, targets and rows' weights."""
-    x, y, weights = _rows(pickle.dumps((scorer.store, scorer.schema, picks)))
+    x, y, weights = read_picks(scorer.store, scorer.schema, picks)
     return scorer.outputs(x), y, weights
+
+
+def read_picks(store: Store, schema: Schema, picks: list[Pick]) -> Samples:
+    return _rows(pickle.dumps((store, schema, picks)))
 
 
 # A run scores its holdout many times, and that may lie in hundreds of small segments.

@@ -17,6 +17,7 @@ from tidemill.versions.ledger import Ledger
 
 # Fewer distinct held-out rows than this measure nothing, and the model can't spare them.
 FEWEST_HELD_OUT = 30
+_NOTABLE_REPEATS = 0.02
 
 Portions = tuple[Portion, ...]
 
@@ -109,6 +110,14 @@ class Selection:
     def novelty(self) -> float:
         """The share of the training rows that the parent has not seen."""
         return count_rows(self.trained_on) / (self.new_rows + self.old_rows + self._ledger.unstored_rows)
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether a notable share of the new held-out rows have the inputs of another."""
+        held = self.stored.held_out(self.arrived)
+        return sum(side.distinct for side in self.stored.sides(held)) < (1 - _NOTABLE_REPEATS) * count_rows(
+            held
+        )
 
     @property
     def is_unseen(self) -> bool:

@@ -13,7 +13,8 @@ from tidemill.data.segments.portions import count_rows
 from tidemill.evaluation import gate
 from tidemill.evaluation.checks.excerpts import excerpt
 from tidemill.evaluation.checks.inspection import EARLIER_DELIVERIES, Inspection
-from tidemill.evaluation.scoring import Sample, Scorer, affordable_rows, draw
+from tidemill.evaluation.copies import share_of_copies
+from tidemill.evaluation.scoring import Sample, Scorer, affordable_rows, draw, read_picks
 from tidemill.executor import Mapper
 from tidemill.pipeline.planning import PlannedRun
 from tidemill.pipeline.selection import FEWEST_HELD_OUT, Portions, SplitRows, split_of
@@ -64,7 +65,7 @@ def evaluation_sets(
         holdout=holdout,
         watched=draw(held_out, schema, seed, affordable_rows(plan.network))
         if plan.schedule.steps
-        else holdout,
+        else _with_copies(holdout, planned, seed),
         new=draw(selection.scored([*new, *revised]), schema, seed),
         recent=draw(recent, schema, seed),
         older=draw(older, schema, seed),
@@ -72,6 +73,20 @@ def evaluation_sets(
         delivered=draw(selection.stored.all(new), schema, seed),
         is_released=any(each.number in ledger.released for each in new),
     )
+
+
+def _with_copies(holdout: Sample, planned: PlannedRun, seed: int) -> Sample:
+    """The rows that stop a run: the holdout, and training rows in place of future copies of them."""
+    selection, plan = planned.selection, planned.plan
+    if not (selection.holds_out and selection.has_repeats):
+        return holdout
+    first = read_picks(plan.store, plan.schema, holdout[0])
+    share = share_of_copies(first)
+    count = round(len(first.y) * len(holdout) * share / (1 - share))
+    copies = (
+        [pick for task in draw(selection.trained, plan.schema, seed, count) for pick in task] if count else []
+    )
+    return [*holdout[:-1], holdout[-1] + copies]
 
 
 def rows_to_check(ledger: Ledger, new: Sequence[Delivery]) -> list[tuple[Delivery, Portions]]:
