@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # pip compiles none for an editable install, and a Python that may write none would compile at every start.
 BYTECODE := $(BIN)/python -m compileall -q src flows kernels
 
-.PHONY: install demo test test-slow test-oldest lint bench
+.PHONY: install demo test test-slow test-slow-flows test-slow-rest test-oldest lint bench
 
 install: $(VENV)/has-run
 
@@ -14,10 +14,17 @@ demo: $(VENV)/has-run
 	$(BIN)/tidemill demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow" --numprocesses 2 --dist loadfile
 
+# In two halves side by side, since the flows' tests spend much of their time waiting for Prefect.
 test-slow: $(VENV)/has-test
-	$(BIN)/python -m pytest -m slow
+	$(MAKE) --jobs 2 --keep-going --output-sync test-slow-flows test-slow-rest
+
+test-slow-flows: $(VENV)/has-test
+	$(BIN)/python -m pytest -m slow tests/flows
+
+test-slow-rest: $(VENV)/has-test
+	$(BIN)/python -m pytest -m slow --ignore tests/flows
 
 # The quick tests on the lower bounds in pyproject.toml, in an environment of their own.
 test-oldest: $(VENV)/has-dev
