@@ -14,7 +14,7 @@ from benchmarks.quality.contenders import Problem
 # The defaults were chosen on these. The others are reported apart.
 TUNED_ON = (
     "hpc_jobs", "phoneme", "cran_check_times", "magic_telescope", "diamonds", "doctor_visits", "bike_hourly",
-    "insteval", "nass_crashes",
+    "insteval", "nass_crashes", "flights",
 )  # fmt: skip
 _PENGUINS_IGNORED = ("studyName", "Sample Number", "Region", "Stage", "Individual ID", "Date Egg", "Comments")
 

@@ -22,7 +22,7 @@ _PATIENT = Stopping(5, 3, wait=0.3, cuts=1, least_gain=0.001, fewest_steps=20, m
 _STOPPING = (
     (25_000, _PATIENT),
     (200_000, replace(_PATIENT, patience=4, later_patience=2, most_checks=60)),
-    (math.inf, replace(_PATIENT, patience=2, later_patience=1, wait=0, least_gain=0.005, most_checks=30)),
+    (math.inf, replace(_PATIENT, patience=3, later_patience=1, wait=0, least_gain=0.002, most_checks=30)),
 )
 _BLIND_EPOCHS, _BLIND_STEPS = 15, 250
 _BLIND_DECAY_ROWS, _MOST_BLIND_DECAY = 500, 3.0
