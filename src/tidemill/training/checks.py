@@ -70,7 +70,7 @@ def advance(trainer: Trainer, leg: Leg, checks: Checks | None) -> Advanced | Non
         for part in parts:
             trainer.advance(part)
         return None
-    # BLAS's thread count is the process's. This session keeps either thread from restoring it under the other.
+    # BLAS's thread count is the process's. Holding it here keeps either thread from restoring it under the other.
     with trainer.backend.session(), ThreadPoolExecutor(1, "tidemill-check") as thread:
         checker, losses = _Checker(trainer, checks, thread), []
         for part in parts:
