@@ -16,23 +16,25 @@ from tidemill_kernels.reference.rules import Constants, constants, recurrence, w
 from tidemill_kernels.reference.updates import CLIP_EPSILON
 from tidemill_kernels.specs import Rule, Vectors
 
+# So many that the loop over them is vectorised, and not unrolled.
+_NORM_SUMS = 128
 _Numbers: TypeAlias = Annotated[Any, types.UniTuple(types.float32, len(Constants._fields))]
 
 
 def _norm(gradient: FlatArray, size: int, scale: Float) -> float:
     # In float64: the gradients that most need clipping are those whose squares overflow float32.
-    sums = bank(8, scale * 1.0)
-    for lane in range(8):
+    sums = bank(_NORM_SUMS, scale * 1.0)
+    for lane in range(_NORM_SUMS):
         sums[lane] = 0.0
-    whole = size - size % 8
+    whole = size - size % _NORM_SUMS
     values = address(gradient)
-    for i in range(0, whole, 8):
-        for lane in range(8):
+    for i in range(0, whole, _NORM_SUMS):
+        for lane in range(_NORM_SUMS):
             sums[lane] += (values[i + lane] * 1.0) ** 2
     result = 0.0
     for i in range(whole, size):
         result += (values[i] * 1.0) ** 2
-    for lane in range(8):
+    for lane in range(_NORM_SUMS):
         result += sums[lane]
     return math.sqrt(result) * float(scale)
 

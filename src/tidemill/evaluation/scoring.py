@@ -12,7 +12,7 @@ from tidemill.data.features.schema import Schema
 from tidemill.data.sampling.chunks import Chunks, Pick
 from tidemill.data.segments.portions import Portion
 from tidemill.engine import Engine
-from tidemill.evaluation.metrics import Scored, summarise
+from tidemill.evaluation.metrics import Scored
 from tidemill.executor import Mapper
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Forward
@@ -64,8 +64,8 @@ class Scorer:
 
     def check(self, sample: Sample, run: Mapper, weights: Floats) -> tuple[float, float]:
         """The loss and the main score of other weights."""
-        metrics = summarise(self.schema, [replace(self, weights=weights).score(sample, run)])
-        return metrics["loss"], metrics[task_of(self.schema).score]
+        scored = replace(self, weights=weights).score(sample, run)
+        return task_of(self.schema).loss_and_score(scored.outputs, scored.targets, scored.weights())
 
     def outputs(self, x: Floats) -> Floats:
         # As predictions are made, whatever the training rounds to.

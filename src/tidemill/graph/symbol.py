@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -63,7 +64,7 @@ class Symbol:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def lengths(self) -> tuple[int, ...]:
         """The shape of a symbol whose lengths are all known."""
         lengths = tuple(length for length in self.shape if length is not None)

@@ -66,6 +66,13 @@ class Classification:
             tally.add(*batch)
         return tally.scores()
 
+    def loss_and_score(
+        self, outputs: NDArray[Any], targets: NDArray[Any], weights: NDArray[np.float64]
+    ) -> tuple[float, float]:
+        """These two of the `scores`. With many classes, the others take longer than the net's outputs did."""
+        loss = np.average(self.losses(outputs, targets), weights=weights[targets >= 0])
+        return float(loss), float(np.average(outputs.argmax(axis=1) == targets, weights=weights))
+
 
 class _Tally:
     """Sums of weights, except for the counts of rows and the confusion matrix."""

@@ -61,6 +61,12 @@ class Regression:
         r2, rmse, mae = float(1 - unexplained.mean()), float(squared_error.mean() ** 0.5), float(error.mean())
         return {"rows": rows, "loss": loss / weight, "r2": r2, "baseline": 0.0, "rmse": rmse, "mae": mae}
 
+    def loss_and_score(
+        self, outputs: NDArray[Any], targets: NDArray[Any], weights: NDArray[np.float64]
+    ) -> tuple[float, float]:
+        scores = self.scores([(outputs, targets, weights)])
+        return scores["loss"], scores[self.score]
+
     def _clipped(self, targets: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray(targets.clip(-self._limit, self._limit), np.float32)
 
