@@ -22,6 +22,7 @@ from tidemill.progress import Progress
 IN_TIME_ORDER = ("crashes by year", "bikes by month", "air by month", "shoppers by month")
 FIRST_ROWS = 300
 SMALL_DELIVERIES = 50
+_SEEDS = 3
 
 
 def compare(folder: Path, streams: Mapping[str, Stream]) -> None:
@@ -51,26 +52,37 @@ def replay(stream: Stream, folder: Path) -> Iterator[tuple[float, float]]:
 
 
 def compare_with_afresh(sources: Mapping[str, Source]) -> None:
-    """A table's training rows come shuffled, in equal deliveries. Both models are scored on its test rows."""
+    """As means of several seeds, since another seed moves a small table's ratio by more than is to be shown."""
 
     def rows() -> Iterator[tuple[object, ...]]:
         for name, source in sources.items():
-            with tempfile.TemporaryDirectory() as folder:
-                work, problem, steps = _job(folder), source.problem, 0
-                source.split(work / "train.csv", work / "test.csv")
-                frame = pd.read_csv(work / "train.csv", dtype=str, keep_default_na=False)
-                order = np.random.default_rng(0).permutation(len(frame))
-                for number, places in enumerate(np.array_split(order, SMALL_DELIVERIES)):
-                    frame.iloc[places].to_csv(work / f"in/{number}.csv", index=False)
-                    steps += _train(work, problem).steps
-                afresh = _train(work, problem, {"store": str(work / "afresh.store")})
-                grown, whole = (
-                    error_of_live(work / f"{each}.store", work / "test.csv") for each in ("job", "afresh")
-                )
-            yield name, len(places), f"{grown / whole:.3f}", f"{steps / afresh.steps:.1f}"
+            ratios, steps = np.array([_deliver(source, seed) for seed in range(_SEEDS)]).T
+            yield (
+                name,
+                f"{ratios.mean():.3f}",
+                f"{ratios.min():.3f}–{ratios.max():.3f}",
+                f"{steps.mean():.1f}",
+            )
 
-    heads = ("Table", "Rows in each", "Error over afresh", "All steps over afresh")
+    heads = ("Table", "Error over afresh", "Range", "All steps over afresh")
     print_table(f"After {SMALL_DELIVERIES} deliveries", heads, rows())
+
+
+def _deliver(source: Source, seed: int) -> tuple[float, float]:
+    """The error and the steps of training on a table's shuffled rows in equal deliveries, over those of one run."""
+    with tempfile.TemporaryDirectory() as folder:
+        work, problem, steps = _job(folder), source.problem, 0
+        source.split(work / "train.csv", work / "test.csv")
+        frame = pd.read_csv(work / "train.csv", dtype=str, keep_default_na=False)
+        order = np.random.default_rng(seed).permutation(len(frame))
+        for number, places in enumerate(np.array_split(order, SMALL_DELIVERIES)):
+            frame.iloc[places].to_csv(work / f"in/{number}.csv", index=False)
+            steps += _train(work, problem, {"seed": seed}).steps
+        afresh = _train(work, problem, {"seed": seed, "store": str(work / "afresh.store")})
+        grown, whole = (
+            error_of_live(work / f"{each}.store", work / "test.csv") for each in ("job", "afresh")
+        )
+    return grown / whole, steps / afresh.steps
 
 
 def _job(folder: str) -> Path:

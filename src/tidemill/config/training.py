@@ -93,7 +93,7 @@ class TrainingConfig(Section):
 
 
 class RetrainConfig(Section):
-    replay: float = Field(1.0, ge=0, description="Old rows per new row, drawn afresh each epoch.")
+    replay: float | None = Field(None, ge=0, description="Old rows per new row, drawn afresh each epoch.")
     settle_seconds: float = Field(
         2.0, ge=0, description="How long a file must stay unchanged before it is read."
     )

@@ -26,6 +26,7 @@ class Size:
     """A default net's layers, with `members` if it is an ensemble, and the `rows` that it was sized for.
 
     A convolutional net has `channels` in place of `hidden`, and is `mirrored` if it learns mirror images too.
+    Once it has been trained, `epochs` are those that it took from scratch to the weights that were kept.
     """
 
     hidden: tuple[int, ...]
@@ -33,6 +34,7 @@ class Size:
     rows: int = 0
     channels: tuple[int, ...] = ()
     mirrored: bool = False
+    epochs: float = 0.0
 
     def is_outgrown(self, rows: int, retrainings: int) -> bool:
         return rows >= self.rows * (_GROWTH if retrainings < _MANY_RETRAININGS else _SLOW_GROWTH)

@@ -17,6 +17,7 @@ from tidemill.pipeline.nets import is_outgrown, needs_new_net
 from tidemill.pipeline.planning import PlannedRun, plan_run
 from tidemill.progress import Progress
 from tidemill.training.checkpoints import Checkpoints, NoCheckpoints, interrupted
+from tidemill.training.folds import best_steps
 from tidemill.training.loop import Fit, fit
 from tidemill.versions.ledger import Ledger
 from tidemill.versions.snapshot import Snapshot
@@ -91,6 +92,8 @@ class Contest:
                 and context.gpu_engine
             ):
                 planned = plan_run(self.config, ledger, parent, deliveries, context.gpu_engine, context.map)
+            if planned.cross_validates:
+                planned = _cross_validated(planned, context)
             checkpoints = (Checkpoints if ledger.is_durable else NoCheckpoints)(
                 planned.plan, planned.start, ledger.live, numbers
             )
@@ -120,3 +123,14 @@ class Contest:
         with closing(self.context.executor.process_group(planned.plan)) as group:
             fitted = fit(planned.plan, planned.start, group, evaluator.holdout(), checkpoints, self.progress)
         return fitted, {"machines": sorted(set(group.machines.values())), "rows_read": group.rows_read}
+
+
+def _cross_validated(planned: PlannedRun, context: RunContext) -> PlannedRun:
+    plan = planned.plan
+    steps = best_steps(plan, planned.start, context.mapper_for(plan.engine))
+    return replace(
+        planned,
+        plan=replace(plan, schedule=replace(plan.schedule, steps=steps)),
+        notes=[*planned.notes, f"With so few rows, cross-validation chose how long: {steps:,} steps."],
+        cross_validates=False,
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+from dataclasses import replace
 from importlib.metadata import version as installed
 from typing import Any
 
@@ -114,9 +115,10 @@ def snapshot_of(config: Config, candidate: Candidate) -> Snapshot:
     }
     slots = {} if plan.strategy.replicas else state.slots
     steps = plan.earlier_steps + state.step
-    return Snapshot(
-        plan.schema, config.data, plan.network, plan.kept(state), slots, steps, planned.size, report
-    )
+    size = planned.size
+    if planned.parent is None:
+        size = replace(size, epochs=state.step / plan.sampling.steps_per_epoch)
+    return Snapshot(plan.schema, config.data, plan.network, plan.kept(state), slots, steps, size, report)
 
 
 def small(metrics: dict[str, Any]) -> dict[str, Any]:

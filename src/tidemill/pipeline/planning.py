@@ -23,7 +23,7 @@ from tidemill.pipeline.nets import Net, carried_slots, first_net, size_for, want
 from tidemill.pipeline.selection import Selection
 from tidemill.tasks import task_of
 from tidemill.training.plan import Plan, State
-from tidemill.training.recipes.dense import Recipe
+from tidemill.training.recipes.dense import Recipe, Retraining
 from tidemill.training.recipes.images import ConvnetRecipe
 from tidemill.training.recipes.tables import BagRecipe, EnsembleRecipe
 from tidemill.training.shards import default_shards
@@ -33,7 +33,10 @@ from tidemill.versions.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """A plan with its place in the store. `parent` is None when it starts from fresh weights."""
+    """A plan with its place in the store. `parent` is None when it starts from fresh weights.
+
+    If it `cross_validates`, that has still to settle the plan's steps.
+    """
 
     plan: Plan
     start: State
@@ -42,6 +45,7 @@ class PlannedRun:
     selection: Selection
     size: Size
     notes: list[str]
+    cross_validates: bool
 
 
 def plan_run(
@@ -78,19 +82,18 @@ def plan_run(
     if sample:
         size = images.with_mirroring(size, training.mirror, sample, bool(parent))
     net = first_net(config, schema, size, parent, sample and sample.x)
-    # By generation and not by version number, so that a rejected run leaves no trace in the next.
-    sampling = _sampling(
-        recipe, config.retrain.replay, selection, net, engine, seed=(config.seed, len(lineage))
-    )
     grew = net.disturbed or (earlier and schema.outputs != earlier.outputs)
     novelty = 1.0 if grew else selection.novelty
+    retraining = recipe.retraining(novelty, config.retrain.replay, size.epochs) if parent else None
+    # By generation and not by version number, so that a rejected run leaves no trace in the next.
+    sampling = _sampling(recipe, retraining, selection, net, engine, seed=(config.seed, len(lineage)))
     plan = Plan(
         store=ledger.store,
         schema=schema,
         network=net.network,
         loss=task_of(schema).loss(training.class_weights, training.label_smoothing),
         optimiser=recipe.optimiser(sampling.batch),
-        schedule=recipe.schedule(sampling, novelty if parent else None),
+        schedule=recipe.schedule(sampling, retraining),
         sampling=sampling,
         engine=engine,
         strategy=recipe.strategy(),
@@ -110,7 +113,8 @@ def plan_run(
         start = replace(start, slots=carried_slots(parent, net.network, net.frozen))
     number, notes = lineage[0].number if lineage else None, list(_notes(selection, net, sampling))
     notes += [images.described(plan.augmentation)] if plan.augmentation else []
-    return PlannedRun(plan, start, number, deliveries, selection, size, notes)
+    cross_validates = not parent and recipe.cross_validates()
+    return PlannedRun(plan, start, number, deliveries, selection, size, notes, cross_validates)
 
 
 def _recipe_for(size: Size, schema: Schema) -> type[Recipe]:
@@ -120,11 +124,16 @@ def _recipe_for(size: Size, schema: Schema) -> type[Recipe]:
 
 
 def _sampling(
-    recipe: Recipe, replay: float, selection: Selection, net: Net, engine: Engine, seed: tuple[int, ...]
+    recipe: Recipe,
+    retraining: Retraining | None,
+    selection: Selection,
+    net: Net,
+    engine: Engine,
+    seed: tuple[int, ...],
 ) -> Sampling:
     replayed = selection.old_rows
-    if not net.disturbed:
-        replayed = min(round(replay * selection.new_rows), replayed)
+    if retraining and not net.disturbed:
+        replayed = min(round(retraining.replay * selection.new_rows), replayed)
     batch, replicas = recipe.batch(selection.new_rows + replayed), recipe.strategy().replicas
     shards = recipe.training.shards or max(
         default_shards(net.network, min(batch, selection.rows), engine.device),

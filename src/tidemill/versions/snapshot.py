@@ -55,6 +55,7 @@ def write_snapshot(store: Store, snapshot: Snapshot) -> str:
         "sized_for": snapshot.size.rows,
         "channels": snapshot.size.channels,
         "mirrored": snapshot.size.mirrored,
+        "first_epochs": snapshot.size.epochs,
         "report": snapshot.report,
     }
     write_group(
@@ -80,6 +81,7 @@ def read_snapshot(store: Store, name: str, with_slots: bool = True) -> Snapshot:
             attributes.get("sized_for", 0),
             tuple(attributes.get("channels", ())),
             attributes.get("mirrored", False),
+            attributes.get("first_epochs", 0.0),
         ),
         attributes["report"],
     )

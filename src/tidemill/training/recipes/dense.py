@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tidemill.config.training import TrainingConfig
 from tidemill.data.features.schema import Schema
@@ -29,10 +29,19 @@ def by_rows(choices: Sequence[tuple[float, Choice]], rows: int) -> Choice:
     return next(choice for bound, choice in choices if rows < bound)
 
 
+class Retraining(NamedTuple):
+    """How a parent learns new rows. `novelty` is their share of all rows, and `replay` the old rows for each."""
+
+    novelty: float
+    epochs: int
+    replay: float
+    rate_scale: float
+
+
 class Recipe:
     """For a store of so many `rows`. `training` is the config's table, with the recipe's `settings` filled in.
 
-    A `novelty` is the share of the rows that the parent has not seen, or None for a training from scratch.
+    A `retraining` is None for a training from scratch.
     """
 
     adaptive_rate = 0.001
@@ -58,6 +67,10 @@ class Recipe:
             training.window.rows if training.window else training.batch_size or by_rows(_BATCHES, epoch_rows)
         )
 
+    def cross_validates(self) -> bool:
+        """Whether folds of the rows decide how long a training from scratch is."""
+        return False
+
     def fewest_shards(self) -> int:
         """Whatever they cost."""
         return 1
@@ -81,11 +94,16 @@ class Recipe:
             weight_decay=decay if training.optimiser == "adamw" else 0.0,
         )
 
-    def schedule(self, sampling: Sampling, novelty: float | None) -> Schedule:
-        training, each = self.training, sampling.steps_per_epoch
-        epochs = training.epochs or self._epochs(sampling, novelty)
+    def retraining(self, novelty: float, replay: float | None, first_epochs: float) -> Retraining:
+        """`replay` is the config's. The net took `first_epochs` from scratch, which is 0 if that isn't known."""
+        epochs = round(min(10 + 40 * novelty, 30) / self.pace)
         # At the full rate, a small delivery would be memorised.
-        scale = 1.0 if novelty is None else max(math.sqrt(novelty), _LEAST_RATE_SCALE)
+        return Retraining(novelty, epochs, 1.0 if replay is None else replay, math.sqrt(novelty))
+
+    def schedule(self, sampling: Sampling, retraining: Retraining | None) -> Schedule:
+        training, each = self.training, sampling.steps_per_epoch
+        epochs = training.epochs or self._epochs(sampling, retraining)
+        scale = max(retraining.rate_scale, _LEAST_RATE_SCALE) if retraining else 1.0
         return Schedule(
             training.learning_rate or self._rate() * scale,
             epochs and epochs * each,
@@ -95,12 +113,11 @@ class Recipe:
             training.schedule == "linear",
         )
 
-    def _epochs(self, sampling: Sampling, novelty: float | None) -> int | None:
+    def _epochs(self, sampling: Sampling, retraining: Retraining | None) -> int | None:
         """None leaves it to the holdout. That can't stop a retraining, whose best weights might be its first."""
-        if novelty is None:
+        if retraining is None:
             return None
-        epochs = round(min(10 + 40 * novelty, 30) / self.pace)
-        return max(min(epochs, _RETRAINING_STEPS // sampling.steps_per_epoch), 1)
+        return max(min(retraining.epochs, _RETRAINING_STEPS // sampling.steps_per_epoch), 1)
 
     def _rate(self) -> float:
         training = self.training

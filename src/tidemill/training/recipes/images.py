@@ -9,7 +9,7 @@ from typing import Any
 from tidemill.config.training import TrainingConfig
 from tidemill.data.sampling.order import Sampling
 from tidemill.training.plan import Schedule
-from tidemill.training.recipes.dense import Recipe, by_rows
+from tidemill.training.recipes.dense import Recipe, Retraining, by_rows
 
 _BATCHES = ((1_000, 32), (8_000, 64), (math.inf, 128))
 FEWEST_SHARD_ROWS = 8
@@ -39,16 +39,18 @@ class ConvnetRecipe(Recipe):
             **(_DESCENT if descends else {}),
         }
 
-    def schedule(self, sampling: Sampling, novelty: float | None) -> Schedule:
-        schedule = super().schedule(sampling, novelty)
+    def schedule(self, sampling: Sampling, retraining: Retraining | None) -> Schedule:
+        schedule = super().schedule(sampling, retraining)
         if "warmup_steps" in self.training.model_fields_set:
             return schedule
         return replace(schedule, warmup=round(_WARMUP_SHARE * (schedule.steps or 0)))
 
-    def _epochs(self, sampling: Sampling, novelty: float | None) -> int:
+    def _epochs(self, sampling: Sampling, retraining: Retraining | None) -> int:
         most = min(max(_USUAL_MOST_EPOCHS, _ENOUGH_STEPS // sampling.steps_per_epoch), _MOST_EPOCHS)
         epochs = min(max(round(_VALUES / (self.schema.features * sampling.rows)), _FEWEST_EPOCHS), most)
-        return epochs if novelty == 1 else min(epochs, super()._epochs(sampling, novelty) or epochs)
+        if retraining and retraining.novelty == 1:
+            return epochs
+        return min(epochs, super()._epochs(sampling, retraining) or epochs)
 
     def _reach(self) -> float:
         return _REACH * min(self.batch(self.rows), _LARGEST_GAINING_BATCH) / _USUAL_BATCH

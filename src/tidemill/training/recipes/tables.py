@@ -10,7 +10,7 @@ from tidemill.config.training import TrainingConfig
 from tidemill.data.sampling.order import Sampling
 from tidemill.nn.optimisers import Optimiser
 from tidemill.training.plateau import Stopping
-from tidemill.training.recipes.dense import WEIGHT_DECAY, Recipe, by_rows
+from tidemill.training.recipes.dense import WEIGHT_DECAY, Recipe, Retraining, by_rows
 
 _SQUARE_DECAY = 0.99
 _BATCHES = ((1_000, 32), (2_000, 64), (8_000, 128), (200_000, 256), (math.inf, 1024))
@@ -28,50 +28,75 @@ _STOPPING = (
     (math.inf, replace(_PATIENT, patience=3, later_patience=1, wait=0, least_gain=0.002, most_checks=30)),
 )
 _BLIND_EPOCHS, _BLIND_STEPS = 15, 250
-_BLIND_DECAY_ROWS, _MOST_BLIND_DECAY = 500, 3.0
+# A table of few rows is soon memorised, so the fewer they are, the harder the net is held back.
+_FEW_ROWS, _DECAY_ROWS, _MOST_DECAY = 1_000, 500, 3.0
+_FEWEST_FOLDED_ROWS = 50
+_RETRAINING_WORK, _RETRAINING_EPOCHS = 3.5, 4
 _BAG_BATCHES = ((2_000, 32), (200_000, 128), (math.inf, 512))
 # Over the batch's rows. Adam then moves a rare column by its gradient, where a full step would memorise its rows.
 _BAG_EPSILON = 1.25
 
 
-class EnsembleRecipe(Recipe):
+class _AveragingRecipe(Recipe):
+    """What the two have in common: AdamW at a high rate, and a running average of the weights."""
+
     adaptive_rate = 0.006
     pace = 2
 
+    def optimiser(self, batch: int) -> Optimiser:
+        return replace(super().optimiser(batch), square_decay=_SQUARE_DECAY)
+
+    def _epochs(self, sampling: Sampling, retraining: Retraining | None) -> int | None:
+        if retraining is None and not self.holds_out:
+            # The loss on the training rows would keep it going until it had memorised them.
+            return max(_BLIND_EPOCHS, -(-_BLIND_STEPS // sampling.steps_per_epoch))
+        return super()._epochs(sampling, retraining)
+
+    def _stopping(self, sampling: Sampling) -> Stopping:
+        return by_rows(_STOPPING, sampling.rows)
+
+
+class EnsembleRecipe(_AveragingRecipe):
     def settings(self, given: TrainingConfig) -> dict[str, Any]:
         batch = by_rows(_GPU_BATCHES if self.on_gpu else _BATCHES, self.rows)
         own = {"optimiser": "adamw", "average": 0.15, "batch_size": batch}
-        if not (self.holds_out or given.learning_rate):
-            # Nothing tells when the net begins to memorise, so the fewer the rows, the harder it is held back.
-            own["weight_decay"] = min(max(_BLIND_DECAY_ROWS / self.rows, WEIGHT_DECAY), _MOST_BLIND_DECAY)
+        if not given.epochs:
+            own["schedule"] = "constant"
+        if (self.rows < _FEW_ROWS or not self.holds_out) and not given.learning_rate:
+            own["weight_decay"] = min(max(_DECAY_ROWS / self.rows, WEIGHT_DECAY), _MOST_DECAY)
         return own
+
+    def cross_validates(self) -> bool:
+        """The steps that are tried suit only the recipe's own batch."""
+        training = self.training
+        is_own = training.batch_size == _BATCHES[0][1] and training.schedule == "constant"
+        is_plain = not (training.epochs or training.window or training.local_steps > 1)
+        return _FEWEST_FOLDED_ROWS <= self.rows < _FEW_ROWS and is_own and is_plain
 
     def fewest_shards(self) -> int:
         if self.on_gpu:
             return 1
         return max(min(by_rows(_FEWEST_SHARDS, self.rows), self.batch(self.rows) // _FEWEST_SHARD_ROWS), 1)
 
-    def optimiser(self, batch: int) -> Optimiser:
-        return replace(super().optimiser(batch), square_decay=_SQUARE_DECAY)
+    def retraining(self, novelty: float, replay: float | None, first_epochs: float) -> Retraining:
+        """Some tables take a hundred epochs to learn, and others are memorised after two.
 
-    def _epochs(self, sampling: Sampling, novelty: float | None) -> int | None:
-        if novelty is None and not self.holds_out:
-            # The loss on the training rows would keep it going until it had memorised them.
-            return max(_BLIND_EPOCHS, -(-_BLIND_STEPS // sampling.steps_per_epoch))
-        return super()._epochs(sampling, novelty)
+        So the work for a new row follows what a row took at first. Most of it goes to old rows, since the net would
+        otherwise lean to the new ones, and the more of all rows an epoch has, the higher the rate can be.
+        """
+        if replay is not None or self.training.epochs or not first_epochs or novelty == 1:
+            return super().retraining(novelty, replay, first_epochs)
+        work = _RETRAINING_WORK * first_epochs
+        epochs = max(round(max(min(_RETRAINING_EPOCHS, work / 2), work * novelty)), 1)
+        rows = max(work / epochs, 2.0)
+        return Retraining(novelty, epochs, rows - 1, math.sqrt(min(novelty * rows, 1)))
 
-    def _stopping(self, sampling: Sampling) -> Stopping:
-        return by_rows(_STOPPING, sampling.rows)
 
-
-class BagRecipe(EnsembleRecipe):
+class BagRecipe(_AveragingRecipe):
     def settings(self, given: TrainingConfig) -> dict[str, Any]:
         """A column's momentum would lie idle until the next batch that has it."""
         batch = by_rows(_BAG_BATCHES, self.rows)
         return {"optimiser": "adamw", "momentum": 0.0, "average": 0.15, "batch_size": batch}
-
-    def fewest_shards(self) -> int:
-        return 1
 
     def optimiser(self, batch: int) -> Optimiser:
         return replace(super().optimiser(batch), epsilon=_BAG_EPSILON / batch)
