@@ -60,7 +60,7 @@ def compare_with_afresh(sources: Mapping[str, Source]) -> None:
             yield (
                 name,
                 f"{ratios.mean():.3f}",
-                f"{ratios.min():.3f}–{ratios.max():.3f}",
+                f"{ratios.min():.3f} to {ratios.max():.3f}",
                 f"{steps.mean():.1f}",
             )
 

@@ -99,7 +99,8 @@ class ThreadProcessGroup:
         started = time.perf_counter()
         advanced = self._on_all(lambda trainer: advance(trainer, leg, checks))
         assert advanced
-        (losses, checked, waited), state = advanced, self._trainers[0].state(leg.stop)
+        stop, losses, checked, waited = advanced
+        state = self._trainers[0].state(stop)
         self.rows_read = {name: trainer.feed.rows_read for name, trainer in named.items()}
         seconds = time.perf_counter() - started - waited
         return LegResult(state, losses, seconds, len(named), 0.0, checked, waited)

@@ -46,6 +46,9 @@ class Scored:
     def losses(self) -> Doubles:
         return task_of(self.schema).losses(self.outputs, self.targets)
 
+    def loss_and_score(self) -> tuple[float, float]:
+        return task_of(self.schema).loss_and_score(self.outputs, self.targets, self.weights())
+
     def values(self) -> tuple[Doubles, Doubles]:
         """Predictions and targets in their own units, outliers cut off; for classes, probabilities and one-hot rows."""
         return task_of(self.schema).values(self.outputs, self.targets)

@@ -1,9 +1,10 @@
 """A model's outputs on a bounded, seeded sample of stored rows, computed by the workers."""
 
 import pickle
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from tidemill.executor import Mapper
 from tidemill.graph.network import Network
 from tidemill.graph.objective import Forward
 from tidemill.store.objects import Store
-from tidemill.tasks import task_of
 from tidemill.versions.snapshot import Floats
 
 _MOST_ROWS = 20_000
@@ -26,8 +26,11 @@ _MOST_OUTPUTS = 4_000_000
 # A task's size follows the data alone, so that no score depends on the workers.
 _TASK_VALUES = 2_000_000
 _TASKS_KEPT = 4
+_JOINED_CHUNKS = 16
 _NETS_KEPT, MOST_KEPT_WEIGHTS = 4, 2_000_000
 _BLOCK_ROWS = {"cpu": 128, "cuda": 1024}
+# Ranks that are threads of one process would else each read the same rows.
+_SHARED_READ = threading.Lock()
 
 Sample = list[list[Pick]]
 """The rows to score, task by task."""
@@ -64,8 +67,7 @@ class Scorer:
 
     def check(self, sample: Sample, run: Mapper, weights: Floats) -> tuple[float, float]:
         """The loss and the main score of other weights."""
-        scored = replace(self, weights=weights).score(sample, run)
-        return task_of(self.schema).loss_and_score(scored.outputs, scored.targets, scored.weights())
+        return replace(self, weights=weights).score(sample, run).loss_and_score()
 
     def outputs(self, x: Floats) -> Floats:
         # As predictions are made, whatever the training rounds to.
@@ -84,6 +86,41 @@ class Scorer:
             outputs = forward(x) if self.network.mixes_rows else _in_blocks(forward, x)
             idle.append(forward)
             return outputs
+
+
+@dataclass(frozen=True)
+class SharedScorer:
+    """One task's rows, of which each rank of a training computes a share. The result is that of `Scorer.check`."""
+
+    scorer: Scorer
+    picks: list[Pick]
+
+    def share(self, own: range, shards: int) -> slice:
+        """The rows of these shards. They are whole blocks, so that no output depends on who computes it."""
+        rows, scorer = self._rows, self.scorer
+        size = rows if scorer.network.mixes_rows else _BLOCK_ROWS[scorer.engine.device]
+        blocks = -(-rows // size)
+        return slice(*(-(-blocks * edge // shards) * size for edge in (own.start, own.stop)))
+
+    def outputs(self, weights: Floats, share: slice) -> Floats:
+        """Room for all rows' outputs, with those of the share filled in."""
+        outputs = np.empty((self._rows, self.scorer.network.outputs), np.float32)
+        if len(outputs[share]):
+            outputs[share] = replace(self.scorer, weights=weights).outputs(self._samples.x[share])
+        return outputs
+
+    def loss_and_score(self, outputs: Floats) -> tuple[float, float]:
+        _, targets, weights = self._samples
+        return Scored(self.scorer.schema, outputs, targets, weights).loss_and_score()
+
+    @cached_property
+    def _rows(self) -> int:
+        return sum(len(each.rows) for each in self.picks)
+
+    @cached_property
+    def _samples(self) -> Samples:
+        with _SHARED_READ:
+            return read_picks(self.scorer.store, self.scorer.schema, self.picks)
 
 
 # Compiling a small net takes longer than scoring with it. A large one's copy isn't worth keeping.
@@ -125,7 +162,21 @@ def _rows(request: bytes) -> Samples:
 def read_samples(store: Store, schema: Schema, picks: list[Pick]) -> Samples:
     """The rows as training reads them."""
     reader = cache(lambda segment: SegmentReader(store, segment, schema))
-    x, y, weights = zip(*(reader(segment).read(chunk, rows) for segment, chunk, rows in picks), strict=True)
+    parts = (reader(segment).read(chunk, rows) for segment, chunk, rows in _joined(picks))
+    x, y, weights = zip(*parts, strict=True)
     return Samples(
         np.concatenate(x), np.concatenate(y), None if weights[0] is None else np.concatenate(weights)
     )
+
+
+def _joined(picks: list[Pick]) -> list[Pick]:
+    """Neighbouring chunks as one pick. Each has few rows of a holdout, and several are stored in one piece."""
+    joined: list[Pick] = []
+    for before, pick in zip([None, *picks], picks, strict=False):
+        follows = before and (before.segment, before.chunk + 1) == (pick.segment, pick.chunk)
+        if follows and (ahead := pick.chunk - joined[-1].chunk) < _JOINED_CHUNKS:
+            rows = np.concatenate([joined[-1].rows, pick.rows + ahead * pick.segment.chunk_rows])
+            joined[-1] = joined[-1]._replace(rows=rows)
+        else:
+            joined.append(pick)
+    return joined

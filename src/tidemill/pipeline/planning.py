@@ -140,7 +140,8 @@ def _sampling(
         recipe.fewest_shards(),
     )
     whole = net.network.mixes_rows and not replicas
-    return selection.sampling(replayed, batch, 1 if whole else shards, seed, replicas)
+    sampling = selection.sampling(replayed, batch, 1 if whole else shards, seed, replicas)
+    return replace(sampling, full_batches=recipe.full_batches and sampling.shuffle)
 
 
 def _notes(selection: Selection, net: Net, sampling: Sampling) -> Iterator[str]:

@@ -76,5 +76,5 @@ def _advance(stage: tuple[int, ...], fold: _Fold) -> tuple[_Fold, list[float]]:
         with np.errstate(all="ignore"):
             scorer = Scorer(plan.store, plan.schema, plan.network, plan.kept(state), plan.engine)
             scored = scorer.score(sample, serially)
-            losses.append(np.nan_to_num(scored.losses() @ scored.weights() / rows, nan=np.inf))
+            losses.append(float(np.nan_to_num(scored.losses() @ scored.weights() / rows, nan=np.inf)))
     return replace(fold, state=state), losses

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from tidemill.errors import TidemillError
+from tidemill.evaluation.scoring import SharedScorer
 from tidemill.progress import Progress
 from tidemill.tasks import task_of
 from tidemill.training.checkpoints import Checkpoint, Checkpoints
-from tidemill.training.checks import Checked, Checks, Score
+from tidemill.training.checks import Checked, Checks
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.versions.snapshot import Floats
 
@@ -34,6 +36,8 @@ _MOST_OVERHEAD = 0.1
 @dataclass(frozen=True)
 class LegResult:
     """`losses` are each round's sum. `seconds` leaves out compilation, attempts that failed, and `waited`.
+
+    `state` is that of an earlier step than the leg's last if a check has cut the rate.
 
     `overhead` is the part of `seconds` that any leg costs, however short. `waited` is how long the steps stood
     still for the checks.
@@ -62,11 +66,8 @@ class ProcessGroup(Protocol):
         """Free the workers' buffers, without waiting for any."""
 
 
-class Holdout(NamedTuple):
-    """`score` goes to the coordinator with each leg if it `is_light`. Otherwise it is called here, between legs."""
-
-    score: Score
-    is_light: bool
+Holdout = SharedScorer | Callable[[Floats], tuple[float, float]]
+"""A light holdout goes to the workers with each leg. Any other is a call for the loss and score between legs."""
 
 
 @dataclass(frozen=True)
@@ -96,21 +97,21 @@ def fit(
     interval = _round_up(plan.schedule.stopping.interval(plan.sampling.steps_per_epoch), every)
     length = min(_FIRST_LEG_FLOPS / (plan.sampling.batch * plan.network.flops_per_row), _MOST_FIRST_STEPS)
     workers, check_due = 0, 0.0
+    shared = holdout if isinstance(holdout, SharedScorer) else None
 
     while checkpoint.state.step != end and not checkpoint.plateau.is_over(plan.schedule.stopping):
         step, plateau = checkpoint.state.step, checkpoint.plateau
         if end:
             stop = min(step + _round_up(min(length, end / _FEWEST_LEGS), every), end)
             is_due = time.monotonic() > check_due or len(checkpoint.checks) <= _FEWEST_LEGS
-            checks = Checks(holdout.score, [stop] * is_due, None)
+            due: Sequence[int] = [stop] * is_due
         else:
-            ahead = plateau.checks_to_cut(plan.schedule.stopping) if holdout.is_light else 1
-            stop = min(step + _round_up(length, every), (plateau.checks + ahead) * interval)
-            checks = Checks(
-                holdout.score, range((plateau.checks + 1) * interval, stop + 1, interval), plateau
-            )
-        leg = Leg(step, stop, plateau.scale)
-        result = group.run_leg(leg, checkpoint.state, checks if holdout.is_light else None)
+            stop, next_check = step + _round_up(length, every), (plateau.checks + 1) * interval
+            stop = stop if shared else min(stop, next_check)
+            due = range(next_check, stop + 1, interval)
+        checks = Checks(shared, due, None if end else plateau) if shared else None
+        result = group.run_leg(Leg(step, stop, plateau.scale), checkpoint.state, checks)
+        leg = Leg(step, stop := result.state.step, plateau.scale)
         _refuse_divergence(plan, leg, result, checkpoints)
         seconds, workers = checkpoint.seconds + result.seconds, max(workers, result.workers)
         pace = (stop - step) / max(result.seconds - result.overhead, 1e-6)
@@ -120,9 +121,11 @@ def fit(
         checkpoint = replace(checkpoint, state=result.state, losses=losses, seconds=seconds)
 
         checked, waited = result.checked, result.waited
-        if checks.steps and not holdout.is_light:
-            started = time.monotonic()
-            checked = Checked(checks.plateau).after(plan, result.state, holdout.score)
+        if due and callable(holdout):
+            started, scores = time.monotonic(), holdout(plan.kept(result.state))
+            checked = Checked(None if end else plateau).after(
+                plan.schedule.stopping, stop, result.state, *scores
+            )
             waited = time.monotonic() - started
         if checked.points:
             checkpoint, check_due = (

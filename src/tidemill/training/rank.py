@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tidemill.graph.network import Floats
 from tidemill.graph.sums import Sums
 from tidemill.training.tree import Position, parent_of, subtrees
 from tidemill_kernels import Array, Backend, Call
@@ -74,6 +75,7 @@ class Rank:
 
     def connect(self, position: Position, parent: Link | None, children: Sequence[Link]) -> None:
         """Until this is called, the rank is alone. `children` are in the order of `position.children`."""
+        self._position, self._host_parent, self._host_children = position, parent, children
         self._parent = parent and self._on_device(parent)
         self._children = [self._on_device(link) for link in children]
         below = list(zip(self._children, position.children, strict=True))
@@ -93,11 +95,22 @@ class Rank:
 
     def broadcasting(self, array: Array) -> Call:
         """The call that gives `array` the coordinator's values on every rank, as the ranks are now linked."""
-        # The child with the most levels below it is served first.
-        moves: list[Callable[[Array], None]] = [self._parent.receive] if self._parent else []
-        moves += [link.send for link in reversed(self._children)]
-        spans = _cut(slice(0, len(array)))
-        return self._backend.sequence([partial(move, array[span]) for span in spans for move in moves])
+        return self._backend.sequence(_broadcast(array, self._parent, self._children))
+
+    def broadcast_on_host(self, array: Floats) -> None:
+        """Give a flat array that is no buffer of the steps the coordinator's values."""
+        for call in _broadcast(array, self._host_parent, self._host_children):
+            call()
+
+    def gather_on_host(self, part: Callable[[range], Floats]) -> None:
+        """Bring each rank's part of an array to the coordinator. `part` gives the flat view that some shards fill."""
+        links = zip(self._host_children, self._position.children, strict=True)
+        moves: list[tuple[Callable[[Floats], None], Floats]]
+        moves = [(link.receive, part(child.span)) for link, child in links]
+        moves += [(self._host_parent.send, part(self._position.span))] if self._host_parent else []
+        for move, view in moves:
+            for span in _cut(slice(0, len(view))):
+                move(view[span])
 
     def _pieces(self) -> list[slice]:
         """The backward pass finishes the last parameters first, so the pieces that hold no earlier one lead."""
@@ -150,6 +163,13 @@ class Rank:
 
     def _on_device(self, link: Link) -> Link:
         return link if self._backend.device == "cpu" else _ThroughHost(link, self._backend)
+
+
+def _broadcast(array: Array, parent: Link | None, children: Sequence[Link]) -> list[Call]:
+    # The child with the most levels below it is served first.
+    moves: list[Callable[[Array], None]] = [parent.receive] if parent else []
+    moves += [link.send for link in reversed(children)]
+    return [partial(move, array[span]) for span in _cut(slice(0, len(array))) for move in moves]
 
 
 def _cut(span: slice) -> list[slice]:

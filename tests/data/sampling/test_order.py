@@ -74,6 +74,18 @@ def test_a_window_slides_over_the_rows_and_ends_with_them(new, chunk, rows, stri
     assert [flat([step]) for step in steps] == expected
 
 
+@quick
+@given(sizes, st.integers(1, 5), st.integers(1, 400), st.integers(1, 7), st.booleans())
+def test_full_batches_take_every_row_and_repeat_only_what_fills_the_last(new, chunk, batch, shards, replicas):
+    sampling = Sampling(
+        portions(new, chunk), (), 0, batch, shards, (1,), replicas=replicas, full_batches=True
+    )
+    steps = epoch_of(sampling)
+    assert {len(set(flat([step]))) for step in steps} == {min(batch, sum(new))}
+    assert set(flat(steps)) == set(range(sum(new)))
+    assert len(flat(steps)) == sampling.rows_before(sampling.steps_per_epoch) < sum(new) + batch
+
+
 def test_a_shuffled_window_is_the_same_rows_for_any_number_of_shards():
     window = Window(rows=100, stride=50, iterations=1)
     one, three = (epoch_of(Sampling(portions([1000], 3), (), 0, 100, n, (1,), True, window)) for n in (1, 3))

@@ -91,10 +91,10 @@ class DaskProcessGroup:
         first, *others = pieces_of(arrays)
         call = RemoteCall(run, self._id, leg, checks, first)
         reports = self._all("train", dict.fromkeys(self._members, call))
-        (losses, checked, waited), best_step, values, best_values, *_ = reports[self._members[0]]
+        (stop, losses, checked, waited), best_step, values, best_values, *_ = reports[self._members[0]]
         fill(arrays, first, values)
-        state = self._fetch(read, leg.stop, arrays, others)
-        if best_step == leg.stop:
+        state = self._fetch(read, stop, arrays, others)
+        if best_step == stop:
             checked = replace(checked, best=state)
         elif best_step is not None:
             room = [np.empty_like(each) for each in arrays]

@@ -128,7 +128,7 @@ def run(group: GroupId, leg: Leg, checks: Checks | None, piece: Piece) -> LegRep
         if advanced := advance(member.trainer, leg, checks):
             member.best, values = advanced.checked.best, member.read(piece)
             best_step = member.best.step if member.best else None
-            best_values = [] if best_step in (None, leg.stop) else member.read_best(piece)
+            best_values = [] if best_step in (None, advanced.stop) else member.read_best(piece)
             advanced = advanced._replace(checked=replace(advanced.checked, best=None))
         seconds = time.perf_counter() - started - (advanced.waited if advanced else 0)
         return LegReport(

@@ -35,8 +35,13 @@ class SegmentReader:
     def read(
         self, chunk: int, rows: Indices | None = None, out: NDArray[np.float32] | None = None
     ) -> Samples:
-        """A chunk, or some rows of it. Their x is `out`, if that is given."""
-        batch = self._stored.read(chunk) if rows is None else self._stored.read(chunk).take(rows)
+        """A chunk, or some rows counted from its start, which may run on into the next ones. Their x is any `out`."""
+        if rows is None:
+            batch = self._stored.read(chunk)
+        else:
+            batch = self._stored.read(
+                chunk, int(rows.max(initial=0)) // self._stored.segment.chunk_rows + 1
+            ).take(rows)
         x, weights = self._schema.encoder(batch, self._lookups, out), self._schema.encode_weights(batch)
         if isinstance(batch.targets, Coded):
             return Samples(x, self._classes.take(batch.targets.codes), weights)

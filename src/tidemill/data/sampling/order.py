@@ -26,7 +26,10 @@ _FEWEST_IN_A_PASS = 2**16
 
 @dataclass(frozen=True)
 class Sampling:
-    """What an epoch holds, and how it is cut into steps. `batch` counts the rows of all shards together."""
+    """What an epoch holds, and how it is cut into steps. `batch` counts the rows of all shards together.
+
+    With `full_batches`, as with a window, an epoch's last batch is moved back to end with the rows, so that it is full.
+    """
 
     new: tuple[Portion, ...]
     old: tuple[Portion, ...]
@@ -37,6 +40,11 @@ class Sampling:
     shuffle: bool = True
     window: Window | None = None
     replicas: bool = False
+    full_batches: bool = False
+
+    @property
+    def fills_up(self) -> bool:
+        return self.full_batches or self.window is not None
 
     @property
     def rows(self) -> int:
@@ -57,7 +65,7 @@ class Sampling:
 
     def rows_before(self, step: int) -> int:
         """How many rows the steps before this one take, repeats included."""
-        if self.window:
+        if self.fills_up:
             return step * min(self.batch, self.rows)
         epochs, batches = divmod(step, self.batches)
         return epochs * self.rows + batches * self.batch
@@ -92,6 +100,7 @@ class RowOrder:
         # Equal buffers, since a short one at the end would mix too few chunks.
         buffers = max(self._batches // batches_per_buffer, 1)
         self._edges = [index * self._batches // buffers for index in range(buffers + 1)]
+        self._lengths = [self._lane_start(lane + 1) - self._lane_start(lane) for lane in range(self.lanes)]
         self._latest: tuple[int, Pieces] | None = None
 
     def lane(self, shard: int) -> int:
@@ -107,30 +116,30 @@ class RowOrder:
 
     def batch_rows(self, batch: int) -> int:
         """The true row count of an epoch's batch."""
-        if self.sampling.window:
+        if self.sampling.fills_up:
             return min(self.sampling.batch, self._rows)
         return self.sampling.batch if batch < self._batches - 1 else self._last_batch
 
     def span(self, batch: int, shard: int) -> tuple[int, int]:
         """Where in its lane a shard's rows of an epoch's batch lie."""
         rows, shards = self.batch_rows(batch), self.sampling.shards
+        share = _share(rows, shards, shard)
         if self.lanes > 1:
-            start = batch * _share(self.sampling.batch, shards, shard)
+            start = min(batch * _share(self.sampling.batch, shards, shard), self._lengths[shard] - share)
         else:
-            # The last window is moved back to end with the rows, so that it is full.
             start = min(batch * self._stride, self._rows - rows) + _shares_before(rows, shards, shard)
-        return start, start + _share(rows, shards, shard)
+        return start, start + share
 
     def most_rows(self, lane: int) -> int:
         """The most rows that a stretch needs of a lane."""
         bounds = self._bounds(lane)
-        needs = (self._needed(buffer, bounds) for buffer in range(len(bounds) - 1))
+        needs = (self._needed(buffer, lane, bounds) for buffer in range(len(bounds) - 1))
         return max(bounds[needed.stop] - bounds[needed.start] for needed in needs)
 
     def buffers(self, stretch: Stretch, lane: int) -> tuple[int, list[ShuffleBuffer]]:
-        """What a stretch needs of a lane, and where in the lane that starts. A window may span buffers."""
+        """What a stretch needs of a lane, and where in the lane that starts. A moved batch may span buffers."""
         bounds = self._bounds(lane)
-        needed = self._needed(stretch.buffer, bounds)
+        needed = self._needed(stretch.buffer, lane, bounds)
         start = self._lane_start(lane)
         buffers = []
         for index in needed:
@@ -139,16 +148,16 @@ class RowOrder:
                 buffers.append(ShuffleBuffer(pieces, self._mix(pieces, stretch.epoch, lane, index)))
         return bounds[needed.start], buffers
 
-    def _needed(self, buffer: int, bounds: list[int]) -> range:
-        if not self.sampling.window:
+    def _needed(self, buffer: int, lane: int, bounds: list[int]) -> range:
+        if not self.sampling.fills_up or not self._lengths[lane]:
             return range(buffer, buffer + 1)
-        start = self.span(self._edges[buffer], 0)[0]
-        stop = self.span(self._edges[buffer + 1] - 1, self.sampling.shards - 1)[1]
+        shards = range(lane, self.sampling.shards, self.lanes)
+        start = self.span(self._edges[buffer], shards[0])[0]
+        stop = self.span(self._edges[buffer + 1] - 1, shards[-1])[1]
         return range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop))
 
     def _bounds(self, lane: int) -> list[int]:
-        width = _share(self._stride, self.lanes, lane)
-        length = self._lane_start(lane + 1) - self._lane_start(lane)
+        width, length = _share(self._stride, self.lanes, lane), self._lengths[lane]
         return [*(min(edge * width, length) for edge in self._edges[:-1]), length]
 
     def _lane_start(self, lane: int) -> int:

@@ -148,10 +148,10 @@ class StoredSegment:
         gaps = np.bincount(matrix.indices[np.isnan(matrix.data)], minlength=matrix.shape[1]) > 0
         return np.array([dense(matrix.nanmin(axis=0)), dense(matrix.nanmax(axis=0)), gaps], np.float64).T
 
-    def read(self, chunk: int | None = None) -> Batch:
-        """One chunk's rows, or all."""
-        segment = self.segment
-        start, rows = (0, segment.rows) if chunk is None else (chunk * segment.chunk_rows, segment.chunk_rows)
+    def read(self, chunk: int | None = None, chunks: int = 1) -> Batch:
+        """The rows of so many `chunks` from that one on, or all."""
+        segment, size = self.segment, self.segment.chunk_rows
+        start, rows = (0, segment.rows) if chunk is None else (chunk * size, chunks * size)
         span = start, min(start + rows, segment.rows)
         codes = self._read("categories", *span).T if self.dictionaries else ()
         long = self._group.attributes.get("remainders", ())

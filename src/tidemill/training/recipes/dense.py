@@ -45,6 +45,7 @@ class Recipe:
     """
 
     adaptive_rate = 0.001
+    full_batches = False
     pace = 1
     """How many times sooner than a dense net it learns new rows."""
 

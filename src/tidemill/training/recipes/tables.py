@@ -57,6 +57,9 @@ class _AveragingRecipe(Recipe):
 
 
 class EnsembleRecipe(_AveragingRecipe):
+    # Adam would take a whole step on an epoch's last few rows, and their number would have to be compiled.
+    full_batches = True
+
     def settings(self, given: TrainingConfig) -> dict[str, Any]:
         batch = by_rows(_GPU_BATCHES if self.on_gpu else _BATCHES, self.rows)
         own = {"optimiser": "adamw", "average": 0.15, "batch_size": batch}
