@@ -30,6 +30,13 @@ def test_classes_get_accuracy_recall_and_a_baseline_and_unknown_ones_count_as_wr
     }
 
 
+def test_a_check_has_the_loss_and_the_accuracy_of_the_full_scores():
+    outputs = np.random.default_rng(0).normal(size=(6, 2)).astype(np.float32)
+    scored = Scored(CLASSES, outputs, np.array([0, 1, 0, 1, -1, 1]), np.float32([1, 2, 0, 4, 5, 0.5]))
+    metrics = summarise(CLASSES, [scored])
+    assert scored.loss_and_score() == pytest.approx((metrics["loss"], metrics["accuracy"]))
+
+
 @pytest.mark.parametrize("confidence", [0.1, 1, 8])
 def test_the_auc_from_histograms_is_that_of_all_pairs(confidence):
     random = np.random.default_rng(0)

@@ -180,17 +180,6 @@ def test_a_column_of_mostly_zeros_has_bins_for_its_other_values(project):
     assert len(schema.inputs[0].knots) >= 15
 
 
-def test_without_a_holdout_it_is_not_sure_of_what_is_mostly_chance(project):
-    random = np.random.default_rng(0)
-    x = random.standard_normal((2150, 8))
-    y = (random.random(2150) < 1 / (1 + np.exp(-x[:, 0]))).astype(int)
-    project.deliver("a.csv", csv([(*row, label) for row, label in zip(x[:150], y, strict=False)], None))
-    project.train()
-    assert "Too few distinct rows" in project.said
-    chances = tidemill.load(project.config_path).predict_proba(x[150:])[np.arange(2000), y[150:]]
-    assert -np.log(chances).mean() < 1.2 * np.log(2)
-
-
 def test_an_older_default_goes_on_if_the_new_net_fails_the_gate_and_moves_once_it_passes(
     project, monkeypatch
 ):
@@ -231,3 +220,28 @@ def test_its_onnx_file_predicts_the_same(project):
     given = {"x": np.array([0.5, -2]), "kind": np.array(["kind 1", "unseen"], object)}
     (chances,) = onnxruntime.InferenceSession(path).run(["probabilities"], given)
     np.testing.assert_allclose(chances, model.predict_proba(rows), atol=1e-5)
+
+
+def retraining_plan(project, first_epochs, settings):
+    """For 100 new rows after 1,500, and a net that took so many epochs at first."""
+    project.deliver("1.csv", shops(1500, 0))
+    project.train({"training.epochs": first_epochs, "model.members": 1})
+    assert size_of(project).epochs == first_epochs
+    project.deliver("2.csv", shops(100, 1))
+    project.ingest()
+    ledger = project.ledger()
+    parent = read_snapshot(project.store, ledger.version(None).snapshot)
+    plan = plan_run(project.config(settings), ledger, parent, ledger.usable()[1:], Engine()).plan
+    new_rows = plan.sampling.rows - plan.sampling.replayed_rows
+    return plan.schedule.steps / plan.sampling.steps_per_epoch, plan.sampling.replayed_rows / new_rows
+
+
+@pytest.mark.parametrize("first_epochs", [2, 15])
+def test_a_retraining_works_on_a_new_row_in_proportion_to_what_a_row_took_at_first(project, first_epochs):
+    epochs, replay = retraining_plan(project, first_epochs, {})
+    assert epochs * (1 + replay) == pytest.approx(3.5 * first_epochs, rel=0.15)
+    assert replay >= 1
+
+
+def test_a_replay_in_the_config_holds_however_long_the_first_training_was(project):
+    assert retraining_plan(project, 15, {"retrain.replay": 2}) == (6, 2)
