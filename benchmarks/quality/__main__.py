@@ -6,7 +6,8 @@ from pathlib import Path
 from benchmarks.quality import sources, streams, tables
 
 PARTS = ("tables", "classic", "workers", "streams", "deliveries")
-_SCALED = ("online_shoppers", "nass_crashes", "bank_marketing", "diamonds", "insteval")
+# Too small for a second shard.
+_UNSCALED = ("phoneme", "hpc_jobs")
 _DELIVERED = (
     "magic_telescope", "cran_check_times", "nass_crashes", "online_shoppers", "phoneme", "doctor_visits", "hpc_jobs",
 )  # fmt: skip
@@ -29,7 +30,7 @@ def main() -> None:
     if "classic" in arguments.parts:
         tables.compare("Classic tables", chosen(classic), not arguments.no_catboost, with_dense=True)
     if "workers" in arguments.parts:
-        tables.scaling(chosen(indexed | classic, _SCALED))
+        tables.scaling(chosen(indexed | classic, [name for name in indexed if name not in _UNSCALED]))
     if "streams" in arguments.parts:
         streams.compare(arguments.data, chosen(streams.STREAMS, streams.IN_TIME_ORDER))
     if "deliveries" in arguments.parts:

@@ -10,6 +10,8 @@ import pandas as pd
 from tidemill.pipeline import serving
 from tidemill.progress import Progress
 
+# Errors are means over these, since another seed moves that of a small table by more than most wins.
+SEEDS = (0, 1, 2)
 _LEAST_CHANCE = 1e-15
 
 

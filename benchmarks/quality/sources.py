@@ -24,11 +24,11 @@ class Source:
     read: Callable[[], pd.DataFrame]
     problem: Problem
 
-    def split(self, train: Path, test: Path) -> int:
+    def split(self, train: Path, test: Path, fifth: int = 4) -> int:
         """Write both files, and count the rows of the first."""
         frame = self.read().rename(columns=lambda name: name if isinstance(name, str) else f"c{name}")
         frame = frame[~frame[self.problem.target].isin(["", "NA"])]
-        is_test = np.arange(len(frame)) % 5 == 4
+        is_test = np.arange(len(frame)) % 5 == fifth
         frame[~is_test].to_csv(train, index=False)
         frame[is_test].to_csv(test, index=False)
         return int((~is_test).sum())

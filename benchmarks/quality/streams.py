@@ -12,7 +12,7 @@ import pandas as pd
 from benchmarks.figures import print_table
 from benchmarks.gate.streams import STREAMS as STREAMS
 from benchmarks.gate.streams import Row, Stream
-from benchmarks.quality.contenders import Problem, Trees, error_of_live
+from benchmarks.quality.contenders import SEEDS, Problem, Trees, error_of_live
 from benchmarks.quality.sources import Source
 from tidemill.cluster.access import InProcess
 from tidemill.config.loading import load_config
@@ -22,7 +22,6 @@ from tidemill.progress import Progress
 IN_TIME_ORDER = ("crashes by year", "bikes by month", "air by month", "shoppers by month")
 FIRST_ROWS = 300
 SMALL_DELIVERIES = 50
-_SEEDS = 3
 
 
 def compare(folder: Path, streams: Mapping[str, Stream]) -> None:
@@ -52,11 +51,9 @@ def replay(stream: Stream, folder: Path) -> Iterator[tuple[float, float]]:
 
 
 def compare_with_afresh(sources: Mapping[str, Source]) -> None:
-    """As means of several seeds, since another seed moves a small table's ratio by more than is to be shown."""
-
     def rows() -> Iterator[tuple[object, ...]]:
         for name, source in sources.items():
-            ratios, steps = np.array([_deliver(source, seed) for seed in range(_SEEDS)]).T
+            ratios, steps = np.array([_deliver(source, seed) for seed in SEEDS]).T
             yield (
                 name,
                 f"{ratios.mean():.3f}",

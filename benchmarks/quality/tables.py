@@ -1,33 +1,48 @@
 """Whole tables: Tidemill's error over the trees', and the time of its whole command beside CatBoost's fit."""
 
 import json
+import math
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from benchmarks.figures import print_table, with_spread
-from benchmarks.quality.contenders import Problem, Trees, error_of_live
+from benchmarks.quality.contenders import SEEDS, Problem, Trees, error_of_live
 from benchmarks.quality.sources import TUNED_ON, Source
 
 DENSE_NET = {"training.optimiser": "momentum"}
 # With categories and more classes than this, its fit takes longer than all the rest of the benchmark.
 _MOST_CATBOOST_CLASSES = 30
 _TURNS = 3
+# A fifth of fewer rows is too few to tell by, so each fifth is the test in turn.
+_FEW_ROWS = 1_000
 
 
-@dataclass(frozen=True)
-class Result:
-    """The ratios are of Tidemill's error to the others'."""
+class Result(NamedTuple):
+    """Each contender's error. What was not run is NaN."""
 
-    over_lightgbm: float
-    over_catboost: float | None
+    rows: float
+    error: float
+    lightgbm: float
+    catboost: float
+    dense: float
     seconds: float
     catboost_seconds: float
+
+    @property
+    def over_lightgbm(self) -> float:
+        return self.error / self.lightgbm
+
+    @property
+    def over_catboost(self) -> float:
+        return self.error / self.catboost
 
 
 def compare(title: str, sources: Mapping[str, Source], with_catboost: bool, with_dense: bool = False) -> None:
@@ -35,23 +50,16 @@ def compare(title: str, sources: Mapping[str, Source], with_catboost: bool, with
 
     def rows() -> Iterator[tuple[object, ...]]:
         for name, source in sources.items():
-            with tempfile.TemporaryDirectory() as work:
-                train, test = Path(work, "train.csv"), Path(work, "test.csv")
-                count, problem = source.split(train, test), source.problem
-                _, seconds = command(problem, Path(work))
-                ours, trees = error_of_live(Path(work, "job.store"), test), Trees(problem, [train], test)
-                if with_dense:
-                    command(problem, Path(work), DENSE_NET | {"store": "dense.store"})
-                dense = [f"{ours / error_of_live(Path(work, 'dense.store'), test):.3f}"] if with_dense else []
-            is_feasible = trees.is_regression or trees.y.max() < _MOST_CATBOOST_CLASSES
-            theirs, their_seconds = trees.catboost() if with_catboost and is_feasible else (None, 0.0)
-            lightgbm = min(trees.lightgbm(), trees.patient_lightgbm())
-            results[name] = each = Result(ours / lightgbm, theirs and ours / theirs, seconds, their_seconds)
-            beside = (f"{each.over_catboost:.3f}", f"{their_seconds:.1f}") if theirs else ("", "")
-            yield (
-                name, f"{count:,}", f"{ours:.4g}", f"{each.over_lightgbm:.3f}", beside[0], *dense, f"{seconds:.1f}",
-                beside[1],
+            first = _measure(source, 4, with_catboost, with_dense)
+            fifths = range(4) if first.rows < _FEW_ROWS else ()
+            turns = [first, *(_measure(source, fifth, with_catboost, with_dense) for fifth in fifths)]
+            results[name] = each = Result(*np.mean(turns, axis=0))
+            ratios = [each.over_lightgbm, each.over_catboost, *[each.error / each.dense] * with_dense]
+            figures = (
+                f"{first.rows:,}", f"{each.error:.4g}", *(f"{ratio:.3f}" for ratio in ratios), f"{each.seconds:.1f}",
+                f"{each.catboost_seconds:.1f}",
             )  # fmt: skip
+            yield name, *(figure.replace("nan", "") for figure in figures)
 
     heads = ("Over LightGBM's", "Over CatBoost's", *["Over the dense net's"] * with_dense)
     print_table(title, ("Table", "Rows", "Error", *heads, "Seconds", "CatBoost's seconds"), rows())
@@ -65,6 +73,23 @@ def compare(title: str, sources: Mapping[str, Source], with_catboost: bool, with
         ("Tables", "Beats LightGBM", "Median", "Beats CatBoost", "Median", "Time over CatBoost's"),
         ((key, *_summary(each)) for key, each in groups.items() if each),
     )
+
+
+def _measure(source: Source, fifth: int, with_catboost: bool, with_dense: bool) -> Result:
+    with tempfile.TemporaryDirectory() as name:
+        work, problem, dense = Path(name), source.problem, math.nan
+        train, test = work / "train.csv", work / "test.csv"
+        rows = source.split(train, test, fifth)
+        seconds = statistics.mean(command(problem, work, {"seed": n, "store": str(n)})[1] for n in SEEDS)
+        error = statistics.mean(error_of_live(work / str(n), test) for n in SEEDS)
+        trees = Trees(problem, [train], test)
+        if with_dense:
+            command(problem, work, DENSE_NET | {"store": "dense.store"})
+            dense = error_of_live(work / "dense.store", test)
+    is_feasible = trees.is_regression or trees.y.max() < _MOST_CATBOOST_CLASSES
+    catboost, its_seconds = trees.catboost() if with_catboost and is_feasible else (math.nan, math.nan)
+    lightgbm = min(trees.lightgbm(), trees.patient_lightgbm())
+    return Result(rows, error, lightgbm, catboost, dense, seconds, its_seconds)
 
 
 def scaling(sources: Mapping[str, Source]) -> None:
@@ -113,7 +138,7 @@ def command(problem: Problem, work: Path, settings: Mapping[str, object] = {}) -
 
 
 def _summary(results: list[Result]) -> Iterator[str]:
-    timed = [each for each in results if each.over_catboost]
+    timed = [each for each in results if not math.isnan(each.catboost)]
     for ratios in ([each.over_lightgbm for each in results], [each.over_catboost for each in timed]):
         yield f"{sum(each < 1 for each in ratios)} of {len(ratios)}" if ratios else ""
         yield f"{statistics.median(ratios):.3f}" if ratios else ""

@@ -147,8 +147,14 @@ def test_a_correction_is_learned_though_the_net_was_built_anew_on_the_spoilt_row
 
 
 def test_after_many_small_deliveries_it_is_built_anew_sooner():
+    size = Size((8, 8), 2, rows=10_000)
+    assert [size.is_outgrown(*each) for each in ((14_000, 7), (14_000, 8), (12_000, 50))] == [
+        False,
+        True,
+        False,
+    ]
     size = Size((8, 8), 2, rows=1000)
-    assert [size.is_outgrown(*each) for each in ((1400, 2), (1400, 8), (1200, 50))] == [False, True, False]
+    assert [size.is_outgrown(*each) for each in ((1400, 3), (1200, 4), (1100, 50))] == [False, True, False]
 
 
 def stormy_days(days):

@@ -11,6 +11,8 @@ MOST_EMBEDDED_COLUMNS = 300
 _GROWTH = 2
 # Many small deliveries are learned less well than all rows at once, so after those it takes less.
 _MANY_RETRAININGS, _SLOW_GROWTH = 8, 1.3
+# A small table gains most from more rows, and its ensemble is built in seconds.
+_SMALL_TABLE, _SMALL_RETRAININGS, _SMALL_GROWTH = 10_000, 4, 1.15
 LEAST_CONVOLVED_SIDE = 16
 _LAST_SIDE, _FEWEST_STAGES, _MOST_CHANNELS, _FEWEST_CHANNELS = 4, 3, 256, 16
 _MANY_IMAGES = 150_000
@@ -37,6 +39,8 @@ class Size:
     epochs: float = 0.0
 
     def is_outgrown(self, rows: int, retrainings: int) -> bool:
+        if self.members and rows < _SMALL_TABLE and retrainings >= _SMALL_RETRAININGS:
+            return rows >= self.rows * _SMALL_GROWTH
         return rows >= self.rows * (_GROWTH if retrainings < _MANY_RETRAININGS else _SLOW_GROWTH)
 
 

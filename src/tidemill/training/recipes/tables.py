@@ -57,7 +57,7 @@ class _AveragingRecipe(Recipe):
 
 
 class EnsembleRecipe(_AveragingRecipe):
-    # Adam would take a whole step on an epoch's last few rows, and their number would have to be compiled.
+    # Compiling for an epoch's last few rows would take as long as the epoch.
     full_batches = True
 
     def settings(self, given: TrainingConfig) -> dict[str, Any]:
