@@ -25,9 +25,9 @@ def deliver(project, x, y):
     project.deliver("a.csv", csv([(*row, label) for row, label in zip(x, y, strict=True)], None))
 
 
-def steps_and_loss(project, table, rows):
+def steps_and_loss(project, table, rows, times=1):
     x, y = table(rows + 2000)
-    deliver(project, x[:rows], y[:rows])
+    deliver(project, np.tile(x[:rows], (times, 1)), np.tile(y[:rows], times))
     outcome = project.train({})
     assert f"cross-validation chose how long: {outcome.steps:,} steps" in project.said
     chances = tidemill.load(project.config_path).predict_proba(x[rows:])[np.arange(2000), y[rows:]]
@@ -39,6 +39,20 @@ def test_what_is_mostly_chance_is_not_memorised(project, rows):
     steps, loss = steps_and_loss(project, chance, rows)
     assert steps <= 200
     assert loss < np.log(2)
+
+
+@pytest.mark.parametrize(("rows", "times"), [(200, 2), (200, 4), (400, 2)])
+def test_nor_is_it_if_the_file_has_each_row_several_times(project, rows, times):
+    steps, loss = steps_and_loss(project, chance, rows, times)
+    assert steps <= 200
+    assert loss < np.log(2)
+
+
+def test_a_few_distinct_inputs_are_all_learned(project):
+    x = np.random.default_rng(0).integers(2, size=(300, 3))
+    deliver(project, x, x.sum(axis=1) % 2)
+    assert project.train({}).metrics["accuracy"] == 1
+    assert "cross-validation" not in project.said
 
 
 def test_what_takes_long_to_learn_gets_that_long(project):
@@ -59,8 +73,10 @@ def test_neither_the_workers_nor_an_interruption_change_the_weights(project, on_
     assert "Resuming" in on_dask.said
 
 
-@pytest.mark.parametrize("settings", [{"training.epochs": 3}, {"training.batch_size": 100}])
-def test_a_config_that_sets_the_epochs_or_the_batch_is_not_cross_validated(project, settings):
+@pytest.mark.parametrize(
+    "settings", [{"training.epochs": 3}, {"training.batch_size": 100}, {"data.holdout": 0.98}]
+)
+def test_set_epochs_another_batch_or_hardly_any_training_rows_are_not_cross_validated(project, settings):
     deliver(project, *chance(150))
     assert project.train(settings).outcome == "promoted"
     assert "cross-validation" not in project.said

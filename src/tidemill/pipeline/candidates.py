@@ -127,10 +127,10 @@ class Contest:
 
 def _cross_validated(planned: PlannedRun, context: RunContext) -> PlannedRun:
     plan = planned.plan
-    steps = best_steps(plan, planned.start, context.mapper_for(plan.engine))
+    if (steps := best_steps(plan, planned.start, context.mapper_for(plan.engine))) is None:
+        return planned
     return replace(
         planned,
         plan=replace(plan, schedule=replace(plan.schedule, steps=steps)),
         notes=[*planned.notes, f"With so few rows, cross-validation chose how long: {steps:,} steps."],
-        cross_validates=False,
     )

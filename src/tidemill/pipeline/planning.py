@@ -35,7 +35,7 @@ from tidemill.versions.snapshot import Snapshot
 class PlannedRun:
     """A plan with its place in the store. `parent` is None when it starts from fresh weights.
 
-    If it `cross_validates`, that has still to settle the plan's steps.
+    If it `cross_validates`, folds of its rows may settle on other steps than the plan's.
     """
 
     plan: Plan

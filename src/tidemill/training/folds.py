@@ -11,13 +11,14 @@ from functools import partial
 
 import numpy as np
 
-from tidemill.data.segments.portions import Portion, count_rows
-from tidemill.evaluation.scoring import Scorer, draw
+from tidemill.data.segments.portions import Indices, Portion, count_rows
+from tidemill.evaluation.copies import share_of_copies
+from tidemill.evaluation.scoring import Scorer, draw, read_samples
 from tidemill.executor import Mapper, serially
 from tidemill.training.plan import Leg, Plan, State
 from tidemill.training.trainer import Trainer
 
-_FOLDS = 4
+_FOLDS, _FEWEST_DISTINCT = 4, 40
 # The steps after which the folds are scored. They go on to another stage only if the last one has gained.
 _STAGES = ((25, 35, 50, 70, 100, 140, 200), (280, 400, 560), (800, 1100, 1600))
 _LEAST_GAIN, _FLOOR = 0.01, 1e-3
@@ -33,11 +34,25 @@ class _Fold:
     state: State
 
 
-def best_steps(plan: Plan, start: State, run: Mapper) -> int:
-    """The steps from `start` after which the plan's loss on unseen rows is lowest. Its rate must be constant."""
-    folds, losses = _deal(plan, start), dict[int, float]()
+def best_steps(plan: Plan, start: State, run: Mapper) -> int | None:
+    """The steps from `start` after which the plan's loss on unseen rows is lowest. Its rate must be constant.
+
+    None if there are too few distinct rows to tell.
+    """
+    picks = [pick for task in draw(plan.sampling.new, plan.schema, 0) for pick in task]
+    rows = read_samples(plan.store, plan.schema, picks)
+    # As in the holdout, equal inputs are never both trained on and scored. They are numbered as they come.
+    _, firsts, kinds = np.unique(rows.x, axis=0, return_index=True, return_inverse=True)
+    if len(firsts) < _FEWEST_DISTINCT:
+        return None
+    random = np.random.default_rng(np.random.SeedSequence(plan.sampling.seed, spawn_key=[_DEALING]))
+    dealt = (random.permutation(len(firsts)) % _FOLDS)[firsts.argsort().argsort()][kinds.reshape(-1)]
+    folds, losses = _folds(plan, start, dealt), dict[int, float]()
+    copies = share_of_copies(rows)
     for stage in _STAGES:
-        folds, found = map(list, zip(*run("cross-validate", partial(_advance, stage), folds), strict=True))
+        folds, found = map(
+            list, zip(*run("cross-validate", partial(_advance, stage, copies), folds), strict=True)
+        )
         losses |= zip(stage, np.sum(found, axis=0).tolist(), strict=True)
         halfway = min(loss for steps, loss in losses.items() if 2 * steps <= stage[-1])
         if not min(losses.values()) < halfway * (1 - _LEAST_GAIN) - _FLOOR:
@@ -45,10 +60,9 @@ def best_steps(plan: Plan, start: State, run: Mapper) -> int:
     return min(losses, key=losses.__getitem__)
 
 
-def _deal(plan: Plan, start: State) -> list[_Fold]:
+def _folds(plan: Plan, start: State, dealt: Indices) -> list[_Fold]:
+    """`dealt` has each training row's fold."""
     portions = plan.sampling.new
-    random = np.random.default_rng(np.random.SeedSequence(plan.sampling.seed, spawn_key=[_DEALING]))
-    dealt = random.permutation(count_rows(portions)) % _FOLDS
     numbers = [np.full(each.segment.rows, -1) for each in portions]
     for portion, own in zip(portions, numbers, strict=True):
         own[portion.mask], dealt = np.split(dealt, [portion.rows])
@@ -63,10 +77,15 @@ def _deal(plan: Plan, start: State) -> list[_Fold]:
     ]
 
 
-def _advance(stage: tuple[int, ...], fold: _Fold) -> tuple[_Fold, list[float]]:
-    """A fold at the end of a stage, and its part of the loss at each of the stage's steps."""
+def _advance(stage: tuple[int, ...], copies: float, fold: _Fold) -> tuple[_Fold, list[float]]:
+    """A fold at the end of a stage, and its part of the loss at each of the stage's steps.
+
+    Its training rows stand for the share of future rows that will be `copies` of them.
+    """
     plan, state, losses = fold.plan, fold.state, []
-    sample, rows = draw(fold.scored, plan.schema, 0), plan.sampling.rows + count_rows(fold.scored)
+    rows = plan.sampling.rows + count_rows(fold.scored)
+    parts = [(fold.scored, (1 - copies) / rows), (plan.sampling.new, copies / rows / (_FOLDS - 1))]
+    samples = [(draw(portions, plan.schema, 0), weight) for portions, weight in parts if weight]
     trainer = Trainer(plan, range(plan.sampling.shards))
     trainer.load(state)
     for stop in stage:
@@ -75,6 +94,7 @@ def _advance(stage: tuple[int, ...], fold: _Fold) -> tuple[_Fold, list[float]]:
         # Should the run itself diverge too, it says so.
         with np.errstate(all="ignore"):
             scorer = Scorer(plan.store, plan.schema, plan.network, plan.kept(state), plan.engine)
-            scored = scorer.score(sample, serially)
-            losses.append(float(np.nan_to_num(scored.losses() @ scored.weights() / rows, nan=np.inf)))
+            scores = [(scorer.score(sample, serially), weight) for sample, weight in samples]
+            loss = sum(weight * each.losses() @ each.weights() for each, weight in scores)
+            losses.append(float(np.nan_to_num(loss, nan=np.inf)))
     return replace(fold, state=state), losses
