@@ -31,10 +31,14 @@ def test_no_run_stops_before_it_has_seen_every_row(steps_per_epoch):
 
 def test_no_cut_comes_sooner_than_the_rule_foresees():
     rule, plateau = Stopping(patience=3), Plateau().after(1.0, Stopping())
-    assert plateau.checks_to_cut(rule) == 3
-    assert plateau.after(1.0, rule).after(1.0, rule).checks_to_cut(rule) == 1
-    assert plateau.after(1.0, rule).after(0.5, rule).checks_to_cut(rule) == 3
-    assert Plateau(0.5, checks=399).checks_to_cut(rule) == 1
+    assert not plateau.may_cut(rule)
+    assert not plateau.after(1.0, rule).may_cut(rule)
+    assert plateau.after(1.0, rule).after(1.0, rule).may_cut(rule)
+    gained = plateau.after(1.0, rule).after(0.5, rule)
+    assert not gained.may_cut(rule)
+    assert not gained.after(1.0, rule).may_cut(rule)
+    assert gained.after(1.0, rule).after(1.0, rule).may_cut(rule)
+    assert Plateau(0.5, checks=399).may_cut(rule)
 
 
 def test_a_loss_that_has_fallen_for_long_is_given_longer_but_not_for_ever():

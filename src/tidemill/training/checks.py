@@ -108,11 +108,11 @@ class _Checker:
         """Finish the checks that the next steps depend on, and say whether they cut the rate or end the run."""
         self._finish()
         before = self.checked.plateau
-        if before is None or before.checks_to_cut(self._rule) == 1:
+        if before is None or before.may_cut(self._rule):
             self.begin(step)
             self._finish()
         after = self.checked.plateau
-        return bool(before and after and (after.cuts > before.cuts or after.is_over(self._rule)))
+        return bool(before and after and after.has_cut(before, self._rule))
 
     def _finish(self) -> None:
         if not (self._running and self._checks):

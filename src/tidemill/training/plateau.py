@@ -46,12 +46,12 @@ class Plateau:
     def is_over(self, rule: Stopping) -> bool:
         return self.cuts > rule.cuts or self.checks >= rule.most_checks
 
-    def checks_to_cut(self, rule: Stopping) -> int:
-        """The fewest further checks that could cut the rate or end the run."""
-        count, worst = 0, replace(self, best=0.0)
-        while worst.cuts == self.cuts and not worst.is_over(rule):
-            count, worst = count + 1, worst.after(1.0, rule)
-        return count
+    def may_cut(self, rule: Stopping) -> bool:
+        """Whether the next check could cut the rate or end the run."""
+        return replace(self, best=0.0).after(1.0, rule).has_cut(self, rule)
+
+    def has_cut(self, before: "Plateau", rule: Stopping) -> bool:
+        return self.cuts > before.cuts or self.is_over(rule)
 
     def improves(self, loss: float, rule: Stopping) -> bool:
         return self.best is None or loss < self.best * (1 - rule.least_gain) - _FLOOR

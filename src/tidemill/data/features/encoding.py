@@ -36,12 +36,9 @@ class SegmentReader:
         self, chunk: int, rows: Indices | None = None, out: NDArray[np.float32] | None = None
     ) -> Samples:
         """A chunk, or some rows counted from its start, which may run on into the next ones. Their x is any `out`."""
-        if rows is None:
-            batch = self._stored.read(chunk)
-        else:
-            batch = self._stored.read(
-                chunk, int(rows.max(initial=0)) // self._stored.segment.chunk_rows + 1
-            ).take(rows)
+        stored = self._stored
+        chunks = 1 if rows is None else int(rows.max(initial=0)) // stored.segment.chunk_rows + 1
+        batch = stored.read(chunk) if rows is None else stored.read(chunk, chunks).take(rows)
         x, weights = self._schema.encoder(batch, self._lookups, out), self._schema.encode_weights(batch)
         if isinstance(batch.targets, Coded):
             return Samples(x, self._classes.take(batch.targets.codes), weights)
