@@ -77,19 +77,25 @@ def compare(title: str, sources: Mapping[str, Source], with_catboost: bool, with
 
 def _measure(source: Source, fifth: int, with_catboost: bool, with_dense: bool) -> Result:
     with tempfile.TemporaryDirectory() as name:
-        work, problem, dense = Path(name), source.problem, math.nan
+        work, problem = Path(name), source.problem
         train, test = work / "train.csv", work / "test.csv"
         rows = source.split(train, test, fifth)
-        seconds = statistics.mean(command(problem, work, {"seed": n, "store": str(n)})[1] for n in SEEDS)
-        error = statistics.mean(error_of_live(work / str(n), test) for n in SEEDS)
+        error, seconds = _over_seeds(problem, work, "default", {})
+        dense = _over_seeds(problem, work, "dense", DENSE_NET)[0] if with_dense else math.nan
         trees = Trees(problem, [train], test)
-        if with_dense:
-            command(problem, work, DENSE_NET | {"store": "dense.store"})
-            dense = error_of_live(work / "dense.store", test)
     is_feasible = trees.is_regression or trees.y.max() < _MOST_CATBOOST_CLASSES
     catboost, its_seconds = trees.catboost() if with_catboost and is_feasible else (math.nan, math.nan)
     lightgbm = min(trees.lightgbm(), trees.patient_lightgbm())
     return Result(rows, error, lightgbm, catboost, dense, seconds, its_seconds)
+
+
+def _over_seeds(
+    problem: Problem, work: Path, name: str, settings: Mapping[str, object]
+) -> tuple[float, float]:
+    """The mean error on the folder's test.csv, and the mean seconds of the command."""
+    seconds = [command(problem, work, {**settings, "seed": n, "store": f"{name}-{n}"})[1] for n in SEEDS]
+    errors = [error_of_live(work / f"{name}-{n}", work / "test.csv") for n in SEEDS]
+    return statistics.mean(errors), statistics.mean(seconds)
 
 
 def scaling(sources: Mapping[str, Source]) -> None:
