@@ -1,7 +1,7 @@
 """The set of kernels, with the reference as its defaults. A fused back end overrides what it does better.
 
 A kernel is a factory: it takes its buffers once, inputs before outputs, and returns a `Call` without
-arguments that overwrites the outputs from whatever the inputs hold by then. `add` and `update` act at once.
+arguments that overwrites the outputs from whatever the inputs hold by then. `add` acts at once.
 Loops and products take any views of any dtype. Other kernels take C-contiguous arrays, and if they are fused,
 float32 alone. No output may overlap another buffer.
 """

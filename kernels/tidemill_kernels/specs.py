@@ -76,16 +76,15 @@ class Rule:
 
 
 class Vectors(NamedTuple):
-    """The flat arrays of an update. The gradient may be longer than the weights, whose first `decayed` decay.
+    """The flat arrays of one part of an update. `lag` serves an average.
 
-    `whole` is the gradient whose norm is clipped, of which this one may be a part. `lag` serves an average.
+    The gradient may be longer than the weights, whose first `decayed` decay.
     """
 
     weights: Array
     slots: Sequence[Array]
     gradient: Array
     decayed: int
-    whole: Array
     lag: Array | None = None
 
 

@@ -1,5 +1,6 @@
 """Adding gradients and taking optimiser steps on every back end."""
 
+from itertools import pairwise, starmap
 from typing import get_args
 
 import numpy as np
@@ -10,25 +11,32 @@ from tests.kernels.parity import assert_close, normal
 from tidemill.config.training import TrainingConfig
 from tidemill_kernels import Rule, Vectors
 from tidemill_kernels.reference.rules import RULES
+from tidemill_kernels.reference.updates import NUMBERS, step_numbers
 
 SLOTS = {kind: len(each.slots) for kind, each in RULES.items()}
 
 
-def descend(backend, rule, start, gradients, decayed, rows=4, rate=0.1, lagging=False):
+def descend(backend, rule, start, gradients, decayed, rows=4, rate=0.1, lagging=False, cuts=()):
     """The weights and the slots after a step for each gradient."""
     weights = backend.upload(start)
     slots = [backend.upload(np.zeros_like(start)) for _ in range(SLOTS[rule.kind])]
     lag = backend.upload(np.zeros_like(start)) if lagging else None
-    for step, gradient in enumerate(gradients):
-        total = backend.upload(gradient)
-        backend.update(
-            rule,
-            Vectors(weights, slots, total, decayed, total[: len(start)], lag),
-            rows,
-            rate,
-            step,
-            0.5**step,
+    total, numbers = backend.upload(gradients[0]), np.empty(NUMBERS)
+    parts = [
+        Vectors(
+            weights[span],
+            [each[span] for each in slots],
+            total[span.start :],
+            len(range(decayed)[span]),
+            lag[span] if lagging else None,
         )
+        for span in starmap(slice, pairwise((0, *cuts, len(start))))
+    ]
+    update = backend.update(rule, numbers, total[: len(start)], parts)
+    for step, gradient in enumerate(gradients):
+        backend.fill(total, gradient)
+        numbers[:] = step_numbers(rule, rows, rate, step, 0.5**step)
+        update()
     return [backend.download(array) for array in (weights, *slots, *[lag] * lagging)]
 
 
@@ -62,6 +70,15 @@ def test_five_steps_match_the_reference(backend, kind, size, decayed, l2, clip_n
     assert_close(descend(backend, rule, start, gradients, decayed, lagging=bool(l2)), expected)
 
 
+def test_parts_are_clipped_by_the_norm_of_the_whole(backend):
+    rng, rule = np.random.default_rng(0), Rule("momentum", l2=0.01, clip_norm=0.1)
+    start, gradients = normal(rng, 300), normal(rng, 3, 300)
+    np.testing.assert_array_equal(
+        descend(backend, rule, start, gradients, 200, lagging=True, cuts=(7, 250)),
+        descend(backend, rule, start, gradients, 200, lagging=True),
+    )
+
+
 def test_clipping_tames_a_gradient_whose_square_overflows(backend):
     gradients = np.array([[3e25, 4e25]], np.float32)
     (weights,) = descend(backend, Rule("sgd", clip_norm=1.0), np.zeros(2, np.float32), gradients, 0, rate=1.0)
@@ -80,7 +97,7 @@ def test_a_broken_gradient_shows_in_its_weight(backend, kind, clip_norm, broken)
 def test_an_unknown_optimiser_is_refused(backend):
     weights = backend.upload(np.ones(3, np.float32))
     with pytest.raises(ValueError, match="unknown optimiser 'lion'"):
-        backend.update(Rule("lion"), Vectors(weights, [], weights, 0, weights), 1, 0.1, 0)
+        backend.update(Rule("lion"), np.zeros(NUMBERS), weights, [Vectors(weights, [], weights, 0)])()
 
 
 def test_the_config_offers_every_optimiser():

@@ -80,10 +80,10 @@ def merge_rows(backend: Backend, rows: int, marks: Array, values: Array) -> Call
 def _take_rows(table: Floats, marks: Floats, out: Floats, count: int, width: int) -> None:
     for i in range(count):
         prefetch(table + (int(marks[min(i + _AHEAD, count - 1)]) - 1) * width)
-        if marks[i] > 0:
-            _copy(table + (int(marks[i]) - 1) * width, out + i * width, width)
-        else:
-            _fill(0.0, out + i * width, width)
+        # Empty places lie at random, so a mask is cheaper than a branch.
+        row, taken = table + max(int(marks[i]) - 1, 0) * width, width * (marks[i] > 0)
+        for j in range(0, width, LANES):
+            store(out + i * width + j, width - j, load(row + j, taken - j))
 
 
 def take_rows(backend: Backend, table: Array, marks: Array, out: Array) -> Call:

@@ -10,6 +10,7 @@ import numpy as np
 
 from tidemill_kernels.cuda import updates
 from tidemill_kernels.cuda.graphs import Replay
+from tidemill_kernels.reference.updates import NUMBERS, step_numbers
 from tidemill_kernels.specs import Array, Call, Rule, TapedStep, Vectors
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Tape:
 
     def __init__(self, backend: FusedBackend, shards: int, rules: Sequence[Rule]) -> None:
         self._backend, self._shards, self._rules = backend, shards, rules
-        self._numbers = backend.empty((len(rules), updates.NUMBERS))
+        self._numbers = backend.empty((len(rules), NUMBERS))
         self._stride = 2 * shards + -(-self._numbers.size // 2)
         self._words = backend.empty((1 + self.capacity * self._stride,), np.uint64)
         self._losses = backend.empty((self.capacity,))
@@ -40,9 +41,9 @@ class Tape:
         places = self._words, self._stride, shard, self._shards
         return self._backend.launches.over("cue", *places, noise, self._numbers, self._numbers.size, rows)
 
-    def update(self, rule: int, vectors: Vectors) -> Iterator[Call]:
+    def update(self, rule: int, whole: Array, parts: Sequence[Vectors]) -> Iterator[Call]:
         """The calls of the present step's update by the rule at this position."""
-        return updates.launches(self._backend, self._rules[rule], vectors, taped=self._numbers[rule])
+        return updates.launches(self._backend, self._rules[rule], whole, parts, taped=self._numbers[rule])
 
     def play(self, steps: Sequence[TapedStep], calls: StepCalls, loss: Array, losses: Array) -> None:
         """Launch at most `capacity` steps. `losses` gets what the one float in `loss` is after each.
@@ -62,7 +63,7 @@ class Tape:
         shards, numbers = np.split(words[1:].reshape(len(steps), -1), [2 * self._shards], axis=1)
         shards[:, 0::2] = [[rows.data.ptr for rows in step.batches] for step in steps]
         shards[:, 1::2] = np.array([step.noises for step in steps], np.uint64)
-        values = [updates.numbers(rule, *step.updates[n]) for step in steps for n, rule in enumerate(rules)]
+        values = [step_numbers(rule, *step.updates[n]) for step in steps for n, rule in enumerate(rules)]
         numbers.view(np.float32)[:, : self._numbers.size] = np.reshape(values, (len(steps), -1))
         self._backend.fill(self._words[: len(words)], words)
 

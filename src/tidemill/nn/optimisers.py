@@ -14,6 +14,7 @@ from tidemill.graph.sums import Sums
 from tidemill_kernels import Array, Backend, Call, Rule, Vectors
 from tidemill_kernels.loops import copying
 from tidemill_kernels.reference.rules import recurrence
+from tidemill_kernels.reference.updates import NUMBERS, step_numbers
 
 if TYPE_CHECKING:
     from tidemill_kernels.cuda.tape import Tape
@@ -100,44 +101,51 @@ class Update:
         lag: Array | None = None,
         touched: Array | None = None,
     ) -> None:
-        network, self._backend, self._update = sums.network, backend, backend.update
-        whole = total[network.buffers : sums.dense + sums.values]
+        network, self._backend = sums.network, backend
+        self._whole = total[network.buffers : sums.dense + sums.values]
 
         def part(start: int, stop: int, decayed: int, slots: Sequence[Array] = slots) -> Vectors:
             span = slice(start, stop)
             own_lag = None if lag is None else lag[span]
-            return Vectors(
-                weights[span], [each[span] for each in slots], total[span], decayed, whole, own_lag
-            )
+            return Vectors(weights[span], [each[span] for each in slots], total[span], decayed, own_lag)
 
-        self._rule, self._buffers = rule, part(0, network.buffers, 0, ()) if network.buffers else None
         parts = [part(network.buffers, network.first_table, network.decayed)]
-        self.rules = (rule, _DESCENT) if self._buffers else (rule,)
-        self._before: Call | None = None
-        self._after: Call | None = None
+        self._taking: list[Call] = []
+        self._putting: list[Call] = []
         if sums.tables:
             state = [weights, *slots, *([] if lag is None else [lag])]
             rows = [backend.empty((sums.listed,), np.float32) for _ in state]
             rows[0] = rows[0] if touched is None else touched
-            self._bind_tables(backend, sums, total[sums.dense : sums.dense + sums.listed], state, rows)
+            self._bind_tables(sums, total[sums.dense : sums.dense + sums.listed], state, rows)
             own, *others = (each[: sums.values] for each in rows)
             own_lag = None if lag is None else others.pop()
-            parts.append(Vectors(own, others, total[sums.dense :], sums.decayed_values, whole, own_lag))
+            parts.append(Vectors(own, others, total[sums.dense :], sums.decayed_values, own_lag))
         else:
             decayed = sum(each.size for each in network.placements if each.role == "decayed table")
             parts.append(part(network.first_table, network.size, decayed))
-        self._parts = [each for each in parts if len(each.weights)]
+        self.rules = (rule, _DESCENT) if network.buffers else (rule,)
+        self._parts = [[each for each in parts if len(each.weights)], [part(0, network.buffers, 0, ())]]
+        self._numbers = list(np.zeros((len(self.rules), NUMBERS)))
+        steps = [
+            backend.update(each, numbers, self._whole, own)
+            for each, numbers, own in zip(self.rules, self._numbers, self._parts, strict=False)
+        ]
+        self.apply = backend.sequence([*self._taking, *steps])
+        """Takes the step that was prepared. The new rows of a sparse table are then only in `touched`."""
+        self.finish = backend.sequence(self._putting)
+        """Puts those rows into their tables."""
 
     def __call__(self, rows: int, rate: float, step: int, lag_gain: float = 0.0) -> None:
         """`total` is a sum over `rows` rows, and `step` counts from 0. The lag gains `lag_gain` times the change."""
-        if self._before:
-            self._before()
-        for part in self._parts:
-            self._update(self._rule, part, rows, rate, step, lag_gain)
-        if self._after:
-            self._after()
-        if self._buffers:
-            self._update(_DESCENT, self._buffers, rows, 1.0, step, lag_gain)
+        self.prepare(rows, rate, step, lag_gain)
+        self.apply()
+        self.finish()
+
+    def prepare(self, rows: int, rate: float, step: int, lag_gain: float) -> None:
+        """The first of such a call's three stages. Only the second needs `total`."""
+        self._numbers[0][:] = step_numbers(self.rules[0], rows, rate, step, lag_gain)
+        if len(self.rules) > 1:
+            self._numbers[1][:] = step_numbers(_DESCENT, rows, 1.0, step, lag_gain)
 
     def arguments(
         self, rows: int, rate: float, step: int, lag_gain: float
@@ -147,38 +155,30 @@ class Update:
 
     def on(self, tape: Tape) -> Iterator[Call]:
         """The same update as calls that take those arguments from a tape."""
-        yield from [self._before] if self._before else ()
-        for part in self._parts:
-            yield from tape.update(0, part)
-        yield from [self._after] if self._after else ()
-        yield from tape.update(1, self._buffers) if self._buffers else ()
+        yield from self._taking
+        for rule in range(len(self.rules)):
+            yield from tape.update(rule, self._whole, self._parts[rule])
+        yield from self._putting
 
     def warm_up(self) -> None:
-        """Compile the kernels, on arrays of its own."""
-        for rule, part in ((self._rule, self._parts[0]), (_DESCENT, self._buffers)):
-            if part:
-                weights, gradient, lag, *slots = (
-                    self._backend.upload(np.zeros(1, np.float32)) for _ in range(3 + len(part.slots))
-                )
-                self._update(
-                    rule,
-                    Vectors(weights, slots, gradient, 0, gradient, None if part.lag is None else lag),
-                    1,
-                    0.0,
-                    0,
-                )
+        """Compile the kernels. The steps have arrays of their own, and the tables get back the rows that they had."""
+        backend = self._backend
+        for rule, (part, *_) in zip(self.rules, self._parts, strict=False):
+            weights, gradient, lag, *slots = (
+                backend.upload(np.zeros(1, np.float32)) for _ in range(3 + len(part.slots))
+            )
+            own = Vectors(weights, slots, gradient, 0, None if part.lag is None else lag)
+            backend.update(rule, np.array(step_numbers(rule, 1, 0.0, 0)), gradient, [own])()
+        backend.sequence([*self._taking, *self._putting])()
 
-    def _bind_tables(
-        self, backend: Backend, sums: Sums, listed: Array, state: list[Array], rows: list[Array]
-    ) -> None:
-        lists = list(sums.lists(listed))
-        before = [backend.merge_rows(table.shape[0], marks, values) for table, values, marks in lists]
-        after: list[Call] = [backend.loop(copying(listed[sums.values :], rows[0][sums.values :]))]
+    def _bind_tables(self, sums: Sums, listed: Array, state: list[Array], rows: list[Array]) -> None:
+        backend, lists = self._backend, list(sums.lists(listed))
+        self._taking += [backend.merge_rows(table.shape[0], marks, values) for table, values, marks in lists]
+        self._taking.append(backend.loop(copying(listed[sums.values :], rows[0][sums.values :])))
         for vector, own in zip(state, rows, strict=True):
             for (table, _, marks), (_, values, _) in zip(lists, sums.lists(own), strict=True):
-                before.append(backend.take_rows(table.within(vector), marks, values))
-                after.append(backend.put_rows(values, marks, table.within(vector)))
-        self._before, self._after = backend.sequence(before), backend.sequence(after)
+                self._taking.append(backend.take_rows(table.within(vector), marks, values))
+                self._putting.append(backend.put_rows(values, marks, table.within(vector)))
 
 
 def apply_touched(backend: Backend, sums: Sums, touched: Array, weights: Array) -> Call:

@@ -116,7 +116,7 @@ class Trainer:
 
     def advance(self, leg: Leg) -> Floats | None:
         """Compute a leg from the state that the coordinator holds. That one returns each round's summed loss."""
-        backend, total, earlier = self.backend, self.rank.total, self.plan.earlier_steps
+        backend, total, update, earlier = self.backend, self.rank.total, self._update, self.plan.earlier_steps
         starts = range(leg.start, leg.stop, self.plan.strategy.steps)
         losses = backend.empty((len(starts),), np.float32)
         reducing = (
@@ -132,9 +132,11 @@ class Trainer:
                     # Whatever can be is done before the others' sums come, or after they have their weights.
                     step = starts[index]
                     gain = self._lag_gain(step, min(step + starts.step, leg.stop))
+                    update.prepare(rows, rate, earlier + step, gain)
                     reduce()
-                    self._update(rows, rate, earlier + step, gain)
+                    update.apply()
                     self._share_step()
+                    update.finish()
                     losses[index] = total[-1]
                 else:
                     reduce()

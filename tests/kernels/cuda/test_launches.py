@@ -12,6 +12,7 @@ from tidemill_kernels import DeviceError, Rule, Stencil, Vectors
 from tidemill_kernels.cuda import convolution
 from tidemill_kernels.cuda.launches import THREADS
 from tidemill_kernels.loops import copying
+from tidemill_kernels.reference.updates import step_numbers
 
 
 @pytest.mark.parametrize("precision", convolution.BITS)
@@ -72,7 +73,8 @@ def test_the_norm_of_a_long_gradient_covers_all_of_it(gpu):
     gradient[[0, -1]] = 30, 40
     weights = gpu.upload(np.zeros_like(gradient))
     summed = gpu.upload(gradient)
-    gpu.update(Rule("sgd", clip_norm=1.0), Vectors(weights, [], summed, 0, summed), 1, 1.0, 0)
+    rule = Rule("sgd", clip_norm=1.0)
+    gpu.update(rule, np.array(step_numbers(rule, 1, 1.0, 0)), summed, [Vectors(weights, [], summed, 0)])()
     np.testing.assert_allclose(gpu.download(weights), gradient / -50, rtol=1e-5)
 
 

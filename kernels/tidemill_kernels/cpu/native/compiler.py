@@ -24,8 +24,7 @@ from tidemill_kernels.cpu.native import host
 Floats: TypeAlias = Annotated[Any, types.CPointer(types.float32)]
 Ints: TypeAlias = Annotated[Any, types.CPointer(types.int32)]
 Offsets: TypeAlias = Annotated[Any, types.CPointer(types.int64)]
-FlatArray: TypeAlias = Annotated[Any, types.float32[::1]]
-Float: TypeAlias = Annotated[Any, types.float32]
+Doubles: TypeAlias = Annotated[Any, types.CPointer(types.float64)]
 
 Function: TypeAlias = Callable[..., Any]
 

@@ -155,13 +155,3 @@ def prefetch(typing: Any, pointer: Any) -> Any:
         call_llvm(builder, "prefetch.p0", ir.VoidType(), address, INT(0), INT(3), INT(1))
 
     return types.void(pointer), emit
-
-
-@primitive
-def address(typing: Any, array: Any) -> Any:
-    """`address(array)`: a pointer to its first element."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
-
-    return types.CPointer(array.dtype)(array), emit
