@@ -10,7 +10,7 @@ import numpy as np
 
 from tidemill.data.features.encoding import Samples, SegmentReader
 from tidemill.data.features.schema import Schema
-from tidemill.data.sampling.chunks import Chunks, Pick
+from tidemill.data.sampling.chunks import Chunks, Pick, joined
 from tidemill.data.segments.portions import Portion
 from tidemill.engine import Engine
 from tidemill.evaluation.metrics import Scored
@@ -26,7 +26,6 @@ _MOST_OUTPUTS = 4_000_000
 # A task's size follows the data alone, so that no score depends on the workers.
 _TASK_VALUES = 2_000_000
 _TASKS_KEPT = 4
-_JOINED_CHUNKS = 16
 _NETS_KEPT, MOST_KEPT_WEIGHTS = 4, 2_000_000
 _BLOCK_ROWS = {"cpu": 128, "cuda": 1024}
 # Ranks that are threads of one process would else each read the same rows.
@@ -153,30 +152,14 @@ def read_picks(store: Store, schema: Schema, picks: list[Pick]) -> Samples:
 # A run scores its holdout many times, and that may lie in hundreds of small segments.
 @lru_cache(maxsize=_TASKS_KEPT)
 def _rows(request: bytes) -> Samples:
-    store, schema, picks = pickle.loads(request)
-    # Training cuts outliers among the targets off, but a score must not.
-    schema = replace(schema, target_scales=tuple(each._replace(limit=1e15) for each in schema.target_scales))
-    return read_samples(store, schema, picks)
+    return read_samples(*pickle.loads(request), clipped=False)
 
 
-def read_samples(store: Store, schema: Schema, picks: list[Pick]) -> Samples:
-    """The rows as training reads them."""
-    reader = cache(lambda segment: SegmentReader(store, segment, schema))
-    parts = (reader(segment).read(chunk, rows) for segment, chunk, rows in _joined(picks))
+def read_samples(store: Store, schema: Schema, picks: list[Pick], *, clipped: bool = True) -> Samples:
+    """Training has outliers among the targets `clipped`, but a score must not."""
+    reader = cache(lambda segment: SegmentReader(store, segment, schema, clipped=clipped))
+    parts = (reader(segment).read(chunk, rows) for segment, chunk, rows in joined(picks))
     x, y, weights = zip(*parts, strict=True)
     return Samples(
         np.concatenate(x), np.concatenate(y), None if weights[0] is None else np.concatenate(weights)
     )
-
-
-def _joined(picks: list[Pick]) -> list[Pick]:
-    """Neighbouring chunks as one pick. Each has few rows of a holdout, and several are stored in one piece."""
-    joined: list[Pick] = []
-    for before, pick in zip([None, *picks], picks, strict=False):
-        follows = before and (before.segment, before.chunk + 1) == (pick.segment, pick.chunk)
-        if follows and (ahead := pick.chunk - joined[-1].chunk) < _JOINED_CHUNKS:
-            rows = np.concatenate([joined[-1].rows, pick.rows + ahead * pick.segment.chunk_rows])
-            joined[-1] = joined[-1]._replace(rows=rows)
-        else:
-            joined.append(pick)
-    return joined

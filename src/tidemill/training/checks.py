@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from tidemill.evaluation.scoring import SharedScorer
+from tidemill.data.sampling.chunks import Pick
 from tidemill.graph.network import Floats
 from tidemill.training.plan import Leg, State
 from tidemill.training.plateau import Plateau, Stopping
@@ -23,9 +23,9 @@ from tidemill.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Checks:
-    """The steps after which a leg is to score. `plateau` is where the run stands, if it stops on one."""
+    """The steps after which a leg is to score the `rows`. `plateau` is where the run stands, if it stops on one."""
 
-    scorer: SharedScorer
+    rows: list[Pick]
     steps: Sequence[int]
     plateau: Plateau | None
 
@@ -98,8 +98,9 @@ class _Checker:
         trainer.rank.broadcast_on_host(weights)
         # The driver ends a run that has diverged.
         if np.isfinite(weights).all():
-            rows = self._checks.scorer.share(trainer.shards, plan.sampling.shards)
-            self._running = step, state, self._thread.submit(self._checks.scorer.outputs, weights, rows)
+            scorer = trainer.scorer(self._checks.rows)
+            rows = scorer.share(trainer.shards, plan.sampling.shards)
+            self._running = step, state, self._thread.submit(scorer.outputs, weights, rows)
         if trainer.backend.device != "cpu":
             # A GPU has one stream, and may be recording a step.
             self._finish()
@@ -118,7 +119,8 @@ class _Checker:
         if not (self._running and self._checks):
             return
         (step, state, scoring), self._running = self._running, None
-        rank, scorer, shards = self._trainer.rank, self._checks.scorer, self._trainer.plan.sampling.shards
+        trainer = self._trainer
+        rank, scorer, shards = trainer.rank, trainer.scorer(self._checks.rows), trainer.plan.sampling.shards
         started, outputs = time.perf_counter(), scoring.result()
         rank.gather_on_host(lambda own: outputs[scorer.share(own, shards)].reshape(-1))
         scores = np.array(scorer.loss_and_score(outputs) if state else (0.0, 0.0), np.float64)

@@ -6,20 +6,24 @@ and a thread fills one while training reads the other. The rows come in the same
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import starmap
 
 import numpy as np
 
 from tidemill.data.features.encoding import SegmentReader
-from tidemill.data.sampling.chunks import Pieces
+from tidemill.data.sampling.chunks import Pick, Pieces, joined
 from tidemill.data.sampling.order import RowOrder, Stretch
-from tidemill.data.segments.portions import Indices
+from tidemill.data.segments.portions import Indices, count_rows
 from tidemill.tasks import task_of
 from tidemill.training.plan import Plan
 from tidemill_kernels import Array, Backend
+
+_MOST_VALUES_AT_ONCE = 1 << 22
 
 # For each lane, where in it a stretch starts, and the stretch's rows in the order of training.
 _Lanes = dict[int, tuple[int, Array]]
@@ -47,6 +51,10 @@ class Feed:
         self._numbers = backend.empty((2, len(self._lanes), self._region), np.int32)
         self._places = order.chunks.rows.cumsum() - order.chunks.rows
         self._absent = np.ones(len(self._places), bool)
+        # Over several epochs a worker meets most of the new chunks, and they are far quicker to read in their order.
+        has_epochs = (plan.schedule.steps or math.inf) > plan.sampling.steps_per_epoch
+        is_small = count_rows(plan.sampling.new) * schema.features <= _MOST_VALUES_AT_ONCE
+        self._at_once = int(order.chunks.firsts[len(plan.sampling.new)]) if has_epochs and is_small else 0
 
         self._ahead = ThreadPoolExecutor(1, "tidemill-feed")
         self._current: tuple[Stretch, _Lanes] | None = None
@@ -115,26 +123,38 @@ class Feed:
 
     def _keep(self, pieces: Pieces) -> Indices:
         """Have the pieces' chunks in their places, and say where the pieces' rows are."""
+        chunks = self._order.chunks
+        wanted = np.union1d(pieces.chunks, np.arange(self._at_once))
+        absent = wanted[self._absent[wanted]]
+        reads = []
+        # Only neighbours have their places side by side.
+        for neighbours in np.split(absent, np.flatnonzero(np.diff(absent) > 1) + 1) if len(absent) else ():
+            place = int(self._places[neighbours[0]])
+            for pick in joined([chunks.locate(chunk, slice(None)) for chunk in neighbours.tolist()]):
+                reads.append((pick, place))
+                place += len(pick.rows)
 
-        def fetch(chunk: int) -> None:
-            with self._writing(int(self._places[chunk]), int(self._order.chunks.rows[chunk])) as arrays:
-                self._read((chunk, slice(None)), *arrays)
-            self._absent[chunk] = False
+        def fetch(pick: Pick, place: int) -> None:
+            with self._writing(place, len(pick.rows)) as arrays:
+                self._read(pick, *arrays)
 
-        absent = pieces.chunks[self._absent[pieces.chunks]]
-        self._map(fetch, absent.tolist())
-        self.rows_read += int(self._order.chunks.rows[absent].sum())
+        self._map(lambda each: fetch(*each), reads)
+        self._absent[absent] = False
+        self.rows_read += int(chunks.rows[absent].sum())
         return pieces.positions(self._places)
 
     def _stream(self, pieces: Pieces, place: int) -> None:
         ends = pieces.sizes.cumsum()[:-1]
         with self._writing(place, pieces.rows) as arrays:
             parts = (np.split(each, ends) for each in arrays)
-            self._map(lambda each: self._read(*each), zip(pieces, *parts, strict=True))
+            self._map(
+                lambda each: self._read(*each),
+                zip(starmap(self._order.chunks.locate, pieces), *parts, strict=True),
+            )
         self.rows_read += int(self._order.chunks.rows[pieces.chunks].sum())
 
-    def _read(self, piece: tuple[int, slice | Indices], x: Array, y: Array, weights: Array = None) -> None:
-        segment, chunk, rows = self._order.chunks.locate(*piece)
+    def _read(self, pick: Pick, x: Array, y: Array, weights: Array = None) -> None:
+        segment, chunk, rows = pick
         samples = self._reader(segment).read(chunk, rows, out=x)
         y[:] = samples.y
         if weights is not None:

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tidemill.data.sampling.chunks import Pick
 from tidemill.errors import TidemillError
-from tidemill.evaluation.scoring import SharedScorer
 from tidemill.progress import Progress
 from tidemill.tasks import task_of
 from tidemill.training.checkpoints import Checkpoint, Checkpoints
@@ -66,8 +66,8 @@ class ProcessGroup(Protocol):
         """Free the workers' buffers, without waiting for any."""
 
 
-Holdout = SharedScorer | Callable[[Floats], tuple[float, float]]
-"""A light holdout goes to the workers with each leg. Any other is a call for the loss and score between legs."""
+Holdout = list[Pick] | Callable[[Floats], tuple[float, float]]
+"""A light holdout's rows go to the workers with each leg. Any other is a call for the loss and score between legs."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def fit(
     interval = _round_up(plan.schedule.stopping.interval(plan.sampling.steps_per_epoch), every)
     length = min(_FIRST_LEG_FLOPS / (plan.sampling.batch * plan.network.flops_per_row), _MOST_FIRST_STEPS)
     workers, check_due = 0, 0.0
-    shared = holdout if isinstance(holdout, SharedScorer) else None
+    shared = None if callable(holdout) else holdout
 
     while checkpoint.state.step != end and not checkpoint.plateau.is_over(plan.schedule.stopping):
         step, plateau = checkpoint.state.step, checkpoint.plateau

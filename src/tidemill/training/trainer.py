@@ -12,6 +12,8 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from tidemill.data.sampling.chunks import Pick
+from tidemill.evaluation.scoring import Scorer, SharedScorer
 from tidemill.graph.network import Floats
 from tidemill.graph.objective import Gradient, Notice
 from tidemill.nn.optimisers import Update, apply_touched
@@ -46,6 +48,7 @@ class Trainer:
         self._state, self._lag = {"weights": self.weights, **others}, others.get("lag")
         self.rank = Rank(backend, sums, range(plan.sampling.shards), shards)
         self._overlap: Overlap | None = None
+        self._scorer: SharedScorer | None = None
         self.notices: dict[int, Notice] = {}
         """While the exchange overlaps the backward pass, what the last shard tells of its results."""
         # The coordinator's says whether its weights have been set since the others last got them.
@@ -104,6 +107,9 @@ class Trainer:
                 backend.add(total, total, total)
             if self._coordinates:
                 self._update.warm_up()
+            elif self._apply_touched:
+                self._message[: plan.sums.listed].fill(0)
+                self._apply_touched()
         if backend.device != "cpu":
             _, (batch, *_) = next(self.feed.batches(step, step + 1))
             x, y = (backend.download(each[batch[:_CHECKED_ROWS]]) for each in (self.feed.x, self.feed.y))
@@ -113,6 +119,14 @@ class Trainer:
     def state(self, step: int) -> State:
         """A copy of what the coordinator holds, which is the state after that step."""
         return State.of(step, {name: self.read(name) for name in self._state})
+
+    def scorer(self, rows: list[Pick]) -> SharedScorer:
+        """For the run's checks, all of which have the same rows."""
+        if self._scorer is None:
+            plan = self.plan
+            scorer = Scorer(plan.store, plan.schema, plan.network, np.empty(0, np.float32), plan.engine)
+            self._scorer = SharedScorer(scorer, rows)
+        return self._scorer
 
     def advance(self, leg: Leg) -> Floats | None:
         """Compute a leg from the state that the coordinator holds. That one returns each round's summed loss."""

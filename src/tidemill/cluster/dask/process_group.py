@@ -82,15 +82,18 @@ class DaskProcessGroup:
         workers = self._executor.one_for_each_gpu() if self._on_gpus else self._executor.workers()
         self._report_idle(workers)
         held, self._state = self._state, None
+        given: Arrays = []
+        first, *others = pieces_of(list(state.collections.values()))
         if held is None or workers[: self._shards] != self._members:
             self._form(workers[: self._shards], state)
             started = time.perf_counter()
         elif state is not held:
-            self._send(state, pieces_of(list(state.collections.values())))
+            self._send(state, others)
+            given = cut([state.collections[name] for name in self._names], first)
+        calls = dict.fromkeys(self._members, RemoteCall(run, self._id, leg, checks, first))
+        calls[self._members[0]] = RemoteCall(run, self._id, leg, checks, first, given)
+        reports = self._all("train", calls)
         arrays = [np.empty(self._size, np.float32) for _ in self._names]
-        first, *others = pieces_of(arrays)
-        call = RemoteCall(run, self._id, leg, checks, first)
-        reports = self._all("train", dict.fromkeys(self._members, call))
         (stop, losses, checked, waited), best_step, values, best_values, *_ = reports[self._members[0]]
         fill(arrays, first, values)
         state = self._fetch(read, stop, arrays, others)

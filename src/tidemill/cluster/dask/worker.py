@@ -120,8 +120,10 @@ def join(
         return member.trainer.backend.description
 
 
-def run(group: GroupId, leg: Leg, checks: Checks | None, piece: Piece) -> LegReport:
-    """Compute a leg. The coordinator also returns a piece of the state after it."""
+def run(group: GroupId, leg: Leg, checks: Checks | None, piece: Piece, given: Arrays = ()) -> LegReport:
+    """Compute a leg. The coordinator also returns a piece of the state after it, and may be `given` it before."""
+    if given:
+        write(group, piece, given)
     queued, started = CurrentTask().seconds_queued(), time.perf_counter()
     with _member_of(group) as member:
         best_step, values, best_values = None, cast(Arrays, []), cast(Arrays, [])

@@ -25,8 +25,9 @@ class Samples(NamedTuple):
 class SegmentReader:
     """Reads from any thread. Opening one costs a read, so keep it."""
 
-    def __init__(self, store: Store, segment: Segment, schema: Schema) -> None:
+    def __init__(self, store: Store, segment: Segment, schema: Schema, *, clipped: bool = True) -> None:
         self._stored, self._schema = StoredSegment(store, segment, schema.columns), schema
+        self._clipped = clipped
         self._classes = schema.class_indices(self._stored.labels)
         self._lookups = schema.encoder.lookups(self._stored.dictionaries)
         # A run keeps a reader for every segment, and the words of one can take megabytes.
@@ -43,4 +44,4 @@ class SegmentReader:
         if isinstance(batch.targets, Coded):
             return Samples(x, self._classes.take(batch.targets.codes), weights)
         assert batch.targets is not None
-        return Samples(x, self._schema.encode_targets(batch.targets), weights)
+        return Samples(x, self._schema.encode_targets(batch.targets, clipped=self._clipped), weights)

@@ -66,7 +66,7 @@ class Schema:
     bag: Bag | None = None  # for sparse rows, in place of all inputs
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """It travels with every leg, and its categories take longer to pickle than a small holdout to score."""
+        """It travels with many tasks, and its categories take longer to pickle than a small holdout to score."""
         return _unpickled, (self._pickled,)
 
     @cached_property

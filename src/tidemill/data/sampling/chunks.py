@@ -13,6 +13,7 @@ from tidemill.data.segments.segment import Segment
 
 # With fewer chunks in a mix, a file that is sorted by class trains measurably worse.
 MIXED_CHUNKS = 64
+_JOINED_CHUNKS = 16
 
 
 class Pick(NamedTuple):
@@ -21,6 +22,19 @@ class Pick(NamedTuple):
     segment: Segment
     chunk: int
     rows: Indices
+
+
+def joined(picks: Sequence[Pick]) -> list[Pick]:
+    """Neighbouring chunks as one pick, whose rows count from its first. Several are stored in one piece."""
+    runs: list[Pick] = []
+    for before, pick in zip([None, *picks], picks, strict=False):
+        follows = before and (before.segment, before.chunk + 1) == (pick.segment, pick.chunk)
+        if follows and (ahead := pick.chunk - runs[-1].chunk) < _JOINED_CHUNKS:
+            rows = np.concatenate([runs[-1].rows, pick.rows + ahead * pick.segment.chunk_rows])
+            runs[-1] = runs[-1]._replace(rows=rows)
+        else:
+            runs.append(pick)
+    return runs
 
 
 class Chunks:

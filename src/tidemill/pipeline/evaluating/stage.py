@@ -18,7 +18,7 @@ from tidemill.evaluation.checks.excerpts import excerpt
 from tidemill.evaluation.comparison import Comparison
 from tidemill.evaluation.metrics import Scored, summarise
 from tidemill.evaluation.mistakes import worst_mistakes
-from tidemill.evaluation.scoring import MOST_KEPT_WEIGHTS, Scorer, SharedScorer, affordable_rows, draw
+from tidemill.evaluation.scoring import MOST_KEPT_WEIGHTS, Scorer, affordable_rows, draw
 from tidemill.pipeline.context import RunContext
 from tidemill.pipeline.evaluating.diagnosing import Findings, diagnose
 from tidemill.pipeline.evaluating.jobs import Jobs
@@ -59,7 +59,7 @@ class Evaluator:
         """What training checks its weights on: the holdout of all that they learn from."""
         scorer, sample = self._scorer(np.empty(0, np.float32)), self._sets.watched
         if len(sample) == 1 and scorer.network.size <= MOST_KEPT_WEIGHTS:
-            return SharedScorer(scorer, sample[0])
+            return sample[0]
         return partial(scorer.check, sample, self._context.mapper_for(scorer.engine))
 
     def evaluate(self, weights: Floats, live: Snapshot | None, may_leap: bool = False) -> Evaluation:
