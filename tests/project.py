@@ -52,6 +52,18 @@ def unshared(*kinds):
     return prefix
 
 
+def customers(rows, seed):
+    """CSV text with a column of so many categories that the default net's table for it is sparse."""
+    random = np.random.default_rng(seed)
+    tastes, who, x = (
+        random.normal(size=rows // 4),
+        random.integers(rows // 4, size=rows),
+        random.normal(size=rows),
+    )
+    y = tastes[who] + x + random.normal(size=rows)
+    return "who,x,y\n" + "".join(f"c{a},{b:.3f},{c:.3f}\n" for a, b, c in zip(who, x, y, strict=True))
+
+
 def blobs(rows, seed, classes="abc", spread=0.4):
     """Rows of x, y and a label. Each letter's class has its own place on a circle."""
     random = np.random.default_rng(seed)

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from distributed import get_worker
 
 from tidemill.cluster.dask import tasks
+from tidemill.evaluation.scoring import SharedScorer
 from tidemill.training.feed import Feed
 
 # 16 epochs of 28 steps. A run has at least four legs, so step 200 is in neither the first nor the last.
@@ -26,7 +27,7 @@ MIDDLE = 200
 # More than two rounds of local steps, by which replicas may be apart.
 _WITNESSED = 20
 
-_batches, _attempt = Feed.batches, tasks._attempt
+_batches, _attempt, _outputs = Feed.batches, tasks._attempt, SharedScorer.outputs
 
 
 def wait_until(condition, seconds=120):
@@ -63,6 +64,18 @@ class Trap:
 
         Feed.batches = batches
 
+    def in_check(self, number, is_coordinator, dask_worker):
+        """Run this on every worker. One of that role fires, once, as it scores its share of that check."""
+        seen = []
+
+        def outputs(scorer, weights, share):
+            seen.append(None)
+            if len(seen) == number and (share.start == 0) == is_coordinator:
+                self._fire(dask_worker, check=number)
+            return _outputs(scorer, weights, share)
+
+        SharedScorer.outputs = outputs
+
     def in_task(self, name, after=0):
         """Run this on every worker. It fires once, in a task of that name, after the worker's first few."""
         seen = []
@@ -86,10 +99,11 @@ class Trap:
         """How many workers took part in the steps just before."""
         return len(list(self.folder.glob("computing-*")))
 
-    def _fire(self, **facts):
+    def _fire(self, worker=None, **facts):
+        address = (worker or get_worker()).address
         with suppress(FileExistsError):
             with (self.folder / "fired").open("x") as proof:
-                json.dump({"worker": get_worker().address, "process": os.getpid(), **facts}, proof)
+                json.dump({"worker": address, "process": os.getpid(), **facts}, proof)
             if isinstance(self.action, list):
                 subprocess.run(self.action, check=True)
             else:
@@ -97,4 +111,4 @@ class Trap:
 
 
 def disarm():
-    Feed.batches, tasks._attempt = _batches, _attempt
+    Feed.batches, tasks._attempt, SharedScorer.outputs = _batches, _attempt, _outputs

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.project import blobs
+from tests.project import blobs, customers
 from tidemill.cluster import threads
 from tidemill.data.features.encoding import Samples, SegmentReader
 from tidemill.engine import Engine
@@ -16,8 +16,8 @@ from tidemill.training.trainer import Trainer
 LINEAR = {"model.hidden": [], "training.epochs": 9, "training.schedule": "constant"}
 
 
-def planned_for(project, settings, rows=403, engine=Engine()):  # noqa: B008
-    project.deliver("a.csv", blobs(rows, 0))
+def planned_for(project, settings, rows=403, engine=Engine(), table=blobs):  # noqa: B008
+    project.deliver("a.csv", table(rows, 0))
     project.ingest()
     ledger = project.ledger()
     return plan_run(project.config(settings), ledger, None, ledger.pending(), engine)
@@ -118,3 +118,23 @@ def test_streamed_samples_give_the_weights_of_cached_ones(project):
             assert (len(Trainer(plan, range(2)).feed.x) < part.rows) == (cache_bytes == 0)
             results.append(run(replace(planned, plan=plan), [7, 61, 150]).weights)
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("kernels", ["fused", "reference"])
+def test_warming_up_again_leaves_a_sparse_table_alone(project, kernels):
+    """A group that forms anew keeps its trainers, which still hold the rows of their last step."""
+    planned = planned_for(project, {"training.shards": 2}, 20_000, Engine(kernels=kernels), customers)
+    assert planned.plan.sums.tables
+    group = threads.ThreadProcessGroup(planned.plan, 2)
+    first = group.run_leg(Leg(0, 5), planned.start).state
+    expected = group.run_leg(Leg(5, 10), first).state
+    group.machines.clear()
+    np.testing.assert_equal(group.run_leg(Leg(5, 10), first).state.collections, expected.collections)
+
+
+@pytest.mark.parametrize(("epochs", "is_whole"), [(1, False), (2, True)])
+def test_a_worker_reads_a_small_table_whole_if_more_epochs_follow(project, epochs, is_whole):
+    planned = planned_for(project, {"training.shards": 2, "training.epochs": epochs}, 20_000, table=customers)
+    feed = Trainer(planned.plan, range(1)).feed
+    feed._load(feed._order.stretch(0), None)
+    assert (feed.rows_read == planned.plan.sampling.rows) == is_whole

@@ -103,6 +103,7 @@ class Update:
     ) -> None:
         network, self._backend = sums.network, backend
         self._whole = total[network.buffers : sums.dense + sums.values]
+        self._listed = total[sums.dense : sums.dense + sums.listed]
 
         def part(start: int, stop: int, decayed: int, slots: Sequence[Array] = slots) -> Vectors:
             span = slice(start, stop)
@@ -116,7 +117,7 @@ class Update:
             state = [weights, *slots, *([] if lag is None else [lag])]
             rows = [backend.empty((sums.listed,), np.float32) for _ in state]
             rows[0] = rows[0] if touched is None else touched
-            self._bind_tables(sums, total[sums.dense : sums.dense + sums.listed], state, rows)
+            self._bind_tables(sums, self._listed, state, rows)
             own, *others = (each[: sums.values] for each in rows)
             own_lag = None if lag is None else others.pop()
             parts.append(Vectors(own, others, total[sums.dense :], sums.decayed_values, own_lag))
@@ -161,7 +162,7 @@ class Update:
         yield from self._putting
 
     def warm_up(self) -> None:
-        """Compile the kernels. The steps have arrays of their own, and the tables get back the rows that they had."""
+        """Compile the kernels. The steps have arrays of their own, and the lists in `total` are emptied for it."""
         backend = self._backend
         for rule, (part, *_) in zip(self.rules, self._parts, strict=False):
             weights, gradient, lag, *slots = (
@@ -169,6 +170,7 @@ class Update:
             )
             own = Vectors(weights, slots, gradient, 0, None if part.lag is None else lag)
             backend.update(rule, np.array(step_numbers(rule, 1, 0.0, 0)), gradient, [own])()
+        self._listed.fill(0)
         backend.sequence([*self._taking, *self._putting])()
 
     def _bind_tables(self, sums: Sums, listed: Array, state: list[Array], rows: list[Array]) -> None:

@@ -9,7 +9,7 @@ import pytest
 from distributed import WorkerPlugin
 
 from tests.cluster.faults import JOB, MIDDLE, Trap, resize, wait_until
-from tests.project import Listener, blobs
+from tests.project import Listener, blobs, customers
 from tidemill.cluster.dask.executor import DaskExecutor
 from tidemill.config.cluster import ClusterConfig
 from tidemill.errors import PassingError
@@ -47,6 +47,21 @@ def test_a_killed_worker_costs_one_leg(job, client, undisturbed, tmp_path, role)
     assert (outcome.weights_sha256, outcome.recoveries) == (undisturbed, 1)
     assert f"Lost worker {trap.fired['worker']}" in job.said
     assert legs == sorted(set(legs))
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_worker_killed_as_it_scores_a_check_changes_nothing(job, client, tmp_path, role):
+    """The default net stops on a plateau, so a check that was lost or counted twice would show in its steps."""
+
+    def train(name):
+        (project := job.sibling(name)).deliver("a.csv", customers(20_000, 0))
+        return project.train({"training.shards": 4})
+
+    expected, trap = train("undisturbed"), Trap(tmp_path / "trap")
+    client.run(trap.in_check, 3, role == "coordinator")
+    outcome = train("disturbed")
+    assert (trap.fired["check"], outcome.recoveries) == (3, 1)
+    assert (outcome.weights_sha256, outcome.steps) == (expected.weights_sha256, expected.steps)
 
 
 def test_replicas_survive_the_death_of_their_coordinator(job, client, tmp_path):
