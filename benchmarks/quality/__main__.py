@@ -7,7 +7,7 @@ from benchmarks.quality import sources, streams, tables
 
 PARTS = ("tables", "classic", "workers", "streams", "deliveries")
 # Too small for a second shard.
-_UNSCALED = ("phoneme", "hpc_jobs")
+_UNSCALED = ("phoneme", "hpc_jobs", "sonar", "ecoli", "penguins", "heart", "wine")
 _DELIVERED = (
     "magic_telescope", "cran_check_times", "nass_crashes", "online_shoppers", "phoneme", "doctor_visits", "hpc_jobs",
 )  # fmt: skip
@@ -30,7 +30,9 @@ def main() -> None:
     if "classic" in arguments.parts:
         tables.compare("Classic tables", chosen(classic), not arguments.no_catboost, with_dense=True)
     if "workers" in arguments.parts:
-        tables.scaling(chosen(indexed | classic, [name for name in indexed if name not in _UNSCALED]))
+        tables.scaling(
+            chosen(indexed | classic, [name for name in indexed | classic if name not in _UNSCALED])
+        )
     if "streams" in arguments.parts:
         streams.compare(arguments.data, chosen(streams.STREAMS, streams.IN_TIME_ORDER))
     if "deliveries" in arguments.parts:
