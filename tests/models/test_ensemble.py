@@ -177,13 +177,17 @@ def test_it_knows_each_past_day_and_takes_none_of_them_for_a_later_one(project):
         assert (np.mean(np.sign(answers - 0.5) == np.sign(levels)) > 0.95) == is_known
 
 
-def test_a_column_of_mostly_zeros_has_bins_for_its_other_values(project):
-    x = np.where(np.arange(3000) % 10, 0, np.random.default_rng(0).lognormal(size=3000))
-    project.deliver("a.csv", csv(zip(x, np.arange(3000), x > 1, strict=True), "x,other,y"))
-    project.ingest()
-    ledger = project.ledger()
-    schema = plan_run(project.config(), ledger, None, ledger.usable(), Engine()).plan.schema
-    assert len(schema.inputs[0].knots) >= 15
+def test_a_wide_table_has_one_value_for_a_number_and_is_retrained_so(project):
+    names, random = [f"x{each}" for each in range(301)], np.random.default_rng(0)
+    x = random.normal(size=(3000, len(names))).round(2)
+    rows = np.c_[x, np.abs(x[:, 7]) > 0.7]
+    project.deliver("1.csv", csv(rows[:2200], ",".join([*names, "y"])))
+    project.train({"training.epochs": 10})
+    project.deliver("2.csv", csv(rows[2200:2500], ",".join([*names, "y"])))
+    assert project.train(SHORT).parent == 1
+    model = tidemill.load(project.config_path)
+    assert model.state_dict()["numbers.bins"].shape == (301, 8, 1)
+    assert np.mean(model.predict(x[2500:]).astype(float) == rows[2500:, -1]) > 0.85
 
 
 def test_an_older_default_goes_on_if_the_new_net_fails_the_gate_and_moves_once_it_passes(

@@ -2,7 +2,6 @@
 
 from tests.models.test_bag import documents
 from tests.project import Project
-from tidemill.models.sizing import MOST_EMBEDDED_COLUMNS
 from tidemill.versions.snapshot import read_snapshot
 
 BRIEFLY = {"training.epochs": 1}
@@ -18,7 +17,7 @@ def test_rows_that_grow_too_wide_for_the_ensemble_get_a_new_net(tmp_path):
 
     versions = project.ledger().versions
     narrow, wide = (read_snapshot(project.store, versions[number].snapshot) for number in (1, 2))
-    assert len(narrow.schema.columns.inputs) <= MOST_EMBEDDED_COLUMNS < len(wide.schema.columns.inputs)
+    assert wide.schema.columns.is_wide and not narrow.schema.columns.is_wide
     assert narrow.size.members and not narrow.schema.bag
     assert wide.schema.bag and not wide.size.members
     assert versions[2].parent is None

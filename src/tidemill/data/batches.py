@@ -138,8 +138,8 @@ def joined(batches: Sequence[Batch]) -> Batch:
     return Batch(
         stacked([batch.numbers for batch in batches]),
         first.number_columns,
-        {column: _merged([batch.categories[column] for batch in batches]) for column in first.categories},
-        _merged(labels) if labels else stacked(amounts),
+        {column: merged([batch.categories[column] for batch in batches]) for column in first.categories},
+        merged(labels) if labels else stacked(amounts),
         {
             column: stacked(
                 [batch.remainders.get(column, np.zeros(len(batch), np.int16)) for batch in batches]
@@ -168,7 +168,7 @@ def _recast(texts: Sequence[str], column: int, columns: Columns) -> list[float]:
     return [spelling.amount(text) for text in texts]
 
 
-def _merged(pieces: Sequence[Coded]) -> Coded:
+def merged(pieces: Sequence[Coded]) -> Coded:
     values = sorted({value for piece in pieces for value in value_counts(piece)})
     code_of = {value: code for code, value in enumerate(values)}
     dtype = np.min_scalar_type(len(values))

@@ -21,6 +21,7 @@ from tidemill.readers.spelling import listed, name_key
 PANDAS_INDEX = "__index_level_0__"
 # What a data frame's row numbers are called once it is saved.
 NO_NAME = ("", "Unnamed: 0", PANDAS_INDEX)
+MOST_NARROW_COLUMNS = 300
 
 _LETTERS: dict[Kind, str] = {"number": "n", "date": "d", "category": "c", "empty": "e", "ignored": "-"}
 _KINDS = {letter: kind for kind, letter in _LETTERS.items()}
@@ -72,6 +73,10 @@ class Columns:
     @property
     def inputs(self) -> tuple[int, ...]:
         return self.of_kind("number", "date", "category", "empty")
+
+    @property
+    def is_wide(self) -> bool:
+        return len(self.inputs) > MOST_NARROW_COLUMNS
 
     @property
     def hints(self) -> Hints:

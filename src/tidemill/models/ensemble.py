@@ -43,12 +43,14 @@ class TableShape:
     """What the net has to know of its inputs: the numbers' `knots`, and then the columns of codes.
 
     `is_seldom` says for each of those whether its categories have few rows each. Code 0 is one of the `categories`.
+    A number is embedded in `number_width` values.
     """
 
     knots: Sequence[Sequence[float]]
     is_seldom: Sequence[bool] = ()
     categories: int = 0
     periods: Sequence[Periods] = ()
+    number_width: int = EMBEDDING
 
 
 class PeriodEmbedding(nn.Module):
@@ -68,12 +70,12 @@ class PeriodEmbedding(nn.Module):
 
 
 class NumberEmbedding(nn.Module):
-    """For each column, a learned function that is linear between its `knots`. (rows, columns) -> (rows, columns * 8).
+    """For each column, `width` learned functions that are linear between its `knots`, side by side.
 
     Each bin gives a value that rises from -0.5 to 0.5 across it. Their weights start at zero.
     """
 
-    def __init__(self, knots: Sequence[Sequence[float]]) -> None:
+    def __init__(self, knots: Sequence[Sequence[float]], width: int = EMBEDDING) -> None:
         bins = max(1, *(len(each) - 1 for each in knots))
         self._centres, self._slopes = np.zeros((2, len(knots), 1, bins), np.float32)
         for column, edges in enumerate(map(np.asarray, knots)):
@@ -82,8 +84,8 @@ class NumberEmbedding(nn.Module):
             self._slopes[column, 0, : len(widths)] = 1 / widths
         counts = np.maximum([len(each) - 1 for each in knots], _FULL_PACE_BINS)
         self._pace = (_FULL_PACE_BINS / counts).astype(np.float32)[:, None, None] ** 0.75
-        self.bins = nn.Parameter(np.zeros((len(knots), bins, EMBEDDING)), input_axes=[1])
-        self.linear = nn.Parameter(_uniform((len(knots), EMBEDDING), EMBEDDING), input_axes=[])
+        self.bins = nn.Parameter(np.zeros((len(knots), bins, width)), input_axes=[1])
+        self.linear = nn.Parameter(_uniform((len(knots), width), EMBEDDING), input_axes=[])
 
     def forward(self, x: g.Symbol) -> Any:
         ramps = g.minimum(g.maximum((x.T[:, :, None] - self._centres) * self._slopes, -0.5), 0.5)
@@ -98,8 +100,10 @@ class Ensemble(nn.Module):
 
     def __init__(self, table: TableShape, outputs: int, members: int, width: int, *, logits: bool) -> None:
         self._logits, self._is_seldom = logits, np.array(table.is_seldom, bool)
-        features = EMBEDDING * (len(table.knots) + len(table.is_seldom) + len(table.periods))
-        self.numbers = NumberEmbedding(table.knots) if table.knots else None
+        features = table.number_width * len(table.knots) + EMBEDDING * (
+            len(table.is_seldom) + len(table.periods)
+        )
+        self.numbers = NumberEmbedding(table.knots, table.number_width) if table.knots else None
         self.categories = nn.Embedding(table.categories, EMBEDDING) if table.is_seldom else None
         if self.categories:
             self.categories.weight.data *= _CATEGORY_DEVIATION

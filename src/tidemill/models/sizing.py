@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from tidemill.config.model import ModelConfig
+from tidemill.models.ensemble import EMBEDDING
 
-# Every column is eight inputs of the first layer. Wider tables are mostly pixels or counts, which gain little.
-MOST_EMBEDDED_COLUMNS = 300
 # A net is sized again once there are this many times the rows, so all rebuilding costs twice the last.
 _GROWTH = 2
 # Many small deliveries are learned less well than all rows at once, so after those it takes less.
@@ -28,6 +27,7 @@ class Size:
     """A default net's layers, with `members` if it is an ensemble, and the `rows` that it was sized for.
 
     A convolutional net has `channels` in place of `hidden`, and is `mirrored` if it learns mirror images too.
+    An ensemble embeds each number in `number_width` values.
     Once it has been trained, `epochs` are those that it took from scratch to the weights that were kept.
     """
 
@@ -37,6 +37,7 @@ class Size:
     channels: tuple[int, ...] = ()
     mirrored: bool = False
     epochs: float = 0.0
+    number_width: int = EMBEDDING
 
     def is_outgrown(self, rows: int, retrainings: int) -> bool:
         if self.members and rows < _SMALL_TABLE and retrainings >= _SMALL_RETRAININGS:
@@ -62,10 +63,12 @@ def dense_size(rows: int) -> Size:
     return Size((256, 256) if rows >= 2_000 else (128, 64))
 
 
-def ensemble_size(model: ModelConfig, rows: int, columns: int) -> Size:
+def ensemble_size(model: ModelConfig, rows: int, columns: int, is_wide: bool) -> Size:
+    """In a wide table a number is one input of the first layer, which would otherwise be most of the work."""
     work = rows * (columns + _COLUMNS_OF_A_LAYER)
     members = next(members for most, members in _MEMBERS if work < most)
-    return resized(Size((_WIDTH, _WIDTH), members, rows), model)
+    number_width = 1 if is_wide else EMBEDDING
+    return resized(Size((_WIDTH, _WIDTH), members, rows, number_width=number_width), model)
 
 
 def resized(size: Size, model: ModelConfig) -> Size:

@@ -20,15 +20,7 @@ from tidemill.models.convnet import build_convnet
 from tidemill.models.ensemble import Periods, TableShape
 from tidemill.models.factories import Codes
 from tidemill.models.growth import grow, keeps_outputs, same_architecture
-from tidemill.models.sizing import (
-    MOST_EMBEDDED_COLUMNS,
-    Size,
-    are_seldom,
-    convnet_size,
-    dense_size,
-    ensemble_size,
-    resized,
-)
+from tidemill.models.sizing import Size, are_seldom, convnet_size, dense_size, ensemble_size, resized
 from tidemill.nn.tracing import weights_of
 from tidemill.pipeline.images import wants_convnet
 from tidemill.training.recipes.images import smoothing
@@ -59,7 +51,7 @@ def wants_ensemble(config: Config, columns: Columns) -> bool:
                 "model.members and model.width size the net for a table, not for images or wide sparse rows."
             )
         return True
-    return is_table and len(columns.inputs) <= MOST_EMBEDDED_COLUMNS and _is_open(config)
+    return is_table and _is_open(config)
 
 
 def wants_bag(config: Config, columns: Columns) -> bool:
@@ -67,7 +59,7 @@ def wants_bag(config: Config, columns: Columns) -> bool:
 
 
 def _is_wide_and_sparse(columns: Columns) -> bool:
-    return columns.sparse and not columns.shape and len(columns.inputs) > MOST_EMBEDDED_COLUMNS
+    return columns.sparse and not columns.shape and columns.is_wide
 
 
 def _is_open(config: Config) -> bool:
@@ -110,7 +102,7 @@ def size_for(config: Config, columns: Columns, rows: int, parent: Snapshot | Non
     model = config.model
     if not parent:
         if wants_ensemble(config, columns):
-            return ensemble_size(model, rows, len(columns.inputs))
+            return ensemble_size(model, rows, len(columns.inputs), columns.is_wide)
         if wants_bag(config, columns):
             return replace(dense_size(rows), rows=rows)
         return convnet_size(columns.shape or (), rows) if wants_convnet(config, columns) else dense_size(rows)
@@ -161,20 +153,21 @@ def _build(
     logits = schema.task == "classification"
     codes = Codes(schema.codes, len(schema.vocabulary) + 1) if schema.codes else None
     if size.members:
-        return build_ensemble(size, _table(schema, size.rows), schema.outputs, config.seed, logits=logits)
+        return build_ensemble(size, _table(schema, size), schema.outputs, config.seed, logits=logits)
     return build(
         config.model, schema.input_shape, schema.outputs, config.seed, size.hidden, logits=logits, codes=codes
     )
 
 
-def _table(schema: Schema, rows: int) -> TableShape:
+def _table(schema: Schema, size: Size) -> TableShape:
     numbers = [each for each in schema.inputs if each.form != "code"]
     categories = Counter(each.column for each in schema.vocabulary)
     return TableShape(
         [each.knots for each in numbers],
-        [are_seldom(categories[each.column], rows) for each in schema.inputs if each.form == "code"],
+        [are_seldom(categories[each.column], size.rows) for each in schema.inputs if each.form == "code"],
         len(schema.vocabulary) + 1,
         [_periods(place, each) for place, each in enumerate(numbers) if each.period],
+        size.number_width,
     )
 
 

@@ -19,10 +19,10 @@ from sklearn.utils.validation import check_is_fitted
 import tidemill_kernels
 from tidemill.config.loading import load_config
 from tidemill.config.settings import Config
+from tidemill.data.columns import MOST_NARROW_COLUMNS
 from tidemill.errors import InputError
 from tidemill.interface.arguments import dotted
 from tidemill.interface.display import displayed
-from tidemill.models.sizing import MOST_EMBEDDED_COLUMNS
 from tidemill.pipeline.scratch import train_once
 from tidemill.readers.sources.frames import staged
 from tidemill.sklearn.answers import answers
@@ -139,7 +139,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _formed(self, x: Inputs, parent: Snapshot | None) -> Inputs:
         """As the first batch was. A narrow matrix gives the model of its dense form."""
         rows, width = x.shape
-        is_wide = width > MOST_EMBEDDED_COLUMNS or rows * width > _MOST_DENSE_VALUES
+        is_wide = width > MOST_NARROW_COLUMNS or rows * width > _MOST_DENSE_VALUES
         if parent.schema.columns.sparse if parent else sparse.issparse(x) and is_wide:
             return as_sparse(x)
         return named(x, getattr(self, "feature_names_in_", [f"x{each}" for each in range(width)]))

@@ -56,6 +56,7 @@ def write_snapshot(store: Store, snapshot: Snapshot) -> str:
         "channels": snapshot.size.channels,
         "mirrored": snapshot.size.mirrored,
         "first_epochs": snapshot.size.epochs,
+        "number_width": snapshot.size.number_width,
         "report": snapshot.report,
     }
     write_group(
@@ -82,6 +83,7 @@ def read_snapshot(store: Store, name: str, with_slots: bool = True) -> Snapshot:
             tuple(attributes.get("channels", ())),
             attributes.get("mirrored", False),
             attributes.get("first_epochs", 0.0),
+            attributes.get("number_width", Size.number_width),
         ),
         attributes["report"],
     )

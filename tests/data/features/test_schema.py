@@ -44,6 +44,15 @@ def test_outliers_neither_flatten_a_column_nor_overflow(outlier, count, tmp_path
     assert (x[400:] == np.sign(outlier) * LIMIT).all()
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_targets_heavy_tail_is_learned_whole_but_a_sentinel_beyond_it_is_cut_off(sign, tmp_path):
+    real = sign * np.r_[np.abs(NORMAL), 2.0 ** np.arange(2, 14)]
+    _, schema = fitted(tmp_path, column_file(range(len(real) + 1), [*real, sign * 999_999]))
+    (scale,) = schema.target_scales
+    assert (scale.mean, scale.deviation) == pytest.approx((real.mean(), real.std()))
+    assert np.abs(real - scale.mean).max() <= scale.limit * scale.deviation + 1e-6 < 99_999
+
+
 def test_the_values_of_a_column_that_is_mostly_zero_are_no_outliers(tmp_path):
     shelf, schema = fitted(tmp_path, column_file([0] * 380 + list(range(1000, 3000, 100))))
     assert len(np.unique(shelf.encoded(schema)[0])) == 21

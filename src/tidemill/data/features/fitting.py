@@ -9,12 +9,12 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tidemill.config.data import DataConfig
 from tidemill.data.columns import Columns
 from tidemill.data.features.bags import fit_bag
 from tidemill.data.features.inputs import CYCLE_SECONDS, LIMIT, NEVER, Input, category_key, key_among
+from tidemill.data.features.knots import with_knots
 from tidemill.data.features.schema import Schema, TargetScale, checked_weights
 from tidemill.data.features.survey import Survey, spread, survey
 from tidemill.data.labels import aliases_of, check_class_count, in_order
@@ -26,11 +26,6 @@ from tidemill.store.objects import Store
 _FEW_CATEGORIES = 10
 _MOST_CODES = 100_000
 _PIXELS_TO_JUDGE = 500_000
-# Finer bins overfit. A column of few values, such as the hour, has a knot at each.
-_BINS_BY_ROWS = {0: 2, 2_000: 16, 16_000: 16, 32_000: 32}
-_MOST_VALUES, _ROWS_TO_A_VALUE = 128, 32
-_CAPPINGS = 8
-_KNOT_DECIMALS = 5
 _PERIODS, _ROWS_TO_A_PERIOD, _MOST_PERIODS = (3600.0, 86400.0), 8, 30_000
 _MOST_SEEN_ONCE = 100_000
 # A cycle gets inputs once the dates have gone nearly round it. In a phase never seen, a net answers at random.
@@ -76,7 +71,8 @@ def build_schema(
             "No column can be an input: each is empty, ignored or has another text in every row."
         )
     if binned:
-        inputs = tuple(_with_knots(each, found) for each in inputs)
+        is_wide = columns.is_wide
+        inputs = tuple(with_knots(each, found, is_wide) for each in inputs)
     if binned and not previous:
         inputs = tuple(_with_period(each, found, count_rows(portions)) for each in inputs)
     seen_once = _seen_once(found, inputs)
@@ -121,29 +117,6 @@ def _mean_weight(columns: Columns, found: Survey) -> float:
     if not found.weights.any():
         raise InputError(f"data.weight names {columns.names[columns.weight]!r}, which is 0 in every row.")
     return float(checked_weights(found.weights, columns).mean())
-
-
-def _with_knots(value: Input, found: Survey) -> Input:
-    """Fitted once, like the scaling, since weights depend on them."""
-    if value.form != "value" or value.knots or not value.gain:
-        return value
-    sample = found.sample[found.number_columns.index(value.column)]
-    scaled = ((sample[~np.isnan(sample)] - value.mean) * value.gain).clip(-LIMIT, LIMIT)
-    bins = int(np.interp(len(scaled), list(_BINS_BY_ROWS), list(_BINS_BY_ROWS.values())))
-    knots, counts = np.unique(scaled.round(_KNOT_DECIMALS), return_counts=True)
-    if len(knots) > max(bins + 1, min(len(scaled) // _ROWS_TO_A_VALUE, _MOST_VALUES)):
-        knots = knots[_quantiles(counts, bins)]
-    return value._replace(knots=tuple(knots.tolist()))
-
-
-def _quantiles(counts: NDArray[np.intp], bins: int) -> NDArray[np.intp]:
-    """Places among sorted values with these counts. None counts for more than a bin, or zeros might take them all."""
-    shares = counts.astype(np.float64)
-    for _ in range(_CAPPINGS):
-        shares = np.minimum(counts, shares.sum() / bins)
-    middles = np.cumsum(shares) - shares / 2
-    places = np.interp(np.linspace(middles[0], middles[-1], bins + 1), middles, np.arange(len(counts)))
-    return np.unique(places.round().astype(np.intp))
 
 
 def _with_period(value: Input, found: Survey, rows: int) -> Input:
@@ -313,7 +286,7 @@ def _category_inputs(column: int, counts: Counter[str], known: set[str], most: i
 def _target_scales(found: Survey, old: tuple[TargetScale, ...]) -> tuple[TargetScale, ...]:
     scales = []
     for index, values in enumerate(found.targets):
-        mean, deviation, reach = spread(values)
+        mean, deviation, reach = spread(values, with_tails=True)
         scale = old[index] if old else TargetScale(mean, deviation or 1.0, LIMIT, floor=0.0)
         needed = (abs(mean - scale.mean) + reach) / scale.deviation if len(values) else 0.0
         floor = None if (values < 0).any() else scale.floor

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tidemill.data.batches import Batch, value_counts
+from tidemill.data.batches import Batch, merged, value_counts
 from tidemill.data.columns import Columns
 from tidemill.data.features.inputs import unpadded
 from tidemill.data.sampling.chunks import Chunks
 from tidemill.data.segments.portions import Portion
 from tidemill.data.segments.segment import StoredSegment
+from tidemill.readers.blocks import Coded
 from tidemill.store.objects import Store
 
 _MOST_CHUNKS = 256
@@ -24,6 +26,8 @@ _MOST_VALUES = 8_000_000
 _MOST_CATEGORIES = 100_000
 # An outlier lies this many times the span of the ordinary values beyond them.
 _FENCE = 20
+# A heavy tail goes on beyond that, until a value lies this many times as far out as the one before.
+_LEAP = 3
 
 
 class Spread(NamedTuple):
@@ -45,6 +49,12 @@ class Survey:
     labels: Counter[str]
     targets: NDArray[np.float64]  # a sample, with one row for each target of a regression
     weights: NDArray[np.float64]  # a sample, if rows have weights
+    classes: NDArray[np.intp]  # a number for the label of each row of `sample`, if rows have labels
+
+    @cached_property
+    def ranks(self) -> NDArray[np.float64]:
+        """For each of `targets`, how many are smaller."""
+        return np.array([np.sort(each).searchsorted(each) for each in self.targets], np.float64)
 
 
 def survey(
@@ -110,16 +120,28 @@ def survey(
     gaps |= np.isnan(sample).any(axis=1)
     targets, weight = _by_column(amounts, len(columns.targets)), columns.weight
     weights = [] if weight is None else [batch.as_numbers((weight,), columns) for batch in batches]
+    coded = [batch.targets for batch in batches if isinstance(batch.targets, Coded)]
+    classes = (merged(coded).codes if coded else np.empty(0)).astype(np.intp)
     return Survey(
-        number_columns, sample, low, high, gaps, categories, labels, targets, _by_column(weights, 1)[0]
+        number_columns,
+        sample,
+        low,
+        high,
+        gaps,
+        categories,
+        labels,
+        targets,
+        _by_column(weights, 1)[0],
+        classes,
     )
 
 
-def spread(values: NDArray[np.float64]) -> Spread:
+def spread(values: NDArray[np.float64], *, with_tails: bool = False) -> Spread:
     """The mean and deviation of the values that aren't missing or outliers.
 
     The ordinary span is that of the middle nine tenths of the distinct values. So a sentinel such as -9999 counts
-    once however often it occurs, and so does the zero of a column that is mostly zero.
+    once however often it occurs, and so does the zero of a column that is mostly zero. `with_tails` keeps the far
+    values of a heavy tail, which unlike sentinels lead up to each other.
     """
     values = np.sort(values[~np.isnan(values)])
     if not len(values):
@@ -131,7 +153,10 @@ def spread(values: NDArray[np.float64]) -> Spread:
         lower, upper = ranked[trim], ranked[-1 - trim]
         if upper > lower:
             fence = _FENCE * (upper - lower)
-            values = values[(values >= lower - fence) & (values <= upper + fence)]
+            low, high = lower - fence, upper + fence
+            if with_tails:
+                low, high = -_tail_end(-distinct[::-1], -upper, -low), _tail_end(distinct, lower, high)
+            values = values[(values >= low) & (values <= high)]
     # Taken about the median and in units of the largest offset, so that neither 1e9 ± 1 nor 1e200 is lost.
     middle = values[len(values) // 2]
     halves = values / 2 - middle / 2
@@ -143,6 +168,13 @@ def spread(values: NDArray[np.float64]) -> Spread:
         2 * (float(offsets.std()) * unit),
         2 * (float(np.abs(offsets - centre).max()) * unit),
     )
+
+
+def _tail_end(distinct: NDArray[np.float64], origin: float, fence: float) -> float:
+    """How far sorted values go on beyond a fence without a leap, as seen from `origin`."""
+    tail = distinct[distinct.searchsorted(fence, "right") - 1 :]
+    leaps = tail[1:] - origin > _LEAP * (tail[:-1] - origin)
+    return max(fence, float(tail[np.append(leaps, True).argmax()]))
 
 
 def _label_counts(stored: StoredSegment, portion: Portion) -> dict[str, int]:
