@@ -123,7 +123,7 @@ def _with_period(value: Input, found: Survey, rows: int) -> Input:
     """The shortest that the dates tell apart, and of which they have enough rows in each."""
     if not (value.window and value.knots):
         return value
-    moments = found.sample[found.number_columns.index(value.column)]
+    moments = found.samples[value.column]
     moments, span = moments[~np.isnan(moments)], (value.knots[-1] - value.knots[0]) / value.gain
     for period in _PERIODS:
         taken = len(np.unique(moments // period))

@@ -24,7 +24,7 @@ def with_knots(value: Input, found: Survey, is_wide: bool) -> Input:
     """Fitted once, like the scaling, since weights depend on them."""
     if value.form != "value" or value.knots or not value.gain:
         return value
-    sample = found.sample[found.number_columns.index(value.column)]
+    sample = found.samples[value.column]
     rows = np.flatnonzero(~np.isnan(sample))
     scaled = ((sample[rows] - value.mean) * value.gain).clip(-LIMIT, LIMIT).round(_DECIMALS)
     values, counts = np.unique(scaled, return_counts=True)

@@ -52,6 +52,11 @@ class Survey:
     classes: NDArray[np.intp]  # a number for the label of each row of `sample`, if rows have labels
 
     @cached_property
+    def samples(self) -> dict[int, NDArray[np.float64]]:
+        """`sample`, by column."""
+        return dict(zip(self.number_columns, self.sample, strict=True))
+
+    @cached_property
     def ranks(self) -> NDArray[np.float64]:
         """For each of `targets`, how many are smaller."""
         return np.array([np.sort(each).searchsorted(each) for each in self.targets], np.float64)
