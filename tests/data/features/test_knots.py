@@ -24,6 +24,12 @@ def test_a_column_of_mostly_zeros_has_bins_for_its_other_values(project):
     assert bins(project, x, np.arange(ROWS), x > 1) >= 14
 
 
+def test_its_zeros_alone_get_it_no_fine_bins(project):
+    random = np.random.default_rng(0)
+    x = np.where(np.arange(ROWS) % 10, 0, random.lognormal(size=ROWS))
+    assert bins(project, x, (x > 0) & (random.random(ROWS) < 0.5)) <= 16
+
+
 @pytest.mark.parametrize("classes", [False, True])
 @pytest.mark.parametrize(("own_effect", "expected"), [(0, 16), (3, 128)])
 def test_numbers_that_repeat_get_fine_bins_only_if_each_tells_of_the_target(

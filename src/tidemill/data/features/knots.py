@@ -12,8 +12,8 @@ from tidemill.data.features.survey import Survey
 _BINS_BY_ROWS = {0: 2, 2_000: 16, 16_000: 16, 32_000: 32}
 _MOST_VALUES, _ROWS_TO_A_VALUE = 128, 32
 # Numbers that repeat, such as a route's or a list price, may each mean something of their own. They get fine bins
-# if those explain this many times as much of the target as they would by chance.
-_REPEATS, _ROWS_TO_A_FINE_BIN, _LEAST_F_RATIO = 3, 16, 3.0
+# if those explain this many times as much of the target as they would by chance. In few rows, chance varies too much.
+_REPEATS, _ROWS_TO_A_FINE_BIN, _LEAST_F_RATIO, _FEWEST_TESTED_ROWS = 3, 16, 3.0, 500
 # Every column costs as much as the one with the most bins.
 _MOST_BINS_IF_WIDE = 8
 _CAPPINGS = 8
@@ -33,11 +33,16 @@ def with_knots(value: Input, found: Survey, is_wide: bool) -> Input:
     if not is_wide and len(knots) < len(values):
         if len(values) <= min(len(rows) // _ROWS_TO_A_VALUE, _MOST_VALUES):
             knots = values
-        elif len(rows) >= _REPEATS * len(values):
+        elif len(rows) >= _FEWEST_TESTED_ROWS and _repeat(counts):
             fine = _quantiles(values, counts, min(max(len(rows) // _ROWS_TO_A_FINE_BIN, bins), _MOST_VALUES))
             if _explain_more(fine[1:].searchsorted(scaled), knots[1:].searchsorted(scaled), found, rows):
                 knots = fine
     return value._replace(knots=tuple(knots.tolist()))
+
+
+def _repeat(counts: NDArray[np.intp]) -> bool:
+    """Whether most values do, and not just a zero."""
+    return bool(counts.mean() >= _REPEATS and np.median(counts) > 1)
 
 
 def _quantiles(values: NDArray[np.float64], counts: NDArray[np.intp], bins: int) -> NDArray[np.float64]:
